@@ -1,0 +1,1 @@
+"""Explain models the scikit-learn way."""

@@ -1,0 +1,1 @@
+"""The tabular explainers and the contract they share."""

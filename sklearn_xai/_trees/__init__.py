@@ -1,0 +1,1 @@
+"""One flat format for tree ensembles, its readers and its kernels."""

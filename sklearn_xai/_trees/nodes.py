@@ -1,0 +1,107 @@
+"""The flat node arrays of an ensemble, and the one split rule that all kernels follow."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_xai._compile import helper, kernel
+from sklearn_xai._typing import Array
+
+LEAF = -1
+
+
+class Nodes(NamedTuple):
+    """All trees, one after another, each in depth-first order: the left child is `node + 1`."""
+
+    feature: Array
+    """int32 (n_nodes,): a position in `Ensemble.used_columns`, or `LEAF`."""
+    threshold: Array
+    """float64 (n_nodes,): a number goes left if it is at most this."""
+    right: Array
+    """int32 (n_nodes,): the right child."""
+    missing_left: Array
+    """bool (n_nodes,): where NaN goes."""
+    category_start: Array
+    """int32 (n_nodes + 1,): each node's words in `category_bits`. Numeric splits have none."""
+    category_bits: Array
+    """uint32: the codes whose bit is set go left. All others, unknown ones too, go right."""
+    value: Array
+    """float64 (n_nodes, width): what a leaf adds to the outputs; zero at splits."""
+    roots: Array
+    """int32 (n_trees + 1,): each tree's first node, and the count of nodes."""
+    first_output: Array
+    """int32 (n_trees,): a tree adds to outputs `first_output` to `first_output + width`."""
+
+
+@helper
+def is_categorical(nodes: Nodes, node: int) -> bool:
+    return nodes.category_start[node + 1] > nodes.category_start[node]
+
+
+@helper
+def number_goes_right(value: float, threshold: float, missing_left: bool) -> bool:
+    return (value > threshold) | ((value != value) & (not missing_left))
+
+
+@helper
+def goes_right(nodes: Nodes, node: int, value: float) -> bool:
+    """Apply a node's split to one value."""
+    if not is_categorical(nodes, node) or value != value:
+        return number_goes_right(value, nodes.threshold[node], nodes.missing_left[node])
+    start = nodes.category_start[node]
+    if value < 0 or value >= 32 * (nodes.category_start[node + 1] - start):
+        return True
+    code = int(value)
+    return (nodes.category_bits[start + (code >> 5)] >> (code & 31)) & 1 == 0
+
+
+@helper
+def route(nodes: Nodes, node: int, values: Array, right: Array) -> None:
+    """Apply a node's split to many values. The loop over numbers compiles to SIMD."""
+    if is_categorical(nodes, node):
+        for row in range(len(values)):
+            right[row] = goes_right(nodes, node, values[row])
+    else:
+        threshold, missing_left = nodes.threshold[node], nodes.missing_left[node]
+        for row in range(len(values)):
+            right[row] = number_goes_right(values[row], threshold, missing_left)
+
+
+@kernel
+def add_leaf_values(nodes: Nodes, columns: Array, out: Array) -> None:
+    """Add each row's leaves to `out` (n_rows, n_outputs); `columns` is (n_features, n_rows)."""
+    for tree in range(len(nodes.first_output)):
+        for row in range(columns.shape[1]):
+            node = nodes.roots[tree]
+            while nodes.feature[node] != LEAF:
+                right = goes_right(nodes, node, columns[nodes.feature[node], row])
+                node = nodes.right[node] if right else node + 1
+            for k in range(nodes.value.shape[1]):
+                out[row, nodes.first_output[tree] + k] += nodes.value[node, k]
+
+
+@kernel
+def order_depth_first(
+    left: Array, right: Array, roots: Array, order: Array, position: Array, pending: Array
+) -> int:
+    """List the nodes that the roots reach, and count them; -1 if they do not form trees.
+
+    `position` starts at -1 and becomes the inverse of `order`.
+    """
+    count = 0
+    for root in roots:
+        pending[0] = root
+        n_pending = 1
+        while n_pending:
+            n_pending -= 1
+            node = pending[n_pending]
+            if node < 0 or node >= len(left) or position[node] >= 0:
+                return -1
+            order[count] = node
+            position[node] = np.int32(count)
+            count += 1
+            if left[node] >= 0:
+                pending[n_pending] = right[node]
+                pending[n_pending + 1] = left[node]
+                n_pending += 2
+    return count

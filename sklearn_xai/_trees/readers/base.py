@@ -1,0 +1,45 @@
+"""What every reader tells about one fitted tree model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from sklearn_xai._trees.ensemble import Ensemble
+from sklearn_xai._typing import Array, Rows
+
+
+class TreeReader(ABC):
+    """A fitted tree model, seen as `link(sum of leaves)`.
+
+    Making a reader is cheap, never changes the model, and works also where `read` must refuse,
+    so that the margin and its name do not depend on the route. Readers can be pickled.
+    """
+
+    scale: str
+    """The margin's name, such as "log-odds", "probability" or "log of prediction"."""
+
+    link: Callable[[Array], Array] | None
+    """From the margin to a classifier's probabilities, an outlier detector's `score_samples` or
+    another model's `predict`, both 2-D. None where they are the margin itself.
+
+    Probabilities have the columns of `predict_proba`, with several targets' side by side.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    @abstractmethod
+    def margin(self, X: Rows) -> Array:
+        """The library's own prediction on the additive scale, (n_rows, n_outputs)."""
+
+    @abstractmethod
+    def read(self) -> Ensemble:
+        """The trees that add up to `margin`. Raises `UnsupportedModelError` if none do."""
+
+    @abstractmethod
+    def encode(self, X: Rows) -> Rows:
+        """The float array or CSR matrix that the splits see, one column per column of `X`.
+
+        It rounds, recodes and refuses values as the library's own prediction does, and never
+        changes `X`.
+        """
