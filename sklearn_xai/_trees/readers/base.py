@@ -1,8 +1,11 @@
 """What every reader tells about one fitted tree model."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._typing import Array, Rows
@@ -43,3 +46,15 @@ class TreeReader(ABC):
         It rounds, recodes and refuses values as the library's own prediction does, and never
         changes `X`.
         """
+
+
+def as_columns(prediction: Any) -> Array:
+    """A prediction as float64 (n_rows, n_outputs), with several targets' side by side."""
+    if isinstance(prediction, list):
+        prediction = np.hstack(prediction)
+    return np.asarray(prediction, dtype=np.float64).reshape(len(prediction), -1)
+
+
+def is_from(model: Any, library: str, name: str) -> bool:
+    """Test for a class of an optional library without importing the library."""
+    return isinstance(model, getattr(sys.modules.get(library), name, ()))

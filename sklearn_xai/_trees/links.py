@@ -1,0 +1,91 @@
+"""Links from a margin (n_rows, n_outputs) to what the model predicts. All can be pickled."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from sklearn_xai._typing import Array
+
+Link = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Sigmoid:
+    slope: float = 1.0
+
+    def __call__(self, margin: Array) -> Array:
+        return special.expit(self.slope * margin)
+
+
+@dataclass(frozen=True)
+class Softmax:
+    slope: float = 1.0
+
+    def __call__(self, margin: Array) -> Array:
+        return special.softmax(self.slope * margin, axis=1)
+
+
+@dataclass(frozen=True)
+class BothClasses:
+    """The two columns of `predict_proba`, from the link to the positive class's."""
+
+    positive: Link | None
+
+    def __call__(self, margin: Array) -> Array:
+        probability = margin if self.positive is None else self.positive(margin)
+        return np.hstack([1 - probability, probability])
+
+
+@dataclass(frozen=True)
+class IsolationScore:
+    """`score_samples`, from the mean path length."""
+
+    typical_length: float
+
+    def __call__(self, margin: Array) -> Array:
+        if self.typical_length == 0:  # The trees were grown on one sample each.
+            return np.full_like(margin, -0.5)
+        return -np.exp2(-margin / self.typical_length)
+
+
+def softplus(margin: Array) -> Array:
+    return np.logaddexp(0, margin)
+
+
+def signed_square(margin: Array) -> Array:
+    return margin * np.abs(margin)
+
+
+def step(margin: Array) -> Array:
+    return (margin > 0).astype(np.float64)
+
+
+def largest_output(margin: Array) -> Array:
+    return margin.argmax(axis=1, keepdims=True).astype(np.float64)
+
+
+def sorted_outputs(margin: Array) -> Array:
+    return np.sort(margin, axis=1)
+
+
+def rising_outputs(margin: Array) -> Array:
+    """The first output as it is, and each later one a positive gap above the one before."""
+    return np.hstack([margin[:, :1], softplus(margin[:, 1:]) + 1e-6]).cumsum(axis=1)
+
+
+def mean_and_variance(margin: Array) -> Array:
+    """From a mean and the log of a standard deviation."""
+    return np.column_stack([margin[:, 0], np.exp(2 * margin[:, 1])])
+
+
+def scale_of(link: Link | None) -> str:
+    """Name the margin that a link starts from."""
+    if isinstance(link, BothClasses):
+        return "probability" if link.positive is None else scale_of(link.positive)
+    if link in (Sigmoid(), Softmax()):
+        return "log-odds"
+    if link is np.exp:
+        return "log of prediction"
+    return "prediction" if link is None else "margin"

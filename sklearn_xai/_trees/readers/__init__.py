@@ -1,0 +1,103 @@
+"""One reader per tree library. None of them imports a boosting library."""
+
+from types import ModuleType
+from typing import Any
+
+from sklearn import ensemble
+from sklearn.tree import BaseDecisionTree
+
+from sklearn_xai._trees.readers import catboost, lightgbm, scikit_hist, scikit_trees, xgboost
+from sklearn_xai._trees.readers.base import TreeReader, is_from
+
+__all__ = [
+    "TreeReader",
+    "as_estimator",
+    "find_reader",
+    "is_fitted",
+    "names_match",
+    "training_columns",
+]
+
+_SCIKIT_READERS: dict[type, type[TreeReader]] = {
+    BaseDecisionTree: scikit_trees.SingleTreeReader,
+    ensemble.RandomForestClassifier: scikit_trees.ForestReader,
+    ensemble.RandomForestRegressor: scikit_trees.ForestReader,
+    ensemble.ExtraTreesClassifier: scikit_trees.ForestReader,
+    ensemble.ExtraTreesRegressor: scikit_trees.ForestReader,
+    ensemble.GradientBoostingClassifier: scikit_trees.GradientBoostingReader,
+    ensemble.GradientBoostingRegressor: scikit_trees.GradientBoostingReader,
+    ensemble.HistGradientBoostingClassifier: scikit_hist.HistGradientBoostingReader,
+    ensemble.HistGradientBoostingRegressor: scikit_hist.HistGradientBoostingReader,
+    ensemble.IsolationForest: scikit_trees.IsolationForestReader,
+}
+_COMMITTEE_READERS: dict[type, type[TreeReader]] = {
+    ensemble.BaggingClassifier: scikit_trees.BaggingReader,
+    ensemble.BaggingRegressor: scikit_trees.BaggingReader,
+    ensemble.AdaBoostClassifier: scikit_trees.AdaBoostReader,
+}
+
+
+def find_reader(model: Any) -> TreeReader | None:
+    """The reader of a fitted model, or None if it is not a sum of trees."""
+    for kind, reader in _SCIKIT_READERS.items():
+        if isinstance(model, kind):
+            return reader(model)
+    for kind, reader in _COMMITTEE_READERS.items():
+        if isinstance(model, kind):
+            members = model.estimators_  # type: ignore[attr-defined]
+            is_of_trees = all(isinstance(member, BaseDecisionTree) for member in members)
+            return reader(model) if is_of_trees else None
+    model = as_estimator(model)
+    library = _library_of(model)
+    if library is xgboost:
+        found = xgboost.XGBoostReader(model)
+        return found if found.has_trees else None
+    if library is lightgbm:
+        return lightgbm.LightGBMReader(model)
+    return catboost.CatBoostReader(model) if library is catboost else None
+
+
+def as_estimator(model: Any) -> Any:
+    """Give a native booster scikit-learn's prediction interface. Other models stay as they are."""
+    if is_from(model, "xgboost", "Booster"):
+        return xgboost.XGBoostAdapter(model)
+    if is_from(model, "lightgbm", "Booster"):
+        return lightgbm.LightGBMAdapter(model)
+    wrappers = ("CatBoostClassifier", "CatBoostRegressor", "CatBoostRanker")
+    if is_fitted(model) and not any(is_from(model, "catboost", name) for name in wrappers):
+        return catboost.CatBoostAdapter(model)
+    return model
+
+
+def is_fitted(model: Any) -> bool | None:
+    """Whether a CatBoost model is fitted; None for others, where `check_is_fitted` can tell."""
+    return model.is_fitted() if is_from(model, "catboost", "CatBoost") else None
+
+
+def training_columns(model: Any) -> list[str] | None:
+    """The column names that a fitted boosting library's model was trained with, as it keeps them.
+
+    None if its columns were only numbered, and for all other models.
+    """
+    library = _library_of(model)
+    return None if library is None else library.training_columns(model)
+
+
+def names_match(model: Any, names: list[str]) -> bool:
+    """Whether these are the `training_columns`, in order. True if there are none."""
+    expected, given = training_columns(model), [str(name) for name in names]
+    if _library_of(model) is lightgbm:
+        given = [lightgbm.stored_name(name) for name in given]
+    return expected is None or given == expected
+
+
+def _library_of(model: Any) -> ModuleType | None:
+    """The module that reads a boosting library's wrapper, booster or adapter."""
+    for module, adapter, library, names in (
+        (xgboost, xgboost.XGBoostAdapter, "xgboost", ("XGBModel", "Booster")),
+        (lightgbm, lightgbm.LightGBMAdapter, "lightgbm", ("LGBMModel", "Booster")),
+        (catboost, catboost.CatBoostAdapter, "catboost", ("CatBoost",)),
+    ):
+        if isinstance(model, adapter) or any(is_from(model, library, name) for name in names):
+            return module
+    return None

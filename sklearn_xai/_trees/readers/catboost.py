@@ -1,0 +1,149 @@
+"""The reader of CatBoost's models."""
+
+import json
+import sys
+from numbers import Integral
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier
+
+from sklearn_xai._errors import UnsupportedModelError
+from sklearn_xai._trees import links
+from sklearn_xai._trees.ensemble import Ensemble
+from sklearn_xai._trees.readers import catboost_trees, tables
+from sklearn_xai._trees.readers.base import TreeReader, as_columns, is_from
+from sklearn_xai._trees.readers.boosters import BoosterAdapter, real_names
+from sklearn_xai._typing import Array, Rows
+
+_BINARY_LOSSES = ("Logloss", "CrossEntropy", "Focal")
+_MULTILABEL_LOSSES = ("MultiLogloss", "MultiCrossEntropy")
+_MULTICLASS_LOSSES = ("MultiClass", "MultiClassOneVsAll")
+
+
+class CatBoostAdapter(BoosterAdapter):
+    def __init__(self, booster: Any) -> None:
+        super().__init__(booster)
+        self._loss, classes = _loss(booster), None
+        if self._loss in _BINARY_LOSSES + _MULTICLASS_LOSSES + _MULTILABEL_LOSSES:
+            classes = booster.classes_ if len(booster.classes_) else range(2)
+        self._describe(len(booster.feature_names_), training_columns(booster), classes)
+
+    def _output(self, X: Rows) -> Array:
+        kind = "Probability" if hasattr(self, "classes_") else "RawFormulaVal"
+        return self.booster.predict(X, prediction_type=kind)
+
+    def _is_multilabel(self) -> bool:
+        return self._loss in _MULTILABEL_LOSSES
+
+
+class CatBoostReader(TreeReader):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        booster = _booster_of(model)
+        self.link = _link(model)
+        self.scale = links.scale_of(self.link)
+        self._n_features = len(booster.feature_names_)
+        self._categorical: list[int] = booster.get_cat_feature_indices()
+        self._one_hot: dict[int, dict[int, int]] | None = None
+        self._hashes: dict[str, int] = {}
+
+    def margin(self, X: Rows) -> Array:
+        predict = sys.modules["catboost"].CatBoost.predict
+        return as_columns(predict(_booster_of(self.model), X, prediction_type="RawFormulaVal"))
+
+    def read(self) -> Ensemble:
+        booster = _booster_of(self.model)
+        if booster.get_text_feature_indices() or booster.get_embedding_feature_indices():
+            raise UnsupportedModelError("it has text or embedding features")
+        stored = _export(booster)
+        if stored["features_info"].get("ctrs"):
+            raise UnsupportedModelError(
+                "it splits on target statistics of its categorical columns (those with more "
+                "levels than `one_hot_max_size`)"
+            )
+        self._one_hot = catboost_trees.one_hot_codes(stored)
+        return catboost_trees.convert(stored)
+
+    def encode(self, X: Rows) -> Rows:
+        if self._categorical and not hasattr(X, "shape"):
+            X = np.array(X, dtype=object)
+        X = tables.check_width(X, self._n_features)
+        if self._categorical and sparse.issparse(X):
+            X = X.toarray()
+        recoded = {position: self._recode(X, position) for position in self._categorical}
+        return tables.to_floats(X, np.float32, recoded)
+
+    def _recode(self, X: Rows, position: int) -> Array:
+        """Number the levels that some split tests for. All others become NaN."""
+        levels, codes = tables.levels_and_codes(tables.column_at(X, position))
+        if (codes < 0).any() or not all(
+            isinstance(each, str | bytes | Integral) for each in levels
+        ):
+            raise ValueError(
+                f"Column {position} is categorical, where CatBoost takes only strings and "
+                "integers. Convert floats and missing values to strings, as in training."
+            )
+        if self._one_hot is None:
+            self._one_hot = catboost_trees.one_hot_codes(_export(_booster_of(self.model)))
+        if position not in self._one_hot:
+            return np.full(len(codes), np.nan)
+        hashes = self._hash([_as_text(level) for level in levels])
+        return tables.recode(hashes, codes, self._one_hot[position])
+
+    def _hash(self, levels: list[str]) -> list[int]:
+        """A model holds only its levels' hashes, which CatBoost reveals only in an export."""
+        if new := [[level] for level in levels if level not in self._hashes]:
+            pool = sys.modules["catboost"].Pool(new, cat_features=[0], thread_count=1)
+            listed = _export(_booster_of(self.model), pool)["features_info"]["cat_features_hash"]
+            self._hashes.update({entry["value"]: entry["hash"] for entry in listed})
+        return [self._hashes[level] for level in levels]
+
+
+def training_columns(model: Any) -> list[str] | None:
+    return real_names(_booster_of(model).feature_names_)
+
+
+def _booster_of(model: Any) -> Any:
+    return model.booster if isinstance(model, CatBoostAdapter) else model
+
+
+def _as_text(level: Any) -> str:
+    return level.decode() if isinstance(level, bytes) else str(level)
+
+
+def _export(booster: Any, pool: Any = None) -> dict[str, Any]:
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model.json")
+        booster.save_model(str(path), format="json", pool=pool)
+        return json.loads(path.read_bytes())
+
+
+def _loss(booster: Any) -> str:
+    metadata = booster.get_metadata()
+    settings = json.loads(metadata["params"]) if "params" in metadata else {}
+    return settings.get("loss_function", {}).get("type", "")
+
+
+def _link(model: Any) -> links.Link | None:
+    if is_from(model, "catboost", "CatBoostRegressor"):
+        known: dict[str, links.Link] = {
+            "Exponent": np.exp,
+            "RMSEWithUncertainty": links.mean_and_variance,
+        }
+        return known.get(model._get_default_prediction_type())
+    is_native = isinstance(model, CatBoostAdapter)
+    if not (
+        is_classifier(model) if is_native else is_from(model, "catboost", "CatBoostClassifier")
+    ):
+        return None
+    booster = _booster_of(model)
+    loss = _loss(booster)
+    if loss in (*_MULTILABEL_LOSSES, "MultiClassOneVsAll"):
+        return links.Sigmoid()
+    if loss == "MultiClass" or np.size(booster.get_scale_and_bias()[1]) > 1:
+        return links.Softmax()
+    return links.BothClasses(links.Sigmoid())

@@ -1,0 +1,245 @@
+"""The reader of XGBoost's models."""
+
+import json
+import sys
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier
+
+from sklearn_xai._errors import UnsupportedModelError
+from sklearn_xai._trees import links
+from sklearn_xai._trees.ensemble import Ensemble
+from sklearn_xai._trees.readers import building, tables, ubjson
+from sklearn_xai._trees.readers.base import TreeReader, as_columns
+from sklearn_xai._trees.readers.boosters import BoosterAdapter, real_names
+from sklearn_xai._typing import Array, Rows
+
+_LINKS: dict[str, links.Link] = {
+    "binary:logistic": links.Sigmoid(),
+    "reg:logistic": links.Sigmoid(),
+    "binary:hinge": links.step,
+    "multi:softprob": links.Softmax(),
+    "multi:softmax": links.largest_output,
+    "count:poisson": np.exp,
+    "reg:gamma": np.exp,
+    "reg:tweedie": np.exp,
+    "survival:cox": np.exp,
+    "survival:aft": np.exp,
+}
+
+
+class XGBoostAdapter(BoosterAdapter):
+    def __init__(self, booster: Any) -> None:
+        super().__init__(booster)
+        self._settings = settings = _Settings(booster)
+        classes = None
+        if settings.objective.startswith("multi:"):
+            classes = range(settings.n_outputs)
+        elif settings.objective == "binary:logistic":
+            classes = range(2)
+        self._describe(booster.num_features(), training_columns(booster), classes)
+
+    def _output(self, X: Rows) -> Array:
+        if self._settings.objective == "multi:softmax":
+            return links.Softmax()(self._predict(X, margin=True))
+        return self._predict(X, margin=False)
+
+    def _predict(self, X: Rows, margin: bool) -> Array:
+        X = X.tocsr() if sparse.issparse(X) else X
+        if self._settings.has_trees:
+            return self.booster.inplace_predict(X, predict_type="margin" if margin else "value")
+        matrix = sys.modules["xgboost"].DMatrix(X)
+        return self.booster.predict(matrix, margin, validate_features=tables.is_frame(X))
+
+    def _is_multilabel(self) -> bool:
+        return self._settings.objective == "binary:logistic" and self._settings.n_outputs > 1
+
+
+class _Settings:
+    def __init__(self, booster: Any) -> None:
+        config = json.loads(booster.save_config())
+        learner, shape = config["learner"], config["learner"]["learner_model_param"]
+        self.version = tuple(config["version"])
+        self.objective = learner["objective"]["name"]
+        self.has_trees = learner["gradient_booster"]["name"] != "gblinear"
+        self.n_features = int(shape["num_feature"])
+        self.n_outputs = max(int(shape["num_class"]), int(shape["num_target"]))
+
+    def link(self, classifies: bool) -> links.Link | None:
+        link = _LINKS.get(self.objective)
+        if self.n_outputs == 1:
+            return links.BothClasses(link) if classifies else link
+        if self.objective == "reg:quantileerror" and self.version >= (3, 3):
+            return links.sorted_outputs
+        if self.objective == "reg:expectileerror":
+            return links.rising_outputs
+        return links.Softmax() if classifies and self.objective == "multi:softmax" else link
+
+
+class XGBoostReader(TreeReader):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self._settings = _Settings(_booster_of(model))
+        self.link = self._settings.link(is_classifier(model))
+        is_logit = self._settings.objective == "binary:logitraw"
+        self.scale = "log-odds" if is_logit else links.scale_of(self.link)
+        missing = getattr(model, "missing", None)
+        self._sentinel = None if missing is None or np.isnan(missing) else np.float32(missing)
+
+    @property
+    def has_trees(self) -> bool:
+        return self._settings.has_trees
+
+    def margin(self, X: Rows) -> Array:
+        if isinstance(self.model, XGBoostAdapter):
+            return as_columns(self.model._predict(X, margin=True))
+        wrapper = sys.modules["xgboost"].XGBModel
+        return as_columns(wrapper.predict(self.model, X, output_margin=True))
+
+    def read(self) -> Ensemble:
+        stored = self._export()
+        rounds = stored["iteration_indptr"]
+        # The wrappers stop at the best round; a bare booster uses them all.
+        n_trees = rounds[getattr(self.model, "best_iteration", len(rounds) - 2) + 1]
+        if n_trees == 0:
+            raise UnsupportedModelError("it has no trees")
+        ensemble = _convert(stored, n_trees, self._settings.n_outputs)
+        return replace(ensemble, intercept=self._intercept(ensemble, rounds[1]))
+
+    def encode(self, X: Rows) -> Rows:
+        X = tables.check_width(X, self._settings.n_features)
+        recoded = {}
+        if tables.is_frame(X):
+            dtypes = tables.dtypes_of(X)
+            tables.refuse_text(X, dtypes, "XGBoost")
+            for position, dtype in enumerate(dtypes):
+                if tables.is_category(dtype):
+                    recoded[position] = self._recode(X, position)
+        floats = tables.to_floats(X, np.float32, recoded)
+        if self._sentinel is None:
+            return floats
+        return tables.with_missing(floats, lambda values: values == self._sentinel)
+
+    def _export(self) -> dict[str, Any]:
+        document = ubjson.decode(bytes(_booster_of(self.model).save_raw("ubj")))
+        booster = document["learner"]["gradient_booster"]
+        # Up to version 3.2, dart wraps a plain model and keeps its weights beside it.
+        return booster | booster.get("gbtree", booster)["model"]
+
+    def _intercept(self, ensemble: Ensemble, n_first_trees: int) -> Array:
+        """Take the first round off a margin: each objective stores its base on its own scale."""
+        row = np.full((1, self._settings.n_features), np.nan, dtype=np.float32)
+        booster = _booster_of(self.model)
+        margin = booster.inplace_predict(row, iteration_range=(0, 1), predict_type="margin")
+        nodes = ensemble.nodes._replace(first_output=ensemble.nodes.first_output[:n_first_trees])
+        return (as_columns(margin) - replace(ensemble, nodes=nodes).predict(row))[0]
+
+    @cached_property
+    def _code_tables(self) -> list[dict[Any, int]]:
+        """Each column's training levels, with text as bytes; none after training on an array."""
+        columns = self._export().get("cats", {}).get("enc", [])
+        return [_stored_levels(column) for column in columns]
+
+    def _recode(self, frame: Rows, position: int) -> Array:
+        levels, codes = tables.levels_and_codes(tables.column_at(frame, position))
+        if not any(self._code_tables):
+            return np.where(codes < 0, np.nan, codes)
+        table, keys = self._code_tables[position], levels
+        if levels and isinstance(levels[0], str):
+            keys = [level.encode() for level in levels]
+            if not all(key in table for key in keys):
+                # Version 3.2 cuts the levels' bytes at offsets that count characters.
+                keys = _cut(b"".join(keys), [0, *accumulate(map(len, levels))])
+        if not all(key in table for key in keys):
+            raise ValueError(
+                f"Column {frame.columns[position]!r} has a category that is not in the training "
+                "set, which XGBoost refuses. Give it the dtype that it had in training."
+            )
+        return tables.recode(keys, codes, table)
+
+
+def training_columns(model: Any) -> list[str] | None:
+    return real_names(_booster_of(model).feature_names)
+
+
+def _booster_of(model: Any) -> Any:
+    if isinstance(model, XGBoostAdapter):
+        return model.booster
+    return model.get_booster() if hasattr(model, "get_booster") else model
+
+
+def _cut(text: bytes, offsets: Any) -> list[bytes]:
+    return [text[start:stop] for start, stop in pairwise(offsets)]
+
+
+def _stored_levels(column: dict[str, Any]) -> dict[Any, int]:
+    values = np.asarray(column["values"])
+    levels = _cut(values.tobytes(), column["offsets"]) if "offsets" in column else values.tolist()
+    return {level: code for code, level in reversed(list(enumerate(levels)))}
+
+
+def _convert(stored: dict[str, Any], n_trees: int, n_outputs: int) -> Ensemble:
+    trees = stored["trees"][:n_trees]
+
+    def gather(field: str) -> Array:
+        dtype = trees[0][field].dtype
+        joined = np.frombuffer(b"".join([tree[field] for tree in trees]), dtype)
+        return joined.astype(dtype.newbyteorder("="))
+
+    sizes = np.array([len(tree["left_children"]) for tree in trees])
+    roots, condition = building.starts(sizes), gather("split_conditions")
+    left = building.number_through(gather("left_children"), sizes)
+    right = building.number_through(gather("right_children"), sizes)
+    widths = {int(tree["tree_param"]["size_leaf_vector"]) for tree in trees}
+    if len(widths) > 1:
+        raise UnsupportedModelError("it mixes trees with and without vector leaves")
+    value = condition[:, None]
+    if max(widths) > 1:
+        value = np.concatenate([_leaf_vectors(tree, max(widths)) for tree in trees])
+    if "weight_drop" in stored:
+        value = value * np.repeat(stored["weight_drop"][:n_trees], sizes)[:, None]
+
+    # XGBoost sends the listed categories right and all others left, so the children swap.
+    listed = _listed_categories(trees, roots)
+    swap, missing_left = list(listed), gather("default_left") != 0
+    left[swap], right[swap], missing_left[swap] = right[swap], left[swap], ~missing_left[swap]
+    return Ensemble.from_nodes(
+        roots=roots,
+        left=left,
+        right=right,
+        feature=gather("split_indices"),
+        threshold=np.nextafter(condition, np.float32(-np.inf)),  # Its own rule is `<`.
+        missing_left=missing_left,
+        value=value,
+        cover=gather("sum_hessian"),
+        gain=gather("loss_changes"),
+        intercept=np.zeros(n_outputs),
+        first_output=np.array(stored["tree_info"][:n_trees]),
+        left_categories=listed,
+        absent=np.nan,
+    )
+
+
+def _leaf_vectors(tree: dict[str, Any], width: int) -> Array:
+    rows = np.where(tree["left_children"] < 0, tree["right_children"], 0)
+    return tree["leaf_weights"].reshape(-1, width)[rows]
+
+
+def _listed_categories(trees: list[dict[str, Any]], roots: Array) -> dict[int, Array]:
+    return {
+        root + node: building.bit_set(tree["categories"][start : start + size])
+        for root, tree in zip(roots.tolist(), trees, strict=True)
+        if len(tree["categories_nodes"])
+        for node, start, size in zip(
+            tree["categories_nodes"].tolist(),
+            tree["categories_segments"].tolist(),
+            tree["categories_sizes"].tolist(),
+            strict=True,
+        )
+        if tree["left_children"][node] >= 0
+    }
