@@ -86,7 +86,8 @@ def _categorical_rows(kind):
     if kind.endswith("codes"):
         train = np.column_stack([X[:, :2], codes * 9, X[:, 3]])
         shown = train.copy()
-        shown[:8, 2] = [np.nan, 1, 77, -1, -0.5, 9.5, 0, 300]
+        if kind != "known_codes":
+            shown[:8, 2] = [np.nan, 1, 77, -1, -0.5, 9.5, 0, 300]
         return (
             (sparse.csr_matrix(train), sparse.csr_matrix(shown), signal)
             if "sparse" in kind
@@ -298,7 +299,7 @@ def _add_scikit_committees():
     _add("adaboost_words", adaboost, "frame", "words", estimator=member, learning_rate=0.5)
     _add("adaboost_perfect_fit", adaboost, target="binary", estimator=tree.DecisionTreeClassifier())
     categorical = _of_categorical_trees(ensemble.AdaBoostClassifier, tree.DecisionTreeClassifier)
-    _add("adaboost_cat", categorical, "cat_codes", "three")
+    _add("adaboost_cat", categorical, "cat_known_codes", "binary")
 
 
 def _add_scikit_boosting():

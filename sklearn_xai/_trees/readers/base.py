@@ -52,7 +52,8 @@ def as_columns(prediction: Any) -> Array:
     """A prediction as float64 (n_rows, n_outputs), with several targets' side by side."""
     if isinstance(prediction, list):
         prediction = np.hstack(prediction)
-    return np.asarray(prediction, dtype=np.float64).reshape(len(prediction), -1)
+    columns = np.asarray(prediction, dtype=np.float64)
+    return columns[:, None] if columns.ndim == 1 else columns
 
 
 def is_from(model: Any, library: str, name: str) -> bool:

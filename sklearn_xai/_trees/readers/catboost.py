@@ -96,8 +96,10 @@ class CatBoostReader(TreeReader):
 
     def _hash(self, levels: list[str]) -> list[int]:
         """A model holds only its levels' hashes, which CatBoost reveals only in an export."""
-        if new := [[level] for level in levels if level not in self._hashes]:
-            pool = sys.modules["catboost"].Pool(new, cat_features=[0], thread_count=1)
+        if new := [level for level in levels if level not in self._hashes]:
+            rows = np.zeros((len(new), self._n_features), dtype=object)
+            rows[:, self._categorical[0]] = new
+            pool = sys.modules["catboost"].Pool(rows, cat_features=self._categorical)
             listed = _export(_booster_of(self.model), pool)["features_info"]["cat_features_hash"]
             self._hashes.update({entry["value"]: entry["hash"] for entry in listed})
         return [self._hashes[level] for level in levels]

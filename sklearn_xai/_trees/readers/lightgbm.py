@@ -120,9 +120,9 @@ class LightGBMReader(TreeReader):
     def _whole_codes(floats: Rows, categorical: Array) -> Rows:
         """Truncate codes as LightGBM does, and make NaN the unknown code that it is there."""
         floats = floats.copy()
-        values, where = floats, (slice(None), categorical)
-        if sparse.issparse(floats):
-            values, where = floats.data, np.isin(floats.indices, categorical)
+        is_sparse = sparse.issparse(floats)
+        values = floats.data if is_sparse else floats
+        where = np.isin(floats.indices, categorical) if is_sparse else np.s_[:, categorical]
         values[where] = np.fmax(np.trunc(values[where]), -1)
         return floats
 

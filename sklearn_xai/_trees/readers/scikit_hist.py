@@ -61,7 +61,7 @@ class HistGradientBoostingReader(ScikitReader):
             first_output=np.arange(len(trees)) % model.n_trees_per_iteration_,
             left_categories={
                 node: trees[owner].raw_left_cat_bitsets[row]
-                for node, owner, row in zip(categorical, owners, rows, strict=True)
+                for node, owner, row in zip(categorical.tolist(), owners, rows, strict=True)
             },
         )
 

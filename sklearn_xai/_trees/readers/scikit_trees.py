@@ -74,9 +74,9 @@ class _ClassicReader(ScikitReader):
         left_categories = {}
         if self._code_tables:
             kind, words = gather("split_kind"), gather("_left_cat_bitset")
-            for node in np.flatnonzero(kind == _BIT_SET):
+            for node in np.flatnonzero(kind == _BIT_SET).tolist():
                 left_categories[node] = words[node]
-            for node in np.flatnonzero(kind == _HASH):
+            for node in np.flatnonzero(kind == _HASH).tolist():
                 n_levels = len(self._code_tables[feature[node]])
                 left_categories[node] = _hashed_left(words[node, 0], n_levels)
         return Ensemble.from_nodes(

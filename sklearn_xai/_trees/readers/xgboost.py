@@ -3,7 +3,6 @@
 import json
 import sys
 from dataclasses import replace
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -50,7 +49,7 @@ class XGBoostAdapter(BoosterAdapter):
         return self._predict(X, margin=False)
 
     def _predict(self, X: Rows, margin: bool) -> Array:
-        X = X.tocsr() if sparse.issparse(X) else X
+        X = sparse.csr_matrix(X) if sparse.issparse(X) else X
         if self._settings.has_trees:
             return self.booster.inplace_predict(X, predict_type="margin" if margin else "value")
         matrix = sys.modules["xgboost"].DMatrix(X)
@@ -90,6 +89,7 @@ class XGBoostReader(TreeReader):
         self.scale = "log-odds" if is_logit else links.scale_of(self.link)
         missing = getattr(model, "missing", None)
         self._sentinel = None if missing is None or np.isnan(missing) else np.float32(missing)
+        self._code_tables: dict[int, dict[Any, int]] | None = None
 
     @property
     def has_trees(self) -> bool:
@@ -103,6 +103,7 @@ class XGBoostReader(TreeReader):
 
     def read(self) -> Ensemble:
         stored = self._export()
+        self._code_tables = _code_tables(stored)
         rounds = stored["iteration_indptr"]
         # The wrappers stop at the best round; a bare booster uses them all.
         n_trees = rounds[getattr(self.model, "best_iteration", len(rounds) - 2) + 1]
@@ -113,17 +114,13 @@ class XGBoostReader(TreeReader):
 
     def encode(self, X: Rows) -> Rows:
         X = tables.check_width(X, self._settings.n_features)
-        recoded = {}
-        if tables.is_frame(X):
-            dtypes = tables.dtypes_of(X)
-            tables.refuse_text(X, dtypes, "XGBoost")
-            for position, dtype in enumerate(dtypes):
-                if tables.is_category(dtype):
-                    recoded[position] = self._recode(X, position)
+        recoded = self._recode(X) if tables.is_frame(X) else {}
         floats = tables.to_floats(X, np.float32, recoded)
-        if self._sentinel is None:
-            return floats
-        return tables.with_missing(floats, lambda values: values == self._sentinel)
+        if self._sentinel is not None:
+            floats = tables.with_missing(floats, lambda values: values == self._sentinel)
+            for position, codes in recoded.items():
+                floats[:, position] = codes
+        return floats
 
     def _export(self) -> dict[str, Any]:
         document = ubjson.decode(bytes(_booster_of(self.model).save_raw("ubj")))
@@ -139,28 +136,27 @@ class XGBoostReader(TreeReader):
         nodes = ensemble.nodes._replace(first_output=ensemble.nodes.first_output[:n_first_trees])
         return (as_columns(margin) - replace(ensemble, nodes=nodes).predict(row))[0]
 
-    @cached_property
-    def _code_tables(self) -> list[dict[Any, int]]:
-        """Each column's training levels, with text as bytes; none after training on an array."""
-        columns = self._export().get("cats", {}).get("enc", [])
-        return [_stored_levels(column) for column in columns]
-
-    def _recode(self, frame: Rows, position: int) -> Array:
-        levels, codes = tables.levels_and_codes(tables.column_at(frame, position))
-        if not any(self._code_tables):
-            return np.where(codes < 0, np.nan, codes)
-        table, keys = self._code_tables[position], levels
-        if levels and isinstance(levels[0], str):
-            keys = [level.encode() for level in levels]
-            if not all(key in table for key in keys):
-                # Version 3.2 cuts the levels' bytes at offsets that count characters.
-                keys = _cut(b"".join(keys), [0, *accumulate(map(len, levels))])
-        if not all(key in table for key in keys):
-            raise ValueError(
-                f"Column {frame.columns[position]!r} has a category that is not in the training "
-                "set, which XGBoost refuses. Give it the dtype that it had in training."
-            )
-        return tables.recode(keys, codes, table)
+    def _recode(self, frame: Rows) -> dict[int, Array]:
+        """The training codes of a frame's categorical columns."""
+        if self._code_tables is None:
+            self._code_tables = _code_tables(self._export())
+        dtypes, recoded = tables.dtypes_of(frame), {}
+        tables.refuse_text(frame, dtypes, "XGBoost")
+        for position, dtype in enumerate(dtypes):
+            table = self._code_tables.get(position)
+            if not tables.is_category(dtype):
+                if table is not None:
+                    raise _refusal(frame, position, "was categorical in training, and is not now")
+                continue
+            levels, codes = tables.levels_and_codes(tables.column_at(frame, position))
+            if self._sentinel is not None:  # It is compared with the frame's own codes.
+                codes = np.where(codes == self._sentinel, -1, codes)
+            if not self._code_tables:  # It was trained on codes.
+                table = tables.code_table(levels)
+            elif table is None or (levels := _as_stored(levels, table)) - table.keys():
+                raise _refusal(frame, position, "has a category that is not in the training set")
+            recoded[position] = tables.recode(levels, codes, table)
+        return recoded
 
 
 def training_columns(model: Any) -> list[str] | None:
@@ -175,6 +171,29 @@ def _booster_of(model: Any) -> Any:
 
 def _cut(text: bytes, offsets: Any) -> list[bytes]:
     return [text[start:stop] for start, stop in pairwise(offsets)]
+
+
+def _refusal(frame: Rows, position: int, problem: str) -> ValueError:
+    return ValueError(
+        f"Column {frame.columns[position]!r} {problem}, which XGBoost refuses. "
+        "Give it the dtype that it had in training."
+    )
+
+
+def _as_stored(levels: list[Any], table: dict[Any, int]) -> list[Any]:
+    """Levels in the form in which the model keeps them: text as bytes."""
+    if not levels or not isinstance(levels[0], str):
+        return levels
+    encoded = [level.encode() for level in levels]
+    if all(level in table for level in encoded):
+        return encoded
+    # Version 3.2 cuts the levels' bytes at offsets that count characters.
+    return _cut(b"".join(encoded), [0, *accumulate(map(len, levels))])
+
+
+def _code_tables(stored: dict[str, Any]) -> dict[int, dict[Any, int]]:
+    columns = enumerate(stored.get("cats", {}).get("enc", []))
+    return {position: _stored_levels(each) for position, each in columns if len(each["values"])}
 
 
 def _stored_levels(column: dict[str, Any]) -> dict[Any, int]:
