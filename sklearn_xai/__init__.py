@@ -1,1 +1,34 @@
-"""Explain models the scikit-learn way."""
+"""Explain models the scikit-learn way.
+
+Each explainer is a transformer: `fit` takes the background, and `transform` turns rows into
+attributions. Names are imported on first use, so importing the package costs next to nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sklearn_xai._explainers.shap import SHAPExplainer as SHAPExplainer
+    from sklearn_xai._results.explanation import Explanation as Explanation
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Explanation": "_results.explanation",
+    "SHAPExplainer": "_explainers.shap",
+}
+_MODULES = ("images", "metrics", "neural", "plots", "value_functions")
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_MODULES]

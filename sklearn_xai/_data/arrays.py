@@ -1,0 +1,137 @@
+"""Tables that are NumPy arrays or sparse matrices."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_xai._compile import kernel
+from sklearn_xai._data.table import Table, cast_if_faithful
+from sklearn_xai._typing import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@kernel
+def _mix_cells(pool: Array, first: Array, second: Array, from_first: Array, out: Array) -> None:
+    for row in range(len(out)):
+        one, other, chosen, cells = pool[first[row]], pool[second[row]], from_first[row], out[row]
+        for column in range(len(cells)):
+            a, b = one[column], other[column]
+            cells[column] = a if chosen[column] else b
+
+
+def mix_array(pool: Array, first: Array, second: Array, from_first: Array) -> Array:
+    if pool.dtype not in (np.float64, np.float32):
+        return np.where(from_first, pool[first], pool[second])
+    out = np.empty(from_first.shape, dtype=pool.dtype)
+    _mix_cells(pool, first, second, from_first, out)
+    return out
+
+
+class DenseTable(Table):
+    def column(self, position: int) -> "pd.Series":
+        import pandas as pd
+
+        return pd.Series(self.native[:, position])
+
+    def stack(self, below: Self) -> Self:
+        return type(self)(np.concatenate([self.native, below.native]))
+
+    def gather(self, donors: Array) -> Self:
+        return type(self)(np.take_along_axis(self.native, donors, axis=0))
+
+    def mix(self, first: Array, second: Array, from_first: Array) -> Self:
+        return type(self)(mix_array(self.native, first, second, from_first))
+
+    def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
+        cast = {j: cast_if_faithful(values, self.native.dtype) for j, values in numbers.items()}
+        out = self.native.astype(np.result_type(self.native, *{v.dtype for v in cast.values()}))
+        for position, values in cast.items():
+            out[:, position] = values
+        return type(self)(out)
+
+    def conform(self, other: Table) -> Self:
+        values = other.to_numpy()
+        if values.dtype.kind in "OUS" and self.native.dtype.kind in "biuf":
+            values = values.astype(np.float64)
+        elif self.native.dtype == object:
+            values = values.astype(object, copy=False)
+        return type(self)(cast_if_faithful(values, self.native.dtype))
+
+    def to_pandas(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.native, columns=self.names).infer_objects()
+
+    def to_numpy(self) -> Array:
+        return self.native
+
+
+class SparseTable(Table):
+    """A CSR matrix. Stored zeros stay stored: to XGBoost, an absent entry is a missing one."""
+
+    @property
+    def cells_per_row(self) -> int:
+        return 1 + self.native.nnz // max(self.n_rows, 1)
+
+    def column(self, position: int) -> "pd.Series":
+        import pandas as pd
+
+        return pd.Series(self.native[:, [position]].toarray().ravel())
+
+    def is_numeric(self, position: int) -> bool:
+        return self.native.dtype.kind in "iuf"
+
+    def stack(self, below: Self) -> Self:
+        return type(self)(sparse.vstack([self.native, below.native], format="csr"))
+
+    def gather(self, donors: Array) -> Self:
+        slots = type(self.native)(
+            (np.arange(1, self.native.nnz + 1), self.native.indices, self.native.indptr),
+            shape=self.native.shape,
+        )
+        columns = np.tile(np.arange(self.n_columns), len(donors))
+        found = np.asarray(slots[donors.ravel(), columns]).reshape(donors.shape)
+        rows, columns = np.nonzero(found)
+        return self._from_entries(
+            len(donors), [(self.native.data[found[rows, columns] - 1], rows, columns)]
+        )
+
+    def mix(self, first: Array, second: Array, from_first: Array) -> Self:
+        entries = []
+        for rows, wanted in ((first, True), (second, False)):
+            stored = self.native[rows].tocoo()
+            kept = from_first[stored.row, stored.col] == wanted
+            entries.append((stored.data[kept], stored.row[kept], stored.col[kept]))
+        return self._from_entries(len(first), entries)
+
+    def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
+        stored = self.native.tocoo()
+        kept = ~np.isin(stored.col, list(numbers))
+        entries = [(stored.data[kept], stored.row[kept], stored.col[kept])]
+        for position, values in numbers.items():
+            rows = np.flatnonzero(values)
+            cast = cast_if_faithful(values[rows], self.native.dtype)
+            entries.append((cast, rows, np.full(len(rows), position)))
+        return self._from_entries(self.n_rows, entries)
+
+    def _from_entries(self, n_rows: int, entries: list[tuple[Array, Array, Array]]) -> Self:
+        values, rows, columns = (np.concatenate(part) for part in zip(*entries, strict=True))
+        places = rows.astype(np.int32), columns.astype(np.int32)
+        return type(self)(type(self.native)((values, places), shape=(n_rows, self.n_columns)))
+
+    def conform(self, other: Table) -> Self:
+        rows = other.native if isinstance(other, SparseTable) else other.to_numpy()
+        matrix = type(self.native)(rows)
+        return type(self)(
+            matrix.astype(cast_if_faithful(matrix.data, self.native.dtype).dtype, copy=False)
+        )
+
+    def to_pandas(self) -> "pd.DataFrame":
+        return DenseTable(self.to_numpy()).to_pandas()
+
+    def to_numpy(self) -> Array:
+        return self.native.toarray()

@@ -1,0 +1,89 @@
+"""The weighted rows that stand for "the data" in an explanation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sklearn_xai._data.table import Table
+from sklearn_xai._typing import Array, Rows
+
+_MAX_PREDICTED = 10_000
+_N_DRAWS = 32
+
+
+@dataclass(frozen=True)
+class Background:
+    table: Table
+    weights: Array
+    """Positive, and summing to one."""
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @classmethod
+    def of(cls, table: Table, weights: Array | None) -> Self:
+        """All rows that have weight, as a copy that the user's later edits do not reach."""
+        weights = np.ones(len(table)) if weights is None else weights
+        rows = np.flatnonzero(weights)
+        return cls(table.take(rows), weights[rows] / weights.sum())
+
+    @classmethod
+    def sample(
+        cls,
+        table: Table,
+        weights: Array | None,
+        size: int | None,
+        rng: np.random.Generator,
+        predict: Callable[[Rows], Array] | None = None,
+    ) -> Self:
+        """At most `size` distinct rows, drawn in proportion to their weights.
+
+        With `predict`, the sample is stratified by prediction, and of several such samples the
+        one whose mean prediction is closest to that of all rows is kept.
+        """
+        mass = np.ones(len(table)) if weights is None else weights
+        if size is None or size >= np.count_nonzero(mass):
+            return cls.of(table, weights)
+        n_candidates = size if predict is None else max(_MAX_PREDICTED, 2 * size)
+        rows, mass = _draw(rng.permutation(len(table)), mass, n_candidates, rng)
+        if predict is not None:
+            chosen, mass = _stratify(predict(table.take(rows).native), mass, size, rng)
+            rows = rows[chosen]
+        order = np.argsort(rows)
+        return cls(table.take(rows[order]), mass[order])
+
+
+def _draw(order: Array, mass: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """A systematic sample along `order`, and its weights.
+
+    Rows too heavy to be drawn just once are taken for certain and keep their own weight.
+    """
+    order = order[mass[order] > 0]
+    mass = mass[order] / mass.sum()
+    if size >= len(order):
+        return order, mass
+    certain = np.zeros(len(order), dtype=bool)
+    while True:
+        n_drawn = size - np.count_nonzero(certain)
+        step = mass[~certain].sum() / n_drawn
+        heavy = ~certain & (mass > step * (1 + 1e-9))
+        if not heavy.any():
+            break
+        certain |= heavy
+    marks = (np.arange(n_drawn) + rng.random()) * step
+    drawn = np.searchsorted(np.cumsum(mass[~certain])[:-1], marks, side="right")
+    rows = np.concatenate([order[certain], order[~certain][drawn]])
+    return rows, np.concatenate([mass[certain], np.full(n_drawn, step)])
+
+
+def _stratify(
+    predictions: Array, mass: Array, size: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    # Rounding keeps the order of tied predictions from depending on a parallel sum's last bits.
+    predictions = predictions.astype(np.float32)
+    centred = predictions - mass @ predictions
+    order = np.lexsort((predictions.max(axis=1), predictions.argmax(axis=1)))
+    draws = [_draw(order, mass, size, rng) for _ in range(_N_DRAWS)]
+    return min(draws, key=lambda draw: np.square(draw[1] @ centred[draw[0]]).sum())

@@ -1,0 +1,123 @@
+"""Turning what users pass into tables, weights and column positions."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from numbers import Integral
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from sklearn_xai._data.arrays import DenseTable, SparseTable
+from sklearn_xai._data.table import Table
+from sklearn_xai._typing import Array, Rows
+
+
+def as_table(X: Rows) -> Table:
+    """Wrap rows without copying them. Whether their values make sense is the model's to say."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.shape[1] and X.dtype.kind in "biuf":
+        return DenseTable(X)
+    if nw.dependencies.is_into_dataframe(X) or nw.dependencies.is_pandas_dataframe(X):
+        return _as_frame_table(X)
+    if nw.dependencies.is_polars_lazyframe(X) or nw.dependencies.is_dask_dataframe(X):
+        raise TypeError("X is a lazy frame. Collect it, or explain it one partition at a time.")
+    if isinstance(X, np.ma.MaskedArray):
+        X = X.astype(np.float64).filled(np.nan)
+    elif isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
+        X = np.array(X, dtype=object)  # NumPy would turn the numbers beside strings into text.
+    X = check_array(
+        X, accept_sparse="csr", dtype=None, ensure_all_finite=False, ensure_min_samples=0
+    )
+    if not sparse.issparse(X):
+        return DenseTable(X)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return SparseTable(X)
+
+
+def _as_frame_table(X: Rows) -> Table:
+    from sklearn_xai._data.frames import PandasTable, PolarsTable
+
+    table = PandasTable(X) if nw.dependencies.is_pandas_dataframe(X) else PolarsTable(X)
+    if not table.n_columns:
+        raise ValueError("X has no columns, but at least one is needed.")
+    names = table.names
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise ValueError(f"X has duplicate column names: {repeated}. Give each its own name.")
+    return table
+
+
+def check_same_names(expected: Sequence[str], given: Sequence[str], source: str = "fit") -> None:
+    """Refuse missing, extra or reordered columns, in the words that scikit-learn uses."""
+    if list(expected) == list(given):
+        return
+    message = f"The feature names should match those that were passed during {source}.\n"
+    for heading, names in (
+        ("Feature names unseen at fit time:", set(given) - set(expected)),
+        ("Feature names seen at fit time, yet now missing:", set(expected) - set(given)),
+    ):
+        if names:
+            message += heading + "\n" + "".join(f"- {name}\n" for name in sorted(names)[:10])
+    if set(expected) == set(given):
+        wanted, found = next((a, b) for a, b in zip(expected, given, strict=True) if a != b)
+        message += (
+            "Feature names must be in the same order as they were in fit.\n"
+            f"Found {found!r} in the place of {wanted!r}: reorder the columns.\n"
+        )
+    raise ValueError(message)
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    weights = np.array(np.asarray(sample_weight), dtype=np.float64)
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight must hold one number per row, shape ({n_rows},); got {weights.shape}."
+        )
+    if not np.isfinite(weights).all() or (weights < 0).any():
+        raise ValueError("sample_weight must be finite and not negative.")
+    if not weights.any():
+        raise ValueError(
+            "sample_weight is zero for all rows; at least one weight must be positive."
+        )
+    return weights
+
+
+def find_columns(keys: Any, names: Sequence[str], parameter: str) -> list[int]:
+    """The positions of one or several columns, given by name or by position."""
+    keys = [keys] if isinstance(keys, str) or not isinstance(keys, Iterable) else keys
+    by_name = {name: position for position, name in enumerate(names)}
+    positions = []
+    for key in keys:
+        is_position = isinstance(key, Integral) and not isinstance(key, bool)
+        if is_position and -len(names) <= int(key) < len(names):
+            positions.append(int(key) % len(names))
+        elif str(key) in by_name:
+            positions.append(by_name[str(key)])
+        else:
+            close = get_close_matches(str(key), names, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"They begin {list(names[:10])}."
+            raise ValueError(
+                f"{parameter} names {key!r}, which is not among the {len(names)} features. {hint}"
+            )
+    return positions
+
+
+def check_option(parameter: str, value: Any, options: Sequence[Any]) -> None:
+    if not any(type(value) is type(option) and value == option for option in options):
+        allowed = ", ".join(map(repr, options))
+        raise ValueError(f"{parameter} must be one of {allowed}; got {value!r}.")
+
+
+def check_count(parameter: str, value: Any, *, also: Sequence[Any] = (), least: int = 1) -> None:
+    """Accept an integer of at least `least`, or one of the special values in `also`."""
+    is_count = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+    if not is_count and not any(value is option or value == option for option in also):
+        others = "".join(f" or {option!r}" for option in also)
+        raise ValueError(f"{parameter} must be an integer ≥ {least}{others}; got {value!r}.")

@@ -1,0 +1,187 @@
+"""What all of the package's estimators share: how they hold, fit and stand in for a model."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.utils import Tags, TransformerTags, check_consistent_length
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_xai._data.table import Table
+from sklearn_xai._data.validation import as_table, as_weights, check_same_names
+from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._models.training import fit_clone, weight_parameter
+from sklearn_xai._models.wrappers import as_model, can_be_refitted, needs_fit, tags_of, thaw
+from sklearn_xai._typing import Array, Rows
+
+
+class ModelHolder(MetaEstimatorMixin, BaseEstimator):
+    """An estimator whose first parameter is a model, fitted or not."""
+
+    estimator: Any
+    __metadata_request__fit: ClassVar = {"sample_weight": True}
+
+    def __sklearn_clone__(self) -> Self:
+        if needs_fit(self.estimator):
+            return super().__sklearn_clone__()
+        if can_be_refitted(self.estimator):
+            raise ValueError(
+                f"Cannot clone this {type(self).__name__}: that would unfit its fitted "
+                f"{type(self.estimator).__name__}, and another model would be explained. Pass "
+                "FrozenEstimator(model) to keep the model, or clone(model) to refit it each time."
+            )
+        shell = copy.copy(self)
+        shell.estimator = None
+        twin = BaseEstimator.__sklearn_clone__(shell)
+        twin.estimator = self.estimator
+        return twin
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        if (model := tags_of(self.estimator)) is not None:
+            for name in ("allow_nan", "sparse", "positive_only", "categorical", "string"):
+                setattr(tags.input_tags, name, getattr(model.input_tags, name))
+            tags.target_tags = copy.copy(model.target_tags)
+            tags.target_tags.required &= needs_fit(self.estimator)
+        return tags
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Say where metadata goes: `sample_weight` stays here too, and `groups` reach `cv`."""
+        router = MetadataRouter(owner=self).add_self_request(self)
+        mapping = MethodMapping()
+        if needs_fit(self.estimator):
+            mapping.add(caller="fit", callee="fit")
+        if hasattr(self, "score"):
+            mapping.add(caller="score", callee="score")
+        router.add(estimator=thaw(self.estimator), method_mapping=mapping)
+        splitting = MethodMapping().add(caller="fit", callee="split")
+        return router.add(splitter=getattr(self, "cv", None), method_mapping=splitting)
+
+    def _checked_arguments(
+        self, estimator: Any, X: Rows, y: Any, sample_weight: Any, params: dict[str, Any]
+    ) -> TrainingSet:
+        table = as_table(X)
+        if not len(table):
+            raise ValueError("X has 0 sample(s), but fit needs at least one row.")
+        if y is not None:
+            y = y if hasattr(y, "shape") else np.asarray(y)
+            check_consistent_length(table.native, y)
+        weights = as_weights(sample_weight, len(table))
+        return TrainingSet(table, y, weights, *self._route(estimator, weights, params))
+
+    def _route(
+        self, estimator: Any, weights: Array | None, params: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Split `fit`'s metadata into the model's and the splitter's."""
+        weighted = {} if weights is None else {"sample_weight": weights}
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, "fit", **weighted, **params)
+            return dict(routed["estimator"].get("fit", {})), dict(routed["splitter"]["split"])
+        for_model = dict(params)
+        for_splitter = {"groups": for_model.pop("groups")} if "groups" in params else {}
+        if weighted and needs_fit(estimator):
+            for_model[weight_parameter(estimator)] = weights
+        elif for_model and not needs_fit(estimator):
+            raise TypeError(f"fit got {sorted(for_model)} for the model, which is already fitted.")
+        return for_model, for_splitter
+
+    def _remember_columns(self, table: Table) -> None:
+        self.n_features_in_ = table.n_columns
+        self._names, self._has_labels = table.names, table.labels is not None
+        if all(isinstance(label, str) for label in table.labels or [0]):
+            self.feature_names_in_ = np.array(table.names, dtype=object)
+        else:
+            vars(self).pop("feature_names_in_", None)
+
+    def _check_columns(self, X: Rows) -> Table:
+        """Refuse rows whose columns are not those of `fit`."""
+        check_is_fitted(self)
+        table = as_table(X)
+        if self._has_labels and table.labels is not None:
+            check_same_names(self._names, table.names)
+        if table.n_columns != self.n_features_in_:
+            raise ValueError(
+                f"X has {table.n_columns} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return table
+
+
+def _model_has(method: str) -> Callable[[Any], bool]:
+    def check(self: Any) -> bool:
+        try:
+            return hasattr(as_model(getattr(self, "estimator_", self.estimator)), method)
+        except TypeError:
+            return False
+
+    return check
+
+
+class ModelProxy(ModelHolder):
+    """A holder that also predicts and scores as its model does."""
+
+    estimator_: Any
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "estimator_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if (model := tags_of(self.estimator)) is not None:
+            tags.estimator_type = model.estimator_type
+            tags.classifier_tags = copy.copy(model.classifier_tags)
+            tags.regressor_tags = copy.copy(model.regressor_tags)
+        return tags
+
+    def _fitted_model(self, X: Rows, y: Any, params: dict[str, Any]) -> Any:
+        """The model to explain: the user's own if it is fitted, and else a fitted clone."""
+        if needs_fit(self.estimator):
+            return fit_clone(self.estimator, X, y, params)
+        return thaw(self.estimator)
+
+    def _model_input(self, X: Rows) -> Rows:
+        return X
+
+    def _ask_model(self, method: str, X: Rows, *args: Any, **params: Any) -> Any:
+        check_is_fitted(self)
+        return getattr(as_model(self.estimator_), method)(self._model_input(X), *args, **params)
+
+    @property
+    def classes_(self) -> Array:
+        """The model's class labels."""
+        check_is_fitted(self)
+        return as_model(self.estimator_).classes_
+
+    @available_if(_model_has("predict"))
+    def predict(self, X: Rows) -> Array:
+        """Call the model's `predict`."""
+        return self._ask_model("predict", X)
+
+    @available_if(_model_has("predict_proba"))
+    def predict_proba(self, X: Rows) -> Array:
+        """Call the model's `predict_proba`."""
+        return self._ask_model("predict_proba", X)
+
+    @available_if(_model_has("decision_function"))
+    def decision_function(self, X: Rows) -> Array:
+        """Call the model's `decision_function`."""
+        return self._ask_model("decision_function", X)
+
+    @available_if(_model_has("score_samples"))
+    def score_samples(self, X: Rows) -> Array:
+        """Call the model's `score_samples`."""
+        return self._ask_model("score_samples", X)
+
+    @available_if(_model_has("score"))
+    def score(self, X: Rows, y: Any = None, **params: Any) -> float:
+        """Call the model's `score`."""
+        if get_config()["enable_metadata_routing"]:
+            params = process_routing(self, "score", **params)["estimator"]["score"]
+        return self._ask_model("score", X, y, **params)

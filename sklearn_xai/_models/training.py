@@ -1,0 +1,64 @@
+"""Fitting the user's model, and giving a fitted one the container that it was trained on."""
+
+from collections.abc import Mapping
+from inspect import Parameter, signature
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from sklearn_xai._data.arrays import DenseTable
+from sklearn_xai._data.table import Table
+from sklearn_xai._data.validation import as_table, check_same_names
+from sklearn_xai._models.wrappers import tags_of, unwrap
+from sklearn_xai._trees import readers
+from sklearn_xai._typing import Rows
+
+
+def fit_clone(estimator: Any, X: Rows, y: Any, params: Mapping[str, Any]) -> Any:
+    tags = tags_of(estimator)
+    if y is None and tags is not None and tags.target_tags.required:
+        raise ValueError(
+            f"The unfitted {type(estimator).__name__} requires y to be passed, but the target y "
+            "is None. Call fit(X, y), or pass a fitted model."
+        )
+    model = clone(estimator)
+    model.fit(X, y, **params)
+    return model
+
+
+def weight_parameter(estimator: Any) -> str:
+    """The name under which `estimator.fit` takes sample weights, without metadata routing."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return f"{name}__{weight_parameter(last)}"
+    parameters = signature(estimator.fit).parameters
+    takes_any = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
+    if "sample_weight" not in parameters and not takes_any:
+        raise ValueError(
+            f"{type(estimator).__name__}.fit takes no sample_weight. Fit the model yourself and "
+            "pass it fitted: the weights then apply to the explanation only."
+        )
+    return "sample_weight"
+
+
+def in_training_container(model: Any, table: Table) -> Table:
+    """Refuse other columns than the model's own, and name or unname them as in its training."""
+    steps, predictor = unwrap(model)
+    first = steps[0] if steps else predictor
+    width = getattr(first, "n_features_in_", None)
+    booster_names = readers.training_columns(first)
+    is_scikit = type(first).__module__.startswith("sklearn.")
+    names = booster_names
+    if not readers.is_booster(first):
+        names = getattr(first, "feature_names_in_", None)
+    if names is not None and table.labels is not None:
+        if not (booster_names and readers.names_match(first, table.names)):
+            check_same_names(list(names), table.names, "the model's fit")
+    elif width and width != table.n_columns:
+        raise ValueError(f"X has {table.n_columns} features, but the model takes {width}.")
+    elif names is not None and not booster_names and isinstance(table, DenseTable):
+        return as_table(table.to_pandas().set_axis(names, axis=1))
+    elif is_scikit and width and all(isinstance(label, str) for label in table.labels or [0]):
+        return DenseTable(table.to_numpy())
+    return table

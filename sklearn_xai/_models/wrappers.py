@@ -1,0 +1,103 @@
+"""Seeing through what a model is wrapped in, and telling whether it is fitted."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, get_tags
+
+from sklearn_xai._trees import readers
+from sklearn_xai._typing import Rows
+
+
+@dataclass(frozen=True)
+class FunctionModel:
+    """A plain function of the rows, as a model."""
+
+    predict: Callable[[Rows], Any]
+
+
+def thaw(estimator: Any) -> Any:
+    while isinstance(estimator, FrozenEstimator):
+        estimator = estimator.estimator
+    return estimator
+
+
+def as_model(estimator: Any) -> Any:
+    """A fitted estimator, native booster or function, with scikit-learn's prediction methods."""
+    model = readers.as_estimator(thaw(estimator))
+    methods = ("predict", "predict_proba", "decision_function", "score_samples")
+    if not isinstance(model, type):
+        if any(hasattr(model, method) for method in methods):
+            return model
+        if callable(model):
+            return FunctionModel(model)
+    raise TypeError(
+        "estimator must be an instance of a model that predicts, a native booster or a function "
+        f"of X; got {estimator!r}."
+    )
+
+
+def tags_of(estimator: Any) -> Tags | None:
+    model = readers.as_estimator(thaw(estimator))
+    has_tags = hasattr(model, "__sklearn_tags__") and not isinstance(model, type)
+    return get_tags(model) if has_tags else None
+
+
+def can_be_refitted(estimator: Any) -> bool:
+    """Whether `clone` would give an unfitted twin: not so for frozen models and native boosters."""
+    if isinstance(estimator, Pipeline):
+        return any(can_be_refitted(step) for step in active_steps(estimator))
+    is_native = readers.as_estimator(estimator) is not estimator
+    if is_native or isinstance(estimator, FrozenEstimator | type):
+        return False
+    tags = tags_of(estimator)
+    is_stateless = tags is not None and not tags.requires_fit
+    return hasattr(estimator, "fit") and hasattr(estimator, "get_params") and not is_stateless
+
+
+def needs_fit(estimator: Any) -> bool:
+    if not can_be_refitted(estimator):
+        return False
+    if isinstance(estimator, Pipeline):  # A stateless or frozen last step says nothing.
+        return needs_fit([step for step in active_steps(estimator) if can_be_refitted(step)][-1])
+    if (is_fitted := readers.is_fitted(estimator)) is not None:
+        return not is_fitted
+    if hasattr(estimator, "__sklearn_is_fitted__"):
+        return not estimator.__sklearn_is_fitted__()
+    return not any(name.endswith("_") and not name.startswith("__") for name in vars(estimator))
+
+
+def active_steps(pipeline: Pipeline) -> list[Any]:
+    """The steps that act on new rows. Resamplers act only while fitting."""
+    steps = [step for _, step in pipeline.steps if step is not None and step != "passthrough"]
+    return [s for s in steps if hasattr(s, "transform") or not hasattr(s, "fit_resample")]
+
+
+def unwrap(model: Any) -> tuple[list[Any], Any]:
+    """A fitted model's transformers and final predictor, through pipelines and searches."""
+    model = thaw(model)
+    if hasattr(model, "best_estimator_"):
+        return unwrap(model.best_estimator_)
+    if not isinstance(model, Pipeline):
+        return [], readers.as_estimator(model)
+    steps = []
+    for step in active_steps(model):
+        inner, last = unwrap(step)
+        steps += [*inner, last]
+    return steps[:-1], steps[-1]
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Fitted transformers, and then optionally a function, as one function that can be pickled."""
+
+    steps: Sequence[Any]
+    then: Callable[[Rows], Any] | None = None
+
+    def __call__(self, X: Rows) -> Any:
+        for step in self.steps:
+            X = step.transform(X)
+        return X if self.then is None else self.then(X)

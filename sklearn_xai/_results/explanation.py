@@ -1,0 +1,292 @@
+"""Attributions together with everything needed to read them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from sklearn_xai._data.players import Players
+from sklearn_xai._data.table import Table
+from sklearn_xai._data.validation import as_table, check_count
+from sklearn_xai._typing import Array, Rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Explanation:
+    """Attributions of rows, on a named scale.
+
+    With a single output there is no output axis K. `explanation[rows]` selects rows by
+    position, slice or mask, and always keeps the row axis.
+
+    Attributes
+    ----------
+    values : ndarray of shape (n, p) or (n, p, K)
+        The attributions. Interactions have shape (n, p, p) or (n, p, p, K).
+    base_values : ndarray of shape (n,) or (n, K)
+        What the attributions start from.
+    predictions : ndarray of shape (n,) or (n, K)
+        The model's output on `scale`.
+    data : array, sparse matrix or frame
+        The rows, as they were given.
+    feature_names : list of str
+        The p features or groups.
+    output_names : list
+        The K classes or targets.
+    scale : str
+        The unit of the values, such as "log-odds" or "probability".
+    standard_errors : ndarray shaped like `values`, or None
+        The sampling error of each value; None where the values are exact.
+    method : str
+        The method that gave the values, such as "SHAP".
+    background_size : (int, int) or None
+        How many background rows were used, of how many given.
+    target_name : str or None
+        The name of `y`, if it had one.
+    members : list of lists of int, or None
+        The columns of `data` behind each feature; None if they correspond one to one.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn_xai import SHAPExplainer
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> explanation = SHAPExplainer(Ridge()).fit(X, y).explain(X)
+    >>> explanation[:5].values.shape
+    (5, 10)
+    >>> explanation.importances().idxmax()
+    'bmi'
+    """
+
+    values: Array
+    base_values: Array
+    predictions: Array
+    data: Rows
+    feature_names: list[str]
+    output_names: list[Any] = field(default_factory=lambda: ["prediction"])
+    scale: str = "prediction"
+    standard_errors: Array | None = None
+    method: str = "SHAP"
+    background_size: tuple[int, int] | None = None
+    target_name: str | None = None
+    members: list[list[int]] | None = None
+
+    _per_row: ClassVar[tuple[str, ...]] = ()
+    """A subclass's arrays with a row axis only."""
+    _per_output: ClassVar[tuple[str, ...]] = (
+        "values",
+        "base_values",
+        "predictions",
+        "standard_errors",
+    )
+    """The arrays with a row axis first and, if there are several outputs, their axis last."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Any) -> Self:
+        rows = rows if isinstance(rows, slice | tuple) else np.asarray(rows)
+        if isinstance(rows, tuple):
+            raise TypeError("An explanation is indexed by rows only. For a class, use for_output.")
+        is_empty = isinstance(rows, np.ndarray) and rows.size == 0
+        positions = np.arange(len(self))[slice(0) if is_empty else rows].reshape(-1)
+        arrays = self._index(self._per_row + self._per_output, positions)
+        return replace(self, data=self._table.take(positions).native, **arrays)
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.output_names)
+
+    @property
+    def has_interactions(self) -> bool:
+        """Whether `values` holds a feature-by-feature matrix for each row."""
+        return self.values.ndim - self.base_values.ndim == 2
+
+    @property
+    def scale_label(self) -> str:
+        """The scale in words, for an axis: "log-odds of churn"."""
+        output = self.output_names[0] if self.n_outputs == 1 else None
+        if output is None or output == "prediction":
+            subject = self.target_name
+        elif self.target_name in (None, output):
+            subject = output if isinstance(output, str) else f"output {output_label(output)}"
+        else:
+            subject = f"{self.target_name} = {output_label(output)}"
+        return self.scale if subject is None else f"{self.scale} of {subject}"
+
+    def for_output(self, label: Any) -> Self:
+        """The explanation of one class or target, without an output axis."""
+        if label not in self.output_names:
+            raise ValueError(
+                f"There is no output {label!r}; the outputs are {self.output_names}. "
+                "For the other class of a binary model, give the explainer `output=`."
+            )
+        if self.n_outputs == 1:
+            return self
+        position = self.output_names.index(label)
+        arrays = self._index(self._per_output, (..., position))
+        return replace(self, output_names=[self.output_names[position]], **arrays)
+
+    def importances(self) -> "pd.Series":
+        """Each feature's mean absolute value over rows and outputs, in the features' order."""
+        import pandas as pd
+
+        sizes = np.abs(self._by_feature()).mean(axis=(0, 2))
+        return pd.Series(sizes, index=self.feature_names, name="importance")
+
+    def merge(self, groups: Any) -> "Explanation":
+        """Sum columns, such as one-hot ones. The other features keep their values.
+
+        Parameters
+        ----------
+        groups : dict or function
+            `{"name": [features]}`, or a function from a feature's name to its group's.
+
+        Notes
+        -----
+        A sum of Shapley values is not the Shapley value of the group as one player: for that,
+        give the explainer `feature_groups`. The standard errors of a sum are the sums of its
+        parts', which is an upper bound whatever their correlation.
+        """
+        players = Players.from_names(self.feature_names, groups)
+        order = np.argsort(players.of_column, kind="stable")
+        starts = np.searchsorted(players.of_column[order], np.arange(len(players)))
+
+        def summed(array: Array) -> Array:
+            for axis in (1, 2) if self.has_interactions else (1,):
+                array = np.add.reduceat(array.take(order, axis), starts, axis)
+            return array
+
+        shared = {name: getattr(self, name) for name in Explanation.__dataclass_fields__}
+        shared = {name: value for name, value in shared.items() if not name.startswith("_")}
+        columns = self._members
+        shared.update(
+            values=summed(self.values),
+            standard_errors=None if self.standard_errors is None else summed(self.standard_errors),
+            feature_names=players.names,
+            members=[[j for part in parts for j in columns[part]] for parts in players.members],
+        )
+        return Explanation(**shared)
+
+    def feature_values(self, features: Any = None) -> "pd.DataFrame":
+        """The data with one column per feature, or per position in `features`.
+
+        A group of one-hot columns shows the name of the one that is set; other groups are NaN.
+        """
+        import pandas as pd
+
+        table, members = self._table, self._members
+        positions = range(len(members)) if features is None else features
+        columns = {self.feature_names[i]: _group_value(table, members[i]) for i in positions}
+        return pd.DataFrame(columns).set_axis(table.index)
+
+    def top_features(self, k: int = 3) -> "pd.DataFrame":
+        """Each row's main reasons, largest magnitude first, under the input's index.
+
+        The columns are `feature_1`, `value_1`, `attribution_1`, `feature_2` and so on. With
+        several outputs, a row's reasons are for its highest one, which `output` names.
+        """
+        import pandas as pd
+
+        check_count("k", k)
+        rows = np.arange(len(self))
+        highest = self.predictions.reshape(len(self), self.n_outputs).argmax(axis=1)
+        values = self._by_feature()[rows, :, highest]
+        ranked = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :k]
+        shown, places = np.unique(ranked, return_inverse=True)
+        data = self.feature_values(shown).to_numpy(dtype=object)
+        names = np.array(self.feature_names, dtype=object)
+        table: dict[str, Any] = {}
+        if self.n_outputs > 1:
+            table["output"] = [self.output_names[output] for output in highest]
+        for rank, features in enumerate(ranked.T):
+            table[f"feature_{rank + 1}"] = names[features]
+            table[f"value_{rank + 1}"] = data[rows, places.reshape(ranked.shape)[:, rank]]
+            table[f"attribution_{rank + 1}"] = values[rows, features]
+        return pd.DataFrame(table, index=self._table.index).infer_objects()
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The values under the input's index, with the columns that `transform` gives."""
+        import pandas as pd
+
+        names = self.feature_names
+        if self.has_interactions:
+            names = [f"{first} × {second}" for first in names for second in names]
+        columns = column_names(names, self.output_names)
+        flat = self.values.reshape(len(self), len(columns))
+        return pd.DataFrame(flat, index=self._table.index, columns=columns)
+
+    def to_shap(self) -> Any:
+        """The same as a `shap.Explanation`, for that package's plots. Needs shap."""
+        import shap
+
+        labels = [output_label(output) for output in self.output_names]
+        return shap.Explanation(
+            self.values,
+            base_values=self.base_values,
+            data=as_table(self.feature_values()).to_numpy(),
+            feature_names=self.feature_names,
+            output_names=labels if self.n_outputs > 1 else None,
+            error_std=self.standard_errors,
+        )
+
+    def __repr__(self) -> str:
+        kind = "interactions" if self.has_interactions else "values"
+        shape = f"{len(self):,} rows × {len(self.feature_names):,} features"
+        if self.n_outputs > 1:
+            shape += f" × {self.n_outputs} outputs"
+        lines = [f"{type(self).__name__}: {self.method} {kind}, {shape}"]
+        lines.append(f"  scale: {self.scale_label}")
+        if self.background_size is not None:
+            lines.append("  {:,} of {:,} background rows".format(*self.background_size))
+        if len(self):
+            if self.standard_errors is not None:
+                lines.append(f"  mean standard error: {self.standard_errors.mean():.3g}")
+            largest = self.importances().nlargest(5).items()
+            lines.append("  mean |value|: " + ", ".join(f"{n} {v:.3g}" for n, v in largest))
+        return "\n".join(lines)
+
+    @property
+    def _table(self) -> Table:
+        return as_table(self.data)
+
+    @property
+    def _members(self) -> list[list[int]]:
+        return self.members or [[column] for column in range(len(self.feature_names))]
+
+    def _by_feature(self) -> Array:
+        """The values as (n, p, K)."""
+        values = self.values.sum(axis=2) if self.has_interactions else self.values
+        return values.reshape(len(self), len(self.feature_names), self.n_outputs)
+
+    def _index(self, names: tuple[str, ...], key: Any) -> Mapping[str, Any]:
+        arrays = {name: getattr(self, name) for name in names}
+        return {name: array[key] for name, array in arrays.items() if array is not None}
+
+
+def output_label(output: Any) -> str:
+    return "_".join(map(str, output)) if isinstance(output, tuple) else str(output)
+
+
+def column_names(features: list[str], outputs: list[Any]) -> list[str]:
+    """The names of flattened attributions: feature-major, and `feature_output` if need be."""
+    if len(outputs) == 1:
+        return list(features)
+    return [f"{feature}_{output_label(output)}" for feature in features for output in outputs]
+
+
+def _group_value(table: Table, columns: list[int]) -> "pd.Series":
+    import pandas as pd
+
+    if len(columns) == 1:
+        return table.column(columns[0])
+    parts = pd.concat([table.column(j) for j in columns], axis=1)
+    if parts.isin([0, 1]).all(axis=None) and (parts.sum(axis=1) <= 1).all():
+        flags, names = parts.to_numpy(dtype=bool), table.names
+        codes = np.where(flags.any(axis=1), flags.argmax(axis=1), -1)
+        return pd.Series(pd.Categorical.from_codes(codes, [names[j] for j in columns]))
+    return pd.Series(np.full(len(table), np.nan))
