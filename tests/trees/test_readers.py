@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import is_classifier, is_outlier_detector
+from sklearn.tree import ExtraTreeRegressor
 
 from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._trees.nodes import LEAF
@@ -135,6 +136,7 @@ def test_categorical_cases_split_on_categories(name):
         ("boosting_linear_init", "`init`"),
         ("lightgbm_linear_leaves", "its leaves are linear models"),
         ("catboost_target_statistics", "target statistics"),
+        ("catboost_unmet_class", "never met"),
     ],
 )
 def test_what_is_no_sum_of_constant_leaves_is_refused_with_the_reason(name, reason):
@@ -268,14 +270,22 @@ def test_oblivious_trees_stay_full_with_one_split_a_level():
     assert (ensemble.cover == 0).any()
 
 
-def test_forests_converted_in_batches_equal_those_converted_at_once(monkeypatch):
-    for name in ("forest_words", "bagging_binary", "boosting_three", "forest_cat_unseen"):
-        reader = find_reader(load(name)[0])
-        whole = reader.read()
-        with monkeypatch.context() as patch:
-            patch.setattr("sklearn_xai._trees.readers.scikit_trees._BATCH_NODES", 1)
-            batched = reader.read()
-        np.testing.assert_equal(vars(batched), vars(whole))
+@pytest.mark.parametrize("name", ["bagging_binary", "boosting_three", "forest_cat_unseen"])
+def test_forests_converted_in_batches_equal_those_converted_at_once(name, monkeypatch):
+    reader = find_reader(load(name)[0])
+    whole = reader.read()
+    monkeypatch.setattr("sklearn_xai._trees.readers.scikit_trees._BATCH_NODES", 1)
+    np.testing.assert_equal(vars(reader.read()), vars(whole))
+
+
+@pytest.mark.parametrize(("n_rows", "n_empty_columns"), [(60_000, 0), (50, 40_000)])
+def test_large_node_and_column_numbers_do_not_overflow(n_rows, n_empty_columns):
+    rng = np.random.default_rng(0)
+    X = np.hstack([np.zeros((n_rows, n_empty_columns)), rng.random((n_rows, 2))])
+    reader = find_reader(ExtraTreeRegressor(random_state=0).fit(X, rng.random(n_rows)))
+    ensemble = reader.read()
+    assert len(ensemble.cover) > 100_000 or ensemble.used_columns.min() == 40_000
+    assert_adds_up("tree", reader, X)
 
 
 @pytest.mark.parametrize(

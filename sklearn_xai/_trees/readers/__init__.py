@@ -13,6 +13,7 @@ __all__ = [
     "TreeReader",
     "as_estimator",
     "find_reader",
+    "is_booster",
     "is_fitted",
     "names_match",
     "training_columns",
@@ -67,6 +68,11 @@ def as_estimator(model: Any) -> Any:
     if is_fitted(model) and not any(is_from(model, "catboost", name) for name in wrappers):
         return catboost.CatBoostAdapter(model)
     return model
+
+
+def is_booster(model: Any) -> bool:
+    """Whether a model is from XGBoost, LightGBM or CatBoost."""
+    return _library_of(model) is not None
 
 
 def is_fitted(model: Any) -> bool | None:

@@ -66,7 +66,10 @@ class CatBoostReader(TreeReader):
                 "levels than `one_hot_max_size`)"
             )
         self._one_hot = catboost_trees.one_hot_codes(stored)
-        return catboost_trees.convert(stored)
+        ensemble = catboost_trees.convert(stored)
+        if self.link == links.Softmax() and ensemble.n_outputs < len(booster.classes_):
+            raise UnsupportedModelError("it has classes that it never met in training")
+        return ensemble
 
     def encode(self, X: Rows) -> Rows:
         if self._categorical and not hasattr(X, "shape"):
@@ -114,7 +117,9 @@ def _booster_of(model: Any) -> Any:
 
 
 def _as_text(level: Any) -> str:
-    return level.decode() if isinstance(level, bytes) else str(level)
+    if isinstance(level, Integral):
+        return str(int(level))  # Booleans too count as "0" and "1".
+    return level.decode() if isinstance(level, bytes) else level
 
 
 def _export(booster: Any, pool: Any = None) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble._iforest import _average_path_length
@@ -130,7 +131,7 @@ class _CommitteeReader(_ClassicReader):
         return all(tag.input_tags.allow_nan for tag in tags)
 
     def _validate(self, X: Rows) -> Rows:
-        finite = "allow-nan" if self._allows_nan and not hasattr(X, "tocsr") else True
+        finite = "allow-nan" if self._allows_nan and not sparse.issparse(X) else True
         dtype = None if self._code_tables else np.float32
         X = validate_data(
             self.model, X, reset=False, accept_sparse="csr", dtype=dtype, ensure_all_finite=finite
@@ -228,9 +229,13 @@ class IsolationForestReader(_ClassicReader):
         return -np.log2(-as_columns(self.model.score_samples(X))) * self._typical_length
 
     def _validate(self, X: Rows) -> Rows:
-        return validate_data(
+        X = validate_data(
             self.model, X, reset=False, accept_sparse="csr", dtype="f4", ensure_all_finite=False
         )
+        if sparse.issparse(X) and not hasattr(self.model.estimators_[0].tree_, "split_kind"):
+            X = X.copy()  # Before version 1.10, a NaN in a sparse matrix always goes right.
+            X.data[np.isnan(X.data)] = np.inf
+        return X
 
     def _member(self, index: int, estimator: Any) -> _Member:
         model, tree = self.model, estimator.tree_
