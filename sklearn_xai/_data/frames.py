@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
 
-import narwhals.stable.v2 as nw
+import narwhals as nw
 import numpy as np
 import pandas as pd
 

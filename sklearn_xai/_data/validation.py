@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
 
-import narwhals.stable.v2 as nw
+import narwhals as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
@@ -25,7 +25,7 @@ def as_table(X: Rows) -> Table:
     if nw.dependencies.is_polars_lazyframe(X) or nw.dependencies.is_dask_dataframe(X):
         raise TypeError("X is a lazy frame. Collect it, or explain it one partition at a time.")
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     elif isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
         X = np.array(X, dtype=object)  # NumPy would turn the numbers beside strings into text.
     X = check_array(

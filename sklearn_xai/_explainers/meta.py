@@ -97,8 +97,8 @@ class ModelHolder(MetaEstimatorMixin, BaseEstimator):
         self._names, self._has_labels = table.names, table.labels is not None
         if all(isinstance(label, str) for label in table.labels or [0]):
             self.feature_names_in_ = np.array(table.names, dtype=object)
-        else:
-            vars(self).pop("feature_names_in_", None)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
 
     def _check_columns(self, X: Rows) -> Table:
         """Refuse rows whose columns are not those of `fit`."""

@@ -71,7 +71,7 @@ def _with_fitted_gamma(machine: Radial, predict: Callable[[Array], Array]) -> Ra
     distances = guess * cdist(probes, machine.centres, "sqeuclidean")
     coefficients = machine.coefficients[:, 0]
 
-    def misfit(factor: Array) -> Array:
+    def misfit(factor: Any) -> Array:
         return np.exp(-factor * distances) @ coefficients - target
 
     def slope(factor: Array) -> Array:

@@ -133,9 +133,8 @@ def _target_classes(model: Any, predictor: Any, sample: Table) -> list[Array]:
         return []
     if np.ndim(classes[0]) == 1:
         return [np.asarray(labels) for labels in classes]
-    shape = np.shape(_called(model.predict, sample.native)) if hasattr(model, "predict") else ()
-    is_multilabel = len(shape) == 2 and shape[1] > 1
-    return [np.arange(2)] * shape[1] if is_multilabel else [np.asarray(classes)]
+    n_targets = np.size(_called(model.predict, sample.native)) // len(sample)
+    return [np.arange(2)] * n_targets if n_targets > 1 else [np.asarray(classes)]
 
 
 def _called(function: Callable[[Rows], Any], X: Rows) -> Any:

@@ -1,0 +1,1 @@
+"""sklearn_xai beside its peers. Run `python -m benchmarks --help`."""

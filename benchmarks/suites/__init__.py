@@ -1,0 +1,1 @@
+"""Each module has `run(bench)`, which times its work through `bench.race`."""
