@@ -8,13 +8,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sklearn_xai._explainers.gini import GiniImportance as GiniImportance
     from sklearn_xai._explainers.shap import SHAPExplainer as SHAPExplainer
     from sklearn_xai._results.explanation import Explanation as Explanation
+    from sklearn_xai._results.lime import LIMEExplanation as LIMEExplanation
+    from sklearn_xai._results.lime import Neighborhood as Neighborhood
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "Explanation": "_results.explanation",
+    "GiniImportance": "_explainers.gini",
+    "LIMEExplanation": "_results.lime",
+    "Neighborhood": "_results.lime",
     "SHAPExplainer": "_explainers.shap",
 }
 _MODULES = ("images", "metrics", "neural", "plots", "value_functions")
