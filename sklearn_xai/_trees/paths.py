@@ -1,5 +1,7 @@
 """Sums over the nodes that rows pass on their way to a leaf."""
 
+import numpy as np
+
 from sklearn_xai._compile import kernel
 from sklearn_xai._trees.nodes import LEAF, Nodes, goes_right
 from sklearn_xai._typing import Array
@@ -25,7 +27,7 @@ def complete_reach(nodes: Nodes, cover: Array, reach: Array) -> None:
             reach[node] = reach[node + 1] + reach[nodes.right[node]]
     for node in range(len(reach)):
         if nodes.feature[node] != LEAF:
-            left, right = node + 1, nodes.right[node]
+            left, right = node + 1, np.int64(nodes.right[node])
             for child in (left, right):
                 if reach[child] == 0 and cover[child] > 0:
                     reach[child] = reach[node] * cover[child] / (cover[left] + cover[right])
