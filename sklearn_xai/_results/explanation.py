@@ -89,11 +89,7 @@ class Explanation:
         return len(self.values)
 
     def __getitem__(self, rows: Any) -> Self:
-        rows = rows if isinstance(rows, slice | tuple) else np.asarray(rows)
-        if isinstance(rows, tuple):
-            raise TypeError("An explanation is indexed by rows only. For a class, use for_output.")
-        is_empty = isinstance(rows, np.ndarray) and rows.size == 0
-        positions = np.arange(len(self))[slice(0) if is_empty else rows].reshape(-1)
+        positions = row_positions(rows, len(self))
         arrays = self._index(self._per_row + self._per_output, positions)
         return replace(self, data=self._table.take(positions).native, **arrays)
 
@@ -109,25 +105,13 @@ class Explanation:
     @property
     def scale_label(self) -> str:
         """The scale in words, for an axis: "log-odds of churn"."""
-        output = self.output_names[0] if self.n_outputs == 1 else None
-        if output is None or output == "prediction":
-            subject = self.target_name
-        elif self.target_name in (None, output):
-            subject = output if isinstance(output, str) else f"output {output_label(output)}"
-        else:
-            subject = f"{self.target_name} = {output_label(output)}"
-        return self.scale if subject is None else f"{self.scale} of {subject}"
+        return describe_scale(self.scale, self.output_names, self.target_name)
 
     def for_output(self, label: Any) -> Self:
         """The explanation of one class or target, without an output axis."""
-        if label not in self.output_names:
-            raise ValueError(
-                f"There is no output {label!r}; the outputs are {self.output_names}. "
-                "For the other class of a binary model, give the explainer `output=`."
-            )
+        position = find_output(label, self.output_names)
         if self.n_outputs == 1:
             return self
-        position = self.output_names.index(label)
         arrays = self._index(self._per_output, (..., position))
         return replace(self, output_names=[self.output_names[position]], **arrays)
 
@@ -268,8 +252,37 @@ class Explanation:
         return {name: array[key] for name, array in arrays.items() if array is not None}
 
 
+def row_positions(rows: Any, n_rows: int) -> Array:
+    """The rows that a position, positions, a slice or a mask select."""
+    rows = rows if isinstance(rows, slice | tuple) else np.asarray(rows)
+    if isinstance(rows, tuple):
+        raise TypeError("An explanation is indexed by rows only. For a class, use for_output.")
+    is_empty = isinstance(rows, np.ndarray) and rows.size == 0
+    return np.arange(n_rows)[slice(0) if is_empty else rows].reshape(-1)
+
+
 def output_label(output: Any) -> str:
     return "_".join(map(str, output)) if isinstance(output, tuple) else str(output)
+
+
+def find_output(label: Any, outputs: list[Any]) -> int:
+    if label not in outputs:
+        raise ValueError(
+            f"There is no output {label!r}; the outputs are {outputs}. "
+            "For the other class of a binary model, give the explainer `output=`."
+        )
+    return outputs.index(label)
+
+
+def describe_scale(scale: str, outputs: list[Any], target_name: str | None) -> str:
+    output = outputs[0] if len(outputs) == 1 else None
+    if output is None or output == "prediction":
+        subject = target_name
+    elif target_name in (None, output):
+        subject = output if isinstance(output, str) else f"output {output_label(output)}"
+    else:
+        subject = f"{target_name} = {output_label(output)}"
+    return scale if subject is None else f"{scale} of {subject}"
 
 
 def column_names(features: list[str], outputs: list[Any]) -> list[str]:
