@@ -46,8 +46,13 @@ class Mixer:
             agrees = np.allclose(rest(encoded.native), response(rows.native), 1e-6, 0)
             if agrees and encoded.n_columns == len(sources):
                 return cls(encoder, sources, rest, _batch_size(encoded, steps[count:], predictor))
-        sources = np.arange(table.n_columns)
-        return cls(Chain([]), sources, response, _batch_size(table, steps, predictor))
+        return cls.whole(response, table)
+
+    @classmethod
+    def whole(cls, response: Response, table: Table) -> Self:
+        """Without the shortcut, for methods that predict fewer rows than they would encode."""
+        batch_size = _batch_size(table, *unwrap(response.model))
+        return cls(Chain([]), np.arange(table.n_columns), response, batch_size)
 
     def encode(self, table: Table) -> Table:
         return as_table(self.encoder(table.native)) if self.encoder.steps else table
