@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sklearn_xai._explainers.gini import GiniImportance as GiniImportance
+    from sklearn_xai._explainers.lime.explainer import LIMEExplainer as LIMEExplainer
     from sklearn_xai._explainers.shap import SHAPExplainer as SHAPExplainer
     from sklearn_xai._results.explanation import Explanation as Explanation
     from sklearn_xai._results.lime import LIMEExplanation as LIMEExplanation
@@ -19,6 +20,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Explanation": "_results.explanation",
     "GiniImportance": "_explainers.gini",
+    "LIMEExplainer": "_explainers.lime.explainer",
     "LIMEExplanation": "_results.lime",
     "Neighborhood": "_results.lime",
     "SHAPExplainer": "_explainers.shap",

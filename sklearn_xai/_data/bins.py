@@ -1,0 +1,129 @@
+"""Columns cut into quartiles or levels, and the conditions that name those bins."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from sklearn_xai._data.arrays import DenseTable, SparseTable
+from sklearn_xai._data.table import Table
+from sklearn_xai._typing import Array
+
+_QUARTILES = np.array([0.25, 0.5, 0.75])
+
+
+def numeric_columns(table: Table) -> list[bool]:
+    if _is_numeric_matrix(table):
+        return [True] * table.n_columns
+    return [table.is_numeric(position) for position in range(table.n_columns)]
+
+
+def read_columns(table: Table, is_numeric: Sequence[bool]) -> list[Array]:
+    """Each column as float64 if it `is_numeric`, and else as objects."""
+    if _is_numeric_matrix(table) and all(is_numeric):
+        return list(np.ascontiguousarray(table.to_numpy().T, dtype=np.float64))
+    return [
+        table.numbers(j) if numeric else table.column(j).to_numpy(dtype=object)
+        for j, numeric in enumerate(is_numeric)
+    ]
+
+
+def _is_numeric_matrix(table: Table) -> bool:
+    return isinstance(table, DenseTable | SparseTable) and table.native.dtype.kind in "iuf"
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """Bin i holds the numbers in (edges[i - 1], edges[i]]. A last one holds the missing values."""
+
+    edges: Array
+
+    @classmethod
+    def of_quartiles(cls, ascending: Array, weights: Array) -> Self:
+        """As `np.quantile` would place them if rows were repeated by weight, the lightest once."""
+        is_finite = np.isfinite(ascending)
+        values, weights = ascending[is_finite], weights[is_finite]
+        if not len(values):
+            return cls(np.zeros(1))
+        ends = np.cumsum(weights / weights.min())
+        places = (ends[-1] - 1) * _QUARTILES
+        ranks = np.floor(places) + np.array([[1e-6], [1 + 1e-6]])
+        below, above = values[np.searchsorted(ends[:-1], ranks)]
+        edges = np.unique(below + (above - below) * (places % 1))
+        if edges[0] == values[-1] > values[0]:  # All values would share one bin.
+            edges = values[values < values[-1]][-1:]
+        return cls(edges)
+
+    def __len__(self) -> int:
+        return len(self.edges) + 2
+
+    def codes(self, values: Array) -> Array:
+        return (values > self.edges[:, None]).sum(axis=0) + np.isnan(values) * (len(self) - 1)
+
+    def conditions(self, name: str, values: Array) -> Array:
+        """Edges are rounded to 4 digits, or as many as keep a condition true of its row."""
+        codes = self.codes(values)
+        texts, is_open = np.empty(len(values), dtype=object), np.ones(len(values), dtype=bool)
+        for digits in range(4, 18):
+            shown = [_format_number(edge, digits) for edge in self.edges]
+            rounded = Intervals(np.array(shown, dtype=np.float64))
+            if len(set(shown)) == len(shown):
+                is_true = is_open & (rounded.codes(values) == codes)
+                texts[is_true] = _interval_texts(name, shown)[codes[is_true]]
+                is_open &= ~is_true
+            if not is_open.any():
+                break
+        return texts
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Bin 0 holds the missing values, and each other bin one level."""
+
+    levels: Any
+    """A pandas index."""
+
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        import pandas as pd
+
+        return cls(pd.Index(pd.factorize(values)[1], dtype=values.dtype, tupleize_cols=False))
+
+    def __len__(self) -> int:
+        return len(self.levels) + 1
+
+    def codes(self, values: Array) -> Array:
+        """Unseen levels get codes of their own after the last bin's."""
+        import pandas as pd
+
+        positions, distinct = pd.factorize(values)
+        codes = self.levels.get_indexer(pd.Index(distinct, dtype=values.dtype)) + 1
+        unseen = np.flatnonzero(codes == 0)
+        codes[unseen] = len(self) + np.arange(len(unseen))
+        return np.append(codes, 0)[positions]
+
+    def conditions(self, name: str, values: Array) -> Array:
+        import pandas as pd
+
+        positions, distinct = pd.factorize(values)
+        shown = (_format_number(v, 7) if isinstance(v, float) else v for v in distinct)
+        texts = [*(f"{name} = {level}" for level in shown), f"{name} is missing"]
+        return np.array(texts, dtype=object)[positions]
+
+
+def _interval_texts(name: str, edges: list[str]) -> Array:
+    texts = [name]
+    if edges:
+        inner = (f"{low} < {name} ≤ {high}" for low, high in pairwise(edges))
+        texts = [f"{name} ≤ {edges[0]}", *inner, f"{name} > {edges[-1]}"]
+    return np.array([*texts, f"{name} is missing"], dtype=object)
+
+
+def _format_number(value: float, digits: int) -> str:
+    """At least `digits` significant digits, and all those before the point."""
+    value += 0.0  # No minus zero.
+    if 10 ** (digits - 1) <= abs(value) < 1e15 and digits < 16:
+        return f"{value:.0f}"
+    return f"{value:.{digits}g}"

@@ -1,0 +1,310 @@
+"""LIME as a transformer."""
+
+from numbers import Real
+from typing import Any, ClassVar, cast
+
+import numpy as np
+
+from sklearn_xai._data.background import Background
+from sklearn_xai._data.table import Table
+from sklearn_xai._data.validation import check_count, check_option, find_columns
+from sklearn_xai._errors import UnsupportedModelError
+from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS, TabularExplainer
+from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.lime.exact import ExactRoute
+from sklearn_xai._explainers.lime.law import Law
+from sklearn_xai._explainers.lime.sampling import Sample
+from sklearn_xai._explainers.lime.surrogates import Surrogates
+from sklearn_xai._lazy import Lazy
+from sklearn_xai._models.columnwise import trace_steps
+from sklearn_xai._models.mixing import Mixer
+from sklearn_xai._models.wrappers import unwrap
+from sklearn_xai._results.explanation import Explanation
+from sklearn_xai._results.lime import LIMEExplanation, Neighborhood
+from sklearn_xai._typing import Array, Rows
+
+_BACKGROUND_CELLS = 2**21
+_MAX_SAMPLE_CELLS = 2**26
+_BLOCK_CELLS = 2**26
+
+
+class LIMEExplainer(TabularExplainer):
+    """Explain each row by a linear surrogate that is fitted to the model around it.
+
+    Samples take each feature from a random background row. The surrogate sees whether a
+    sample's feature meets the row's condition (same quartile, same level, or also missing), and
+    samples that miss m conditions weigh exp(-m / (2 kernel_width²)). A weight is how much higher
+    the output is nearby when its condition holds than when it does not.
+
+    Parameters
+    ----------
+    estimator : model, Pipeline, native booster or function
+        An unfitted one is cloned and fitted; a fitted one is used as it is.
+    n_samples : int, default=5000
+        How many samples the model predicts. All rows share them.
+    kernel_width : float, optional
+        Smaller is more local. By default, 0.75 times the root of the number of features.
+    discretize : bool, default=True
+        If False, a numeric feature enters by its value, and its weight is a slope per standard
+        deviation. Distances are in standard deviations too.
+    max_features : int, optional
+        Keep this many features for each row and output, by forward selection. The others get 0.
+    categorical_features : list of names or positions, or boolean mask, optional
+        Numeric columns whose values are levels. Columns of any other dtype, and those that a
+        Pipeline one-hot encodes, are categorical anyway.
+    algorithm : {"auto", "exact", "sampling"}, default="auto"
+        "exact" gives the weights of infinitely many samples, for quartile surrogates of a tree
+        ensemble on its additive scale. "auto" takes it where it can.
+    response_method : str, default="auto"
+        The scale that is explained: by default, probabilities if the model has them. A boosted
+        classifier's trees add up on "raw".
+    output : label, int or tuple, optional
+        The one class or target to explain. By default, all; of two classes, the positive one.
+    feature_groups : dict, "correlated" or function, optional
+        Columns that are drawn together, and whose conditions must all hold.
+    max_background : int, "auto" or None, default="auto"
+        How many of `fit`'s rows give the quartiles and the values. By default all, up to about
+        two million cells.
+    cv : int or splitter, optional
+        Makes `fit_transform` out-of-fold.
+    n_jobs : int, optional
+        The number of workers.
+    random_state : int, RandomState or None, default=0
+        Seeds the samples.
+    progress : bool or "auto", default="auto"
+        Whether to show a bar during long work.
+
+    Attributes
+    ----------
+    algorithm_ : {"exact", "sampling"}
+        The route that is taken.
+    kernel_width_ : float
+        The width that is used.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        The mean absolute weight, over up to 1,000 of `fit`'s rows.
+    estimator_ : object
+        The fitted model.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> from sklearn_xai import LIMEExplainer
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> lime = LIMEExplainer(RandomForestClassifier(10, random_state=0)).fit(X, y)
+    >>> explanation = lime.explain(X[:2])
+    >>> explanation.values.shape, explanation.fidelity.shape
+    ((2, 4, 3), (2, 3))
+    >>> explanation.conditions[0, 2]
+    'petal length (cm) ≤ 1.6'
+    """
+
+    _method: ClassVar[str] = "LIME"
+    _explanation_type: ClassVar[type[Explanation]] = LIMEExplanation
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        n_samples: int = 5000,
+        kernel_width: float | None = None,
+        discretize: bool = True,
+        max_features: int | None = None,
+        categorical_features: Any = None,
+        algorithm: str = "auto",
+        response_method: str = "auto",
+        output: Any = None,
+        feature_groups: Any = None,
+        max_background: int | str | None = "auto",
+        cv: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.n_samples = n_samples
+        self.kernel_width = kernel_width
+        self.discretize = discretize
+        self.max_features = max_features
+        self.categorical_features = categorical_features
+        self.algorithm = algorithm
+        self.response_method = response_method
+        self.output = output
+        self.feature_groups = feature_groups
+        self.max_background = max_background
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.progress = progress
+
+    def explain(self, X: Rows) -> LIMEExplanation:
+        """The surrogates' weights, with their conditions, intercepts, errors and fidelity.
+
+        Returns
+        -------
+        LIMEExplanation
+        """
+        return cast(LIMEExplanation, super().explain(X))
+
+    def neighborhood(self, x: Rows) -> Neighborhood:
+        """The samples around one row, with their weights and predictions.
+
+        On the sampling route, the row's surrogate is the weighted least-squares fit to them.
+
+        Parameters
+        ----------
+        x : table of one row, Series or 1-D array
+
+        Returns
+        -------
+        Neighborhood
+        """
+        table = self._conformed(_as_one_row(x))
+        if len(table) != 1:
+            raise ValueError(f"neighborhood takes one row, such as X[:1]; got {len(table)}.")
+        row, sample = self._law.encode(table), self._get_sample()
+        design, weights, predictions = next(sample.around_each(table, row))
+        own = self.explain(table.native)
+        return Neighborhood(
+            samples=sample.rows_around(table, row).native,
+            weights=weights / weights.max(),
+            predictions=np.array(predictions[:, 0] if own.n_outputs == 1 else predictions),
+            design=design.astype(np.float64),
+            row=table.native,
+            row_prediction=own.predictions[0],
+            feature_names=list(self._names),
+            output_names=own.output_names,
+            scale_label=own.scale_label,
+        )
+
+    def predict_surrogate(self, X: Rows, samples: Rows) -> Array:
+        """What each row's surrogate predicts for any samples, such as held-out ones.
+
+        Parameters
+        ----------
+        X : table of n rows
+        samples : table of m rows
+
+        Returns
+        -------
+        ndarray of shape (n, m) or (n, m, K)
+        """
+        table, others = self._conformed(X), self._conformed(samples)
+        out = np.empty((len(table), len(others), self._response.n_outputs))
+        if out.size:
+            fields, sample = self._surrogates(table, with_quality=False), self._get_sample()
+            coded = self._law.encode(table.stack(others))  # Together, to match unseen levels.
+            for row, weights in enumerate(fields["values"]):
+                own, rest = coded.take(slice(row, row + 1)), coded.take(slice(len(table), None))
+                out[row] = fields["base_values"][row] + sample.design(own, rest) @ weights
+        return out[..., 0] if out.shape[2] == 1 else out
+
+    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
+        self._check_parameters()
+        table, seed = data.table, int(rng.integers(2**63))
+        self.kernel_width_ = float(self.kernel_width or 0.75 * np.sqrt(len(self._players)))
+        if self.max_background == "auto":  # So many rows need no stratifying by prediction.
+            size = max(_BACKGROUND_CELLS // table.n_columns, SAMPLED_BACKGROUND_ROWS)
+            self._background = Background.sample(table, data.weights, size, rng)
+        else:
+            self._choose_background(data, rng)
+        sources = trace_steps(unwrap(self._response.model)[0], table.n_columns)[1]
+        n_encoded = np.bincount(sources, minlength=table.n_columns)
+        self._law = Law.of(
+            self._background, self._players, self._categorical(), n_encoded, self.discretize
+        )
+        self._exact = self._exact_route()
+        self.algorithm_ = "sampling" if self._exact is None else "exact"
+        self._max_features, self._draws = self.max_features, (int(self.n_samples), seed)
+        self._sample: Lazy[Sample] = Lazy()
+        if self._exact is None:
+            self._check_sample_size()
+            self._get_sample()
+
+    def _check_parameters(self) -> None:
+        check_count("n_samples", self.n_samples, least=2)
+        check_count("max_features", self.max_features, also=[None])
+        check_option("discretize", self.discretize, [True, False, np.True_, np.False_])
+        check_option("algorithm", self.algorithm, ["auto", "exact", "sampling"])
+        width = self.kernel_width
+        if width is not None and not (isinstance(width, Real) and 1e-100 < float(width) < 1e100):
+            raise ValueError(f"kernel_width must be a positive number or None; got {width!r}.")
+
+    def _check_sample_size(self) -> None:
+        n_weights = min(self.max_features or len(self._players), len(self._players))
+        if self.n_samples < n_weights + 2:
+            raise ValueError(
+                f"n_samples={self.n_samples} cannot determine {n_weights:,} weights. Raise it "
+                "to several times as many, or set max_features or feature_groups."
+            )
+
+    def _categorical(self) -> list[int]:
+        keys = [] if self.categorical_features is None else self.categorical_features
+        if np.ndim(keys) == 1 and np.asarray(keys).dtype == bool:
+            if len(keys) != self.n_features_in_:
+                raise ValueError(
+                    f"categorical_features is a mask of {len(keys)} columns, but X has "
+                    f"{self.n_features_in_}."
+                )
+            return np.flatnonzero(keys).tolist()
+        return find_columns(keys, self._names, "categorical_features")
+
+    def _exact_route(self) -> ExactRoute | None:
+        if self.algorithm == "sampling":
+            return None
+        try:
+            return ExactRoute.of(self._law, self.kernel_width_, self._response)
+        except UnsupportedModelError as error:
+            if self.algorithm == "auto":
+                return None
+            raise UnsupportedModelError(
+                f"algorithm='exact' cannot explain this model: {error}. 'sampling' can."
+            ) from error
+
+    def _get_sample(self) -> Sample:
+        return self._sample.get(self._draw_sample)
+
+    def _draw_sample(self) -> Sample:
+        size, n_players = self._draws[0], len(self._players)
+        n_cells = n_players * (size if self._exact else max(size, n_players))
+        if n_cells > _MAX_SAMPLE_CELLS:
+            raise ValueError(
+                f"{size:,} samples of {n_players:,} features take {n_cells:,} cells, and the "
+                f"limit is {_MAX_SAMPLE_CELLS:,}. Lower n_samples, or use feature_groups."
+            )
+        mixer = Mixer.whole(self._response, self._background.table)
+        return Sample.draw(self._law, mixer, self.kernel_width_, *self._draws, self._workers)
+
+    def _attribute(self, table: Table) -> Array:
+        return self._surrogates(table, with_quality=False)["values"]
+
+    def _explain(self, table: Table) -> dict[str, Any]:
+        return self._surrogates(table, with_quality=True) | {
+            "predictions": self._response(table.native),
+            "conditions": self._law.conditions(table, self._names),
+        }
+
+    def _surrogates(self, table: Table, *, with_quality: bool) -> dict[str, Array]:
+        sample = self._get_sample() if with_quality or self._exact is None else None
+        work = Surrogates(self._law, self._exact, sample, self._max_features, with_quality)
+        cells = self._draws[0] * len(self._players)
+        if self._exact is None:  # The regression is quadratic in the features.
+            cells *= 1 + len(self._players) // 100
+        workers = self._workers
+        blocks = workers.blocks(len(table), min(_BLOCK_CELLS // cells, 256) if sample else 256, 8)
+        parts = workers.map(work, map(table.take, blocks), len(blocks), label="LIME")
+        fields: dict[str, Array] = {}
+        for block, part in zip(blocks, parts, strict=True):
+            for name, array in part.items():
+                if name not in fields:
+                    fields[name] = np.empty((len(table), *array.shape[1:]))
+                fields[name][block] = array
+        return fields
+
+
+def _as_one_row(x: Rows) -> Rows:
+    if hasattr(x, "iloc") and x.ndim == 1:
+        return x.to_frame().T.infer_objects()
+    if isinstance(x, list | tuple) and x and np.ndim(x[0]) == 0:
+        return [x]
+    return x.reshape(1, -1) if getattr(x, "ndim", 2) == 1 else x

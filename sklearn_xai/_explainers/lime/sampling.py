@@ -1,0 +1,202 @@
+"""LIME by sampling. The draws do not depend on the row, so all rows share their predictions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sklearn_xai._data.table import Table
+from sklearn_xai._explainers.lime.law import Coded, Law
+from sklearn_xai._models.mixing import Mixer
+from sklearn_xai._parallel import Workers
+from sklearn_xai._typing import Array
+
+_RARE_COUNT = 25
+"""A condition that fewer samples are expected to meet, or to miss, gets samples of its own."""
+_EXTRA_SAMPLES = 50
+_UNSEEN_SHARE = 1e-10
+_MAX_SQUARED_GAP = 25.0
+"""Without a cap, a far outlier's whole weight would fall on one or two samples."""
+
+
+class Around(NamedTuple):
+    """One row's regression problem."""
+
+    design: Array
+    weights: Array
+    predictions: Array
+
+
+class _Extra(NamedTuple):
+    """Samples in which one player takes the rare side of a row's condition."""
+
+    player: int
+    code: int
+    is_inside: bool
+    share: float
+    """Of the background on that side."""
+    size: int
+    own_row: int
+    """Where the background has nothing on that side, the row that gives the values; else -1."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    law: Law
+    mixer: Mixer
+    kernel_width: float
+    donors: Array
+    """(n_players, n_samples)."""
+    uniforms: Array
+    """(n_players, _EXTRA_SAMPLES): what extra samples are drawn by."""
+    coded: Coded
+    predictions: Array
+
+    @classmethod
+    def draw(
+        cls, law: Law, mixer: Mixer, kernel_width: float, size: int, seed: int, workers: Workers
+    ) -> Self:
+        rng = np.random.default_rng(seed)
+        donors = np.array([law.draw(m.order, rng.random(size)) for m in law.marginals])
+        uniforms = rng.random((len(donors), _EXTRA_SAMPLES))
+        blocks = [donors[:, block] for block in workers.blocks(size, 2**15, least=1000)]
+        work = partial(_predict, law, mixer)
+        parts = workers.map(work, blocks, len(blocks), label="LIME samples", calls_model=True)
+        predictions = np.asfortranarray(np.concatenate(list(parts)))
+        codes, scores = law.code(donors)
+        coded = Coded(codes.astype(np.min_scalar_type(codes.max() + 1)), scores)
+        return cls(law, mixer, kernel_width, donors, uniforms, coded, predictions)
+
+    def __len__(self) -> int:
+        return len(self.predictions)
+
+    def around(self, row: Coded) -> Around:
+        """The shared samples alone, as seen from one row."""
+        # The samples' codes are narrow, to compare fast. The largest stands for no known bin.
+        dtype = self.coded.codes.dtype
+        narrow = row._replace(codes=np.minimum(row.codes, np.iinfo(dtype).max).astype(dtype))
+        return Around(*self._compare(narrow, self.coded), self.predictions)
+
+    def around_each(self, table: Table, rows: Coded) -> Iterator[Around]:
+        """Each row's samples, with extra ones for its rare conditions."""
+        extras = self._extras(rows)
+        distinct = list(dict.fromkeys(extra for wanted in extras for extra in wanted))
+        found = dict(zip(distinct, self._evaluate(distinct, table, rows), strict=True))
+        for position, wanted in enumerate(extras):
+            row = rows.take(slice(position, position + 1))
+            yield self._with_extras(row, wanted, found) if wanted else self.around(row)
+
+    def rows_around(self, table: Table, row: Coded) -> Table:
+        """The samples behind `around_each` for a table of one row."""
+        shared, extras = self.law.rows(self.donors), self._extras(row)[0]
+        if not extras:
+            return shared
+        donors, own_rows, own_players = self._layout(extras)
+        return shared.stack(self._extra_rows(donors, own_rows, own_players, table, slice(None)))
+
+    def design(self, row: Coded, samples: Coded) -> Array:
+        """The surrogate's features (n_samples, n_players) of any samples."""
+        return self._compare(row, samples)[0]
+
+    def _compare(self, row: Coded, samples: Coded) -> tuple[Array, Array]:
+        """The design, and the kernel's weights."""
+        design = samples.codes == row.codes
+        counter = np.min_scalar_type(len(design))
+        distances = len(design) - design.view(np.uint8).sum(axis=0, dtype=counter)
+        if not len(row.scores):
+            closeness = self._kernel(np.arange(len(design) + 1.0))
+            return design.T, closeness.take(distances - distances.min())
+        design, distances = design.astype(np.float64), distances.astype(np.float64)
+        for position in np.flatnonzero(~np.isnan(row.scores[:, 0])):
+            score, values = row.scores[position, 0], samples.scores[position]
+            gaps = np.minimum(np.square(values - score), _MAX_SQUARED_GAP)
+            if (missing := np.isnan(values)).any():  # They have counted as one mismatch.
+                gaps[missing] = 0.0
+                values = np.where(missing, self._local_mean(position, score), values)
+            design[self.law.continuous[position]] = values
+            distances += gaps
+        return design.T, self._kernel(distances - distances.min())
+
+    def _kernel(self, squared_distances: Array) -> Array:
+        return np.exp(squared_distances * (-0.5 / self.kernel_width**2))
+
+    def _local_mean(self, position: int, score: float) -> float:
+        """Where a missing value stands on a slope: at the centre, so as not to tilt it."""
+        known = self.coded.scores[position][~np.isnan(self.coded.scores[position])]
+        if not len(known):
+            return 0.0
+        gaps = np.minimum(np.square(known - score), _MAX_SQUARED_GAP)
+        return float(np.average(known, weights=self._kernel(gaps - gaps.min())))
+
+    def _extras(self, rows: Coded) -> list[list[_Extra]]:
+        shares = self.law.shares(rows.codes)
+        is_rare = (np.minimum(shares, 1 - shares) * len(self) < _RARE_COUNT) & (shares < 1)
+        is_rare[self.law.continuous] &= np.isnan(rows.scores) | (shares[self.law.continuous] < 0.5)
+        extras: list[list[_Extra]] = [[] for _ in shares.T]
+        sizes = np.clip(len(self) // np.maximum(is_rare.sum(axis=0), 1), 2, _EXTRA_SAMPLES)
+        for player, row in np.argwhere(is_rare).tolist():
+            share, code = float(shares[player, row]), int(rows.codes[player, row])
+            rarer = min(share, 1 - share) or _UNSEEN_SHARE
+            own_row = -1 if share else row
+            extras[row].append(_Extra(player, code, share < 0.5, rarer, int(sizes[row]), own_row))
+        return extras
+
+    def _layout(self, extras: list[_Extra]) -> tuple[Array, Array, Array]:
+        """The extra samples' donors, and for each the row and the player that overwrite it."""
+        parts = []
+        for extra in extras:
+            first = extra.player * extra.size
+            donors = self.donors.take(range(first, first + extra.size), axis=1, mode="wrap")
+            if extra.own_row < 0:
+                marginal = self.law.marginals[extra.player]
+                rows = (marginal.rows_in if extra.is_inside else marginal.rows_outside)(extra.code)
+                uniforms = self.uniforms[extra.player, : extra.size]
+                donors[extra.player] = self.law.draw(rows, uniforms)
+            parts.append(donors)
+        owners = [(e.own_row, e.player) if e.own_row >= 0 else (0, -1) for e in extras]
+        own_rows, own_players = np.repeat(owners, [extra.size for extra in extras], axis=0).T
+        return np.hstack(parts), own_rows, own_players
+
+    def _extra_rows(
+        self, donors: Array, own_rows: Array, own_players: Array, table: Table, batch: slice
+    ) -> Table:
+        drawn = self.law.rows(donors[:, batch])
+        is_drawn = self.law.players.of_column != own_players[batch, None]
+        if is_drawn.all():
+            return drawn
+        return drawn.stack(table).mix(np.arange(len(drawn)), len(drawn) + own_rows[batch], is_drawn)
+
+    def _evaluate(
+        self, extras: list[_Extra], table: Table, rows: Coded
+    ) -> Iterator[tuple[Coded, Array]]:
+        if not extras:
+            return
+        donors, own_rows, own_players = self._layout(extras)
+        build = partial(self._extra_rows, donors, own_rows, own_players, table)
+        predictions = self.mixer.predict(donors.shape[1], build)
+        coded, owned = self.law.code(donors), np.flatnonzero(own_players >= 0)
+        coded.codes[own_players[owned], owned] = rows.codes[own_players[owned], own_rows[owned]]
+        coded.scores[self.law.continuous[:, None] == own_players] = np.nan
+        ends = np.cumsum([extra.size for extra in extras])
+        for extra, end in zip(extras, ends, strict=True):
+            span = slice(end - extra.size, end)
+            yield coded.take(span), predictions[span]
+
+    def _with_extras(
+        self, row: Coded, extras: list[_Extra], found: dict[_Extra, tuple[Coded, Array]]
+    ) -> Around:
+        """Each sample is weighted down by how much likelier the extra draws have made it."""
+        parts = [(self.coded, self.predictions), *(found[extra] for extra in extras)]
+        samples = Coded(*map(np.hstack, zip(*(coded for coded, _ in parts), strict=True)))
+        design, weights = self._compare(row, samples)
+        odds = np.ones(len(weights))
+        for extra in extras:
+            is_on_side = (samples.codes[extra.player] == extra.code) == extra.is_inside
+            odds[is_on_side] += extra.size / (len(self) * extra.share)
+        return Around(design, weights / odds, np.concatenate([values for _, values in parts]))
+
+
+def _predict(law: Law, mixer: Mixer, donors: Array) -> Array:
+    return mixer.predict(donors.shape[1], lambda batch: law.rows(donors[:, batch]))

@@ -1,0 +1,271 @@
+"""An ensemble's mean when the players are independent, and its slope in each player's law.
+
+A player falls in a row's bin with probability θ, and is otherwise drawn from outside it. The mean
+is linear in each θ, and its slope is E[f | in the bin] − E[f | outside], which is LIME's weight.
+One walk gives all slopes: a split adds P(reached) · dP(left)/dθ · (left mean − right mean).
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sklearn_xai._compile import helper, kernel
+from sklearn_xai._trees.nodes import LEAF, Nodes, goes_right
+from sklearn_xai._typing import Array
+
+SORTED_BINS = 5
+
+
+class Atoms(NamedTuple):
+    """The values that each player can take, one player after another.
+
+    The atoms that pass a path's splits are always a range. A player with few bins and one column
+    of numeric splits is sorted by it, so a split is a search. Other ranges are partitioned.
+    """
+
+    start: Array
+    """(n_players + 1,)."""
+    bin: Array
+    mass: Array
+    values: Array
+    """Atom a's value in the trees' feature f is `values[offset[f] + a]`."""
+    offset: Array
+    player: Array
+    """Of each of the trees' features."""
+    first_sum: Array
+    """(n_players,): a sorted player's atom a has row `first_sum + a` of `sums`."""
+    sums: Array
+    """(_, SORTED_BINS): each bin's mass in the atoms before."""
+    numbers_end: Array
+    """(n_players,): where a sorted player's NaNs begin; -1 for the other players."""
+
+
+class Lanes(NamedTuple):
+    """A block of rows. Those that share a player's bin share a slot, and its arithmetic."""
+
+    columns: Array
+    """(n_features, n_rows)."""
+    slot: Array
+    """(n_players, n_rows)."""
+    start: Array
+    """(n_players + 1,): each player's slots."""
+    bin: Array
+    """Of each slot; -1 where it has no atoms, so that the value in `row` stands for it."""
+    row: Array
+    inside: Array
+    """One over the mass in the bin."""
+    outside: Array
+    """One over the mass outside; 0 if there is none."""
+    theta: Array
+
+
+class Scratch(NamedTuple):
+    atom: Array
+    ranges: Array
+    """(n_players, 3): first atom, end, and whether NaN passes."""
+    path: Array
+    """(depth, 6): the node, the side taken, its player's range, and where that is cut."""
+    bin_mass: Array
+    slot_left: Array
+    slot_slope: Array
+    reach: Array
+    left: Array
+    slope: Array
+    means: Array
+    """(depth, 2, width, n_rows): of the two children of each node on the path."""
+
+    @classmethod
+    def of(cls, nodes: Nodes, depth: int, atoms: Atoms, lanes: Lanes, n_bins: int) -> Self:
+        n_rows, n_slots, size = lanes.slot.shape[1], len(lanes.bin), depth + 2
+        ends = np.where(atoms.numbers_end < 0, atoms.start[1:], atoms.numbers_end)
+        return cls(
+            np.arange(len(atoms.bin), dtype=np.int32),
+            np.column_stack([atoms.start[:-1], ends, np.ones_like(ends)]),
+            np.zeros((size, 6), dtype=np.int64),
+            np.zeros((2, max(n_bins, SORTED_BINS))),
+            *np.empty((2, n_slots)),
+            *np.ones((3, size, n_rows)),
+            np.empty((size, 2, nodes.value.shape[1], n_rows)),
+        )
+
+
+@kernel
+def accumulate(bins: Array, mass: Array, sums: Array) -> None:
+    """Fill in one player's rows of `Atoms.sums`, from a first row of zeros."""
+    for atom in range(len(bins)):
+        for code in range(SORTED_BINS):
+            sums[atom + 1, code] = sums[atom, code] + (mass[atom] if code == bins[atom] else 0.0)
+
+
+@kernel
+def fill_depths(nodes: Nodes, depths: Array) -> None:
+    for node in range(len(depths)):
+        if nodes.feature[node] != LEAF:
+            depths[node + 1] = depths[nodes.right[node]] = depths[node] + 1
+
+
+@helper
+def _search(nodes: Nodes, node: int, atoms: Atoms, player: int, work: Scratch) -> tuple:
+    """Cut a sorted range. Returns the cut and both sides' mass, and fills in `bin_mass`."""
+    low, high, has_missing = work.ranges[player, 0], work.ranges[player, 1], work.ranges[player, 2]
+    offset, threshold = atoms.offset[nodes.feature[node]], nodes.threshold[node]
+    cut, size = low, high - low
+    while size > 1:
+        half = size >> 1
+        cut += half * (atoms.values[np.uint64(offset + cut + half - 1)] <= threshold)
+        size -= half
+    if size == 1:
+        cut += atoms.values[offset + cut] <= threshold
+    base, sums = atoms.first_sum[player], atoms.sums
+    first, middle, last = np.uint64(base + low), np.uint64(base + cut), np.uint64(base + high)
+    numbers, end = (
+        np.uint64(base + atoms.numbers_end[player]),
+        np.uint64(base + atoms.start[player + 1]),
+    )
+    missing_left = np.float64(has_missing * nodes.missing_left[node])
+    missing_right = has_missing - missing_left
+    left = right = 0.0
+    for code in range(SORTED_BINS):
+        missing = sums[end, code] - sums[numbers, code]
+        below = sums[middle, code] - sums[first, code] + missing_left * missing
+        above = sums[last, code] - sums[middle, code] + missing_right * missing
+        work.bin_mass[0, code], work.bin_mass[1, code] = below, above
+        left, right = left + below, right + above
+    return cut, left, right
+
+
+@helper
+def _partition(
+    nodes: Nodes, node: int, atoms: Atoms, player: int, lanes: Lanes, work: Scratch
+) -> tuple:
+    """Likewise for any range. Only the bins of slots are meaningful in `bin_mass`."""
+    for slot in range(lanes.start[player], lanes.start[player + 1]):
+        work.bin_mass[0, lanes.bin[slot]] = work.bin_mass[1, lanes.bin[slot]] = 0.0
+    cut, offset = work.ranges[player, 0], atoms.offset[nodes.feature[node]]
+    left = right = 0.0
+    for place in range(work.ranges[player, 0], work.ranges[player, 1]):
+        atom = work.atom[place]
+        side = np.int64(goes_right(nodes, node, atoms.values[offset + atom]))
+        mass = atoms.mass[atom]
+        work.bin_mass[side, atoms.bin[atom]] += mass
+        left, right = left + mass * (1 - side), right + mass * side
+        work.atom[place] = work.atom[cut]
+        work.atom[cut] = atom
+        cut += 1 - side
+    return cut, left, right
+
+
+@helper
+def _own_sides(nodes: Nodes, atoms: Atoms, values: Array, path: Array, depth: int) -> tuple:
+    """Whether a row's own values pass its player's splits and then go left, and right."""
+    node = path[depth, 0]
+    for level in range(depth):
+        feature = nodes.feature[path[level, 0]]
+        is_same = atoms.player[feature] == atoms.player[nodes.feature[node]]
+        if is_same and goes_right(nodes, path[level, 0], values[feature]) != path[level, 1]:
+            return 0.0, 0.0
+    right = np.float64(goes_right(nodes, node, values[nodes.feature[node]]))
+    return 1 - right, right
+
+
+@helper
+def _split(nodes: Nodes, atoms: Atoms, lanes: Lanes, work: Scratch, depth: int) -> None:
+    """Find each row's P(left | reached), and its slope in θ."""
+    node = work.path[depth, 0]
+    player = atoms.player[nodes.feature[node]]
+    if atoms.numbers_end[player] >= 0:
+        cut, left, right = _search(nodes, node, atoms, player, work)
+    else:
+        cut, left, right = _partition(nodes, node, atoms, player, lanes, work)
+    for item in range(3):
+        work.path[depth, 2 + item] = work.ranges[player, item]
+    work.path[depth, 5] = cut
+
+    for slot in range(lanes.start[player], lanes.start[player + 1]):
+        if lanes.bin[slot] < 0:
+            values = lanes.columns[:, lanes.row[slot]]
+            in_left, in_right = _own_sides(nodes, atoms, values, work.path, depth)
+            out_left, out_right = left, right
+        else:
+            in_left, in_right = work.bin_mass[0, lanes.bin[slot]], work.bin_mass[1, lanes.bin[slot]]
+            out_left = (left - in_left) * lanes.outside[slot]
+            out_right = (right - in_right) * lanes.outside[slot]
+            in_left, in_right = in_left * lanes.inside[slot], in_right * lanes.inside[slot]
+        theta = lanes.theta[slot]
+        to_left = theta * in_left + (1 - theta) * out_left
+        total = to_left + theta * in_right + (1 - theta) * out_right
+        scale = 1 / total if total > 0 else 0.0
+        work.slot_left[slot] = to_left * scale
+        work.slot_slope[slot] = (in_left * out_right - in_right * out_left) * scale * scale
+    slots, lefts, slopes = lanes.slot[player], work.left[depth], work.slope[depth]
+    for row in range(len(slots)):
+        lefts[row], slopes[row] = work.slot_left[slots[row]], work.slot_slope[slots[row]]
+
+
+@helper
+def _enter(nodes: Nodes, atoms: Atoms, work: Scratch, depth: int, side: int) -> None:
+    """Step to a child: narrow the player's range, and pass on the chance of getting there."""
+    path = work.path[depth]
+    node, path[1] = path[0], side
+    ranges = work.ranges[atoms.player[nodes.feature[node]]]
+    ranges[0], ranges[1] = (path[5], path[3]) if side else (path[2], path[5])
+    ranges[2] = path[4] * (nodes.missing_left[node] != side)
+    child = work.path[depth + 1, 0] = nodes.right[node] if side else node + 1
+    if nodes.feature[child] != LEAF:
+        above, below, lefts = work.reach[depth], work.reach[depth + 1], work.left[depth]
+        for row in range(len(above)):
+            below[row] = above[row] * (1 - lefts[row] if side else lefts[row])
+
+
+@helper
+def _leave(work: Scratch, depth: int, player: int, side: int, slopes: Array) -> None:
+    """Join a split's children, and credit its player in `slopes` (width, n_rows)."""
+    for item in range(3):
+        work.ranges[player, item] = work.path[depth, 2 + item]
+    reach, lefts, rates = work.reach[depth], work.left[depth], work.slope[depth]
+    for k in range(work.means.shape[2]):
+        left, right = work.means[depth + 1, 0, k], work.means[depth + 1, 1, k]
+        mean, credit = work.means[depth, side, k], slopes[k]
+        for row in range(len(reach)):
+            credit[row] += reach[row] * rates[row] * (left[row] - right[row])
+        for row in range(len(reach)):
+            mean[row] = right[row] + lefts[row] * (left[row] - right[row])
+
+
+@kernel
+def add_means_and_slopes(
+    nodes: Nodes,
+    trees: Array,
+    atoms: Atoms,
+    lanes: Lanes,
+    work: Scratch,
+    means: Array,
+    slopes: Array,
+) -> None:
+    """Add some trees to `means` (n_outputs, n_rows) and `slopes` (n_players, n_outputs, n_rows)."""
+    path, width = work.path, nodes.value.shape[1]
+    for tree in trees:
+        first, depth = nodes.first_output[tree], 0
+        path[0, 0] = nodes.roots[tree]
+        while True:
+            node = path[depth, 0]
+            if nodes.feature[node] != LEAF:
+                _split(nodes, atoms, lanes, work, depth)
+                _enter(nodes, atoms, work, depth, 0)
+                depth += 1
+                continue
+            for k in range(width):
+                mean, value = work.means[depth, path[depth - 1, 1], k], nodes.value[node, k]
+                for row in range(len(mean)):
+                    mean[row] = value
+            while depth and path[depth - 1, 1]:
+                depth -= 1
+                player = atoms.player[nodes.feature[path[depth, 0]]]
+                _leave(work, depth, player, path[depth - 1, 1], slopes[player, first:])
+            if not depth:
+                break
+            _enter(nodes, atoms, work, depth - 1, 1)
+        # The root reads its side from the last row of `path`, which stays zero.
+        for k in range(width):
+            for row in range(means.shape[1]):
+                means[first + k, row] += work.means[0, 0, k, row]
