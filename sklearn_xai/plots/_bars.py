@@ -1,0 +1,121 @@
+"""Bars: mean attributions, and any method's importances."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from sklearn_xai._results.explanation import Explanation, output_label
+from sklearn_xai._typing import Array
+from sklearn_xai.plots import _style as style
+from sklearn_xai.plots._select import Leading, check_explanation, largest, value_label
+from sklearn_xai.plots._text import format_amounts
+
+THICKNESS = 0.68
+
+
+def bar(
+    explanation: Explanation,
+    *,
+    max_features: int | None = 15,
+    output: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each feature's mean absolute attribution, stacked by class where there are several.
+
+    One row of one output is shown with its signs and its data.
+
+    Parameters
+    ----------
+    explanation : Explanation
+        Any number of rows.
+    max_features : int or None, default=15
+        How many features to name. The others' attributions are summed into one grey bar.
+    output : label, optional
+        The class or target to show alone.
+    ax : matplotlib Axes, optional
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from sklearn_xai import SHAPExplainer, plots
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> ax = plots.bar(SHAPExplainer(DecisionTreeClassifier()).fit(X, y).explain(X))
+    """
+    check_explanation(explanation)
+    explanation = explanation if output is None else explanation.for_output(output)
+    leading = Leading.of(explanation, max_features)
+    if len(explanation) == 1 and explanation.n_outputs == 1:
+        return signed_bars(ax, leading, leading.row_labels(), value_label(explanation))
+    sizes = np.abs(leading.by_output).mean(axis=0)
+    ax = style.prepare_rows(ax, leading.names)
+    if explanation.n_outputs == 1:
+        colors = with_neutral_rest([style.BLUE] * len(sizes), leading)
+        ax.barh(range(len(sizes)), sizes[:, 0], THICKNESS, color=colors)
+    else:
+        _stack(ax, sizes, explanation)
+    write_amounts(ax, sizes.sum(axis=1), sizes.sum(axis=1))
+    style.name_axes(ax, f"mean |{explanation.method} value| ({explanation.scale_label})")
+    return ax
+
+
+def signed_bars(ax: Axes | None, leading: Leading, labels: Sequence[str], x_label: str) -> Axes:
+    """The first row's values, to either side of zero."""
+    values = leading.values[0]
+    ax = style.prepare_rows(ax, labels)
+    colors = with_neutral_rest(style.sign_colors(values), leading)
+    ax.barh(range(len(values)), values, THICKNESS, color=colors)
+    errors = draw_errors(ax, leading, values)
+    ax.axvline(0, color=style.MUTED, linewidth=0.8)
+    write_amounts(ax, values, np.maximum(values + errors, 0), signed=True)
+    style.name_axes(ax, x_label)
+    return ax
+
+
+def with_neutral_rest(colors: list[str], leading: Leading) -> list[str]:
+    count = len(leading.features)
+    return colors[:count] + [style.NEUTRAL] * (len(colors) - count)
+
+
+def draw_errors(ax: Axes, leading: Leading, ends: Array) -> Array:
+    """Whiskers of one standard error at the ends of the first row's bars; their lengths."""
+    lengths, errors = np.zeros(len(ends)), leading.explanation.standard_errors
+    if errors is not None and not leading.explanation.has_interactions:
+        count = len(leading.features)
+        lengths[:count] = np.nan_to_num(errors[0, leading.features])
+        whiskers(ax, ends[:count], lengths[:count])
+    return lengths
+
+
+def whiskers(ax: Axes, centers: Array, lengths: Array) -> None:
+    ax.errorbar(centers, range(len(centers)), xerr=lengths, fmt="none", ecolor=style.INK, lw=1)
+
+
+def write_amounts(ax: Axes, amounts: Array, right_ends: Array, *, signed: bool = False) -> None:
+    """Each bar's number, always to its right, where it cannot run into a name."""
+    for row, text in enumerate(format_amounts(amounts, signed=signed)):
+        style.write(ax, text, (right_ends[row], row), (4, 0), color=style.MUTED)
+    left, right = ax.get_xlim()
+    ax.set_xlim(left, right + 0.1 * (right - left))
+
+
+def _stack(ax: Axes, sizes: Array, explanation: Explanation) -> None:
+    shown = np.sort(largest(sizes.sum(axis=0), len(style.PALETTE) - 1))
+    parts = {output_label(explanation.output_names[k]): sizes[:, k] for k in shown}
+    colors = list(style.PALETTE[: len(shown)])
+    if n_others := sizes.shape[1] - len(shown):
+        parts[f"{n_others} others"] = np.delete(sizes, shown, axis=1).sum(axis=1)
+        colors.append(style.NEUTRAL)
+    left = np.zeros(len(sizes))
+    for part, color in zip(parts.values(), colors, strict=True):
+        ax.barh(range(len(sizes)), part, THICKNESS, left, color=color)
+        left = left + part
+    entries = {name: style.dot(color, "s") for name, color in zip(parts, colors, strict=True)}
+    style.legend(ax, entries, explanation.target_name or "")

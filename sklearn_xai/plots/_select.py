@@ -1,0 +1,130 @@
+"""Which output, features and rows of a result a plot shows."""
+
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from sklearn_xai._data.validation import check_count
+from sklearn_xai._results.explanation import Explanation
+from sklearn_xai._typing import Array
+from sklearn_xai.plots._text import fit, format_value
+
+Result = TypeVar("Result")
+
+UNATTRIBUTED = "not attributed"
+_ROUNDING = 1e-4
+
+
+def check_result(result: Any, kind: type, source: str) -> None:
+    if not isinstance(result, kind):
+        raise TypeError(
+            f"This plot takes the {kind.__name__} that `{source}` returns; "
+            f"got {type(result).__name__}."
+        )
+
+
+def check_explanation(explanation: Explanation) -> None:
+    check_result(explanation, Explanation, "explainer.explain(X)")
+    if not len(explanation):
+        raise ValueError("The explanation has no rows, so there is nothing to plot.")
+    if not np.isfinite(explanation.values).all():
+        raise ValueError("The explanation has NaN or infinite values. Select the other rows.")
+
+
+def check_one_row(explanation: Explanation) -> None:
+    if len(explanation) != 1:
+        raise ValueError(
+            f"This plot shows one row, and the explanation has {len(explanation):,}. "
+            "Select one, as in explanation[0]."
+        )
+
+
+def check_output_chosen(outputs: list[Any], output: Any) -> None:
+    if output is None and len(outputs) > 1:
+        raise ValueError(
+            f"This plot shows one output, and there are {len(outputs)}: {outputs}. "
+            f"Choose one, as in output={outputs[0]!r}."
+        )
+
+
+def one_output(result: Result, output: Any) -> Result:
+    """An explanation or curves, narrowed to the only or the chosen output."""
+    check_output_chosen(result.output_names, output)  # type: ignore[attr-defined]
+    return result if output is None else result.for_output(output)  # type: ignore[attr-defined]
+
+
+def single(explanation: Explanation, output: Any) -> Explanation:
+    check_explanation(explanation)
+    return one_output(explanation, output)
+
+
+def value_label(explanation: Explanation, kind: str = "value") -> str:
+    return f"{explanation.method} {kind} ({explanation.scale_label})"
+
+
+def largest(sizes: Array, max_features: int | None) -> Array:
+    """The positions of the largest sizes. A lone leftover is kept, as it takes a row anyway."""
+    check_count("max_features", max_features, also=[None])
+    order = np.argsort(-sizes, kind="stable")
+    return order if max_features in (None, len(sizes) - 1) else order[:max_features]
+
+
+def sample_rows(n_rows: int, max_rows: int | None, extremes_of: Array | None = None) -> Array:
+    """A fixed random sample, in order, with the rows that hold each column's least and most."""
+    check_count("max_rows", max_rows, also=[None])
+    if max_rows is None or n_rows <= max_rows:
+        return np.arange(n_rows)
+    turn = np.random.default_rng(0).random(n_rows)
+    if extremes_of is not None:
+        turn[extremes_of.argmin(axis=0)] = turn[extremes_of.argmax(axis=0)] = -1
+    return np.sort(np.argpartition(turn, max_rows)[:max_rows])
+
+
+@dataclass(frozen=True)
+class Leading:
+    """The most important features, largest first, and then the others' sum if there are any."""
+
+    explanation: Explanation
+    features: Array
+    names: list[str]
+    by_output: Array
+    """(n, len(names), K)"""
+
+    @classmethod
+    def of(cls, explanation: Explanation, max_features: int | None) -> Self:
+        values = explanation._by_feature()
+        features = largest(explanation.importances().to_numpy(), max_features)
+        names, shown = [explanation.feature_names[i] for i in features], values[:, features]
+        others = np.ones(values.shape[1], dtype=bool)
+        others[features] = False
+        if others.any():
+            names.append(f"{others.sum():,} other features")
+            rest = values.sum(axis=1, where=others[:, None], keepdims=True)
+            shown = np.concatenate([shown, rest], axis=1)
+        return cls(explanation, features, names, shown)
+
+    @property
+    def values(self) -> Array:
+        """(n, len(names)), for a single output."""
+        return self.by_output[..., 0]
+
+    def closed(self) -> Self:
+        """With what the values leave of the way from base to prediction, as LIME's do."""
+        start, end = self.explanation.base_values, self.explanation.predictions
+        gap = end - start - self.values.sum(axis=1)
+        noise = _ROUNDING * (np.abs(self.values).sum(axis=1).max() + 0.1 * np.abs(end).max())
+        if not (np.abs(gap) > noise).any():
+            return self
+        values = np.concatenate([self.by_output, gap[:, None, None]], axis=1)
+        return type(self)(self.explanation, self.features, [*self.names, UNATTRIBUTED], values)
+
+    def row_labels(self) -> list[str]:
+        """The names with the first row's data: "age = 39". A group may have no one value."""
+        cells = self.explanation[0].feature_values(self.features)
+        labels = list(self.names)
+        for place, feature in enumerate(self.features):
+            column = cells.iloc[:, place]
+            if len(self.explanation._members[feature]) == 1 or column.notna().all():
+                labels[place] += f" = {fit(format_value(column.iloc[0]), 28)}"
+        return labels

@@ -1,0 +1,202 @@
+"""The look that all plots share. It is set on each artist, never on matplotlib's globals."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colorbar import Colorbar
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.figure import Figure, SubplotParams
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
+from matplotlib.transforms import ScaledTranslation, blended_transform_factory
+
+from sklearn_xai._typing import Array
+from sklearn_xai.plots._text import LETTER, SIZE, fit, fit_all, literal, width_of
+
+BLUE, RED, GREEN, ORANGE = "#2673b8", "#d1453b", "#009e73", "#e69f00"
+INK, MUTED, NEUTRAL, FAINT = "#222222", "#666666", "#b0b0b0", "#e8e8e8"
+PALETTE = (
+    BLUE, ORANGE, GREEN, "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#ddcc77", "#882255", "#117733"
+)  # fmt: skip
+"""For classes and categories, from Okabe and Ito's and Tol's colour-blind safe sets."""
+LOW_TO_HIGH = LinearSegmentedColormap.from_list(
+    "low_to_high", ["#3d9be0", "#7a5cb8", "#c9252d"]
+).with_extremes(bad=NEUTRAL)
+"""For a feature's values. No part of it is pale or grey, as grey means "no value"."""
+SIGNED = LinearSegmentedColormap.from_list(
+    "signed", ["#124a80", "#5b9bd1", "#fafafa", "#e58368", "#9c1c20"]
+).with_extremes(bad=NEUTRAL)
+"""For values around zero."""
+
+WIDTH = 7.5
+_LINE = 1.25 * SIZE / 72
+_MAX_VECTOR_POINTS = 500
+
+
+def prepare(ax: Axes | None, width: float = WIDTH, height: float = 4.4) -> Axes:
+    """The axes to draw on, styled: the given ones, or those of a new figure of this size."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        _, ax = plt.subplots(figsize=(width, height), layout="constrained", facecolor="white")
+    elif not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one matplotlib Axes or None; got {type(ax).__name__}.")
+    _keep_labels_inside(cast(Figure, ax.figure.figure))
+    ax.set_facecolor("white")
+    ax.grid(False)
+    ax.set_axisbelow(True)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(NEUTRAL)
+    ax.tick_params(color=NEUTRAL, labelcolor=INK, labelsize=SIZE, length=3)
+    for axis in (ax.xaxis, ax.yaxis):
+        if type(axis.get_major_formatter()) is ScalarFormatter:
+            axis.set_major_formatter(_Numbers())
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    return ax
+
+
+def prepare_rows(ax: Axes | None, labels: Sequence[str], *, pitch: float = 0.3) -> Axes:
+    """Axes with a named row at each of y = 0, 1, ..., from the top down."""
+    is_long = max(map(width_of, labels)) > 34
+    ax = prepare(ax, WIDTH + is_long, 1.1 + len(labels) * max(pitch, 0.38 * is_long))
+    name_rows(ax, labels)
+    ax.spines["left"].set_visible(False)
+    ax.tick_params(axis="y", length=0, pad=6)
+    ax.set_ylim(len(labels) - 0.4, -0.6)
+    return ax
+
+
+def room(ax: Axes) -> tuple[float, float]:
+    """The width and height, in inches, that the axes share with their labels."""
+    width, height = ax.figure.bbox.size / ax.figure.dpi
+    if (cell := ax.get_subplotspec()) is None:
+        return width * ax.get_position().width, height * ax.get_position().height
+    n_rows, n_columns = cell.get_gridspec().get_geometry()
+    return width * len(cell.colspan) / n_columns, height * len(cell.rowspan) / n_rows
+
+
+def name_rows(ax: Axes, labels: Sequence[str], positions: Any = None) -> None:
+    """Name places on the y axis, in as many letters and lines as there is room for."""
+    width, height = room(ax)
+    pitch = max(height - 0.9, 0.3) / len(labels)
+    letters = int(np.clip(0.36 * width / LETTER, 12, 40))
+    texts = fit_all(labels, letters, lines=2 if pitch > 2.2 * _LINE else 1)
+    size = float(np.clip(SIZE * pitch / _LINE, 4, SIZE))
+    positions = range(len(labels)) if positions is None else positions
+    ax.set_yticks(positions, texts, linespacing=1.0, **literal(*texts, size=size))
+
+
+def name_columns(ax: Axes, labels: Sequence[str], positions: Any = None) -> None:
+    """Name places on the x axis: level if the names fit side by side, and slanted if not."""
+    pitch = max(room(ax)[0] - 2.6, 1) / len(labels)
+    letters = int(pitch / LETTER) - 1
+    positions = range(len(labels)) if positions is None else positions
+    texts = fit_all(labels, max(letters, 4), lines=2)
+    if letters >= min(max(map(width_of, labels)), 12) and "…" not in "".join(texts):
+        ax.set_xticks(positions, texts, **literal(*texts))
+        return
+    texts = fit_all(labels, 24)
+    size = float(np.clip(0.75 * SIZE * pitch / _LINE, 4, SIZE))
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(positions, texts, **slant, **literal(*texts, size=size))
+
+
+def name_axes(ax: Axes, x: str | None = None, y: str | None = None) -> None:
+    width, height = room(ax)
+    for label, name, inches in ((x, ax.set_xlabel, 0.62 * width), (y, ax.set_ylabel, height - 1)):
+        if label is not None:
+            text = fit(label, max(int(inches / LETTER), 16), lines=3)
+            name(text, color=INK, **literal(text, size=SIZE + 0.5))
+
+
+def write(ax: Axes, text: str, at: Any, offset: Any = (0, 0), **properties: Any) -> None:
+    """Put text at a point, moved by `offset` points."""
+    properties = {"color": INK, "va": "center"} | literal(text, size=SIZE - 0.5) | properties
+    ax.annotate(text, at, offset, textcoords="offset points", annotation_clip=False, **properties)
+
+
+def note(ax: Axes, text: str) -> None:
+    """A quiet line above the plot's right corner. It leaves the title to the user."""
+    ax.set_title(text, loc="right", color=MUTED, **literal(text, size=SIZE - 1))
+
+
+def note_sample(ax: Axes, shown: int, total: int) -> None:
+    if shown < total:
+        note(ax, f"{shown:,} of {total:,} rows")
+
+
+def legend(ax: Axes, entries: Mapping[str, Artist], title: str = "", **placing: Any) -> None:
+    """A key, by default beside the plot, where it hides nothing."""
+    letters = int(np.clip(0.22 * room(ax)[0] / LETTER, 12, 26))
+    texts, title = fit_all(list(entries), letters), fit(title, letters, lines=3)
+    placing = placing or {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    # Labels are set afterwards, as matplotlib may leave out those that begin with "_".
+    key = ax.legend(
+        list(entries.values()), [" "] * len(texts), title=title, frameon=False, fontsize=SIZE - 0.5,
+        alignment="left", handlelength=1.2, handletextpad=0.5, **placing,
+    )  # fmt: skip
+    for artist, text in zip([key.get_title(), *key.get_texts()], [title, *texts], strict=True):
+        artist.set(text=text, color=INK, **literal(text, size=SIZE - 0.5))
+
+
+def dot(color: Any, marker: str = "o") -> Line2D:
+    """A legend's sample of a colour."""
+    return Line2D([], [], color=color, marker=marker, markersize=6, linestyle="")
+
+
+def colorbar(ax: Axes, norm: Normalize, cmap: Any, label: str, span: Any = (0, 1)) -> Colorbar:
+    """A thin bar beside the axes, along `span` of their height. It takes no room from them."""
+    inches = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, ax.transAxes)
+    beside = blended_transform_factory(inches, ax.transAxes)
+    inset = ax.inset_axes((0.14, span[0], 0.1, span[1] - span[0]), transform=beside)
+    inset.grid(False)
+    bar = ax.figure.colorbar(ScalarMappable(norm, cmap), cax=inset, format=_Numbers())
+    bar.set_ticks(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    inset.spines[:].set_visible(False)
+    inset.tick_params(length=0, labelsize=SIZE - 0.5, labelcolor=INK)
+    letters = int((room(ax)[1] - 1) * (span[1] - span[0]) / LETTER)
+    text = fit(label, max(letters, 16), lines=3)
+    bar.set_label(text, color=INK, **literal(text))
+    return bar
+
+
+def scatter(ax: Axes, x: Any, y: Any, colors: Any, **properties: Any) -> None:
+    """Dots that shrink as they multiply, and become pixels where they would bloat an SVG."""
+    size = float(np.clip(500 / np.sqrt(len(x) + 1), 6, 24))
+    defaults = {"s": size, "linewidths": 0, "rasterized": is_dense(len(x))}
+    ax.scatter(x, y, facecolors=colors, **defaults | properties)
+
+
+def is_dense(n_points: int) -> bool:
+    return n_points > _MAX_VECTOR_POINTS
+
+
+def sign_colors(values: Array) -> list[str]:
+    return [RED if value > 0 else BLUE for value in values]
+
+
+class _Numbers(ScalarFormatter):
+    """Tick labels in full, with a separator in those too long to be years."""
+
+    def __init__(self) -> None:
+        super().__init__(useOffset=False, useMathText=False, usetex=False)
+        self.set_powerlimits((-6, 10))
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        text = super().__call__(x, pos)
+        digits = text.lstrip("−-")
+        if digits.isdigit() and max(map(abs, self.axis.get_view_interval())) >= 1e4:  # type: ignore[union-attr]
+            return text.replace(digits, f"{int(digits):,}")
+        return text
+
+
+def _keep_labels_inside(figure: Figure) -> None:
+    """Lay out a figure that nobody has laid out, or a plain `savefig` would cut names off."""
+    is_untouched = vars(figure.subplotpars) == vars(SubplotParams())
+    is_grid = all(ax.get_subplotspec() for ax in figure.axes)
+    if figure.get_layout_engine() is None and is_untouched and is_grid:
+        figure.set_layout_engine("tight")
