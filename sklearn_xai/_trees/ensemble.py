@@ -103,7 +103,8 @@ class Ensemble:
         step = 1024  # A block's columns stay in the cache from one tree to the next.
         for start in range(0, len(out), step):
             block = slice(start, start + step)
-            add_leaf_values(self.nodes, self.columns(encoded[block]), out[block])
+            scratch = np.empty((2, len(out[block])), dtype=np.uint32)
+            add_leaf_values(self.nodes, self.columns(encoded[block]), scratch, out[block])
         return out
 
     def take_outputs(self, outputs: Array) -> "Ensemble":

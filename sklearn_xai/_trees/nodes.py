@@ -67,17 +67,44 @@ def route(nodes: Nodes, node: int, values: Array, right: Array) -> None:
             right[row] = number_goes_right(values[row], threshold, missing_left)
 
 
+@helper
+def find_leaves(nodes: Nodes, tree: int, columns: Array, scratch: Array) -> None:
+    """Put each row's leaf in one tree into the first row of `scratch`, uint32 (2, n_rows).
+
+    All rows go down a level at a time. The steps are then independent and free of branches, so
+    the processor overlaps them.
+    """
+    root, place, walking = nodes.roots[tree], scratch[0], scratch[1]
+    for row in range(len(place)):
+        place[row], walking[row] = root, row
+    is_numeric = nodes.category_start[root] == nodes.category_start[nodes.roots[tree + 1]]
+    count = len(place) if nodes.feature[root] != LEAF else 0
+    while count:
+        kept = 0
+        for turn in range(count):
+            row = walking[turn]
+            node = place[row]
+            value = columns[np.uint32(nodes.feature[node]), row]
+            if is_numeric:
+                right = number_goes_right(value, nodes.threshold[node], nodes.missing_left[node])
+            else:
+                right = goes_right(nodes, node, value)
+            child = np.uint32(node + 1 + right * (nodes.right[node] - node - 1))
+            place[row], walking[np.uint64(kept)] = child, row
+            kept += nodes.feature[child] != LEAF
+        count = kept
+
+
 @kernel
-def add_leaf_values(nodes: Nodes, columns: Array, out: Array) -> None:
+def add_leaf_values(nodes: Nodes, columns: Array, scratch: Array, out: Array) -> None:
     """Add each row's leaves to `out` (n_rows, n_outputs); `columns` is (n_features, n_rows)."""
+    leaves = scratch[0]
     for tree in range(len(nodes.first_output)):
-        for row in range(columns.shape[1]):
-            node = nodes.roots[tree]
-            while nodes.feature[node] != LEAF:
-                right = goes_right(nodes, node, columns[nodes.feature[node], row])
-                node = nodes.right[node] if right else node + 1
-            for k in range(nodes.value.shape[1]):
-                out[row, nodes.first_output[tree] + k] += nodes.value[node, k]
+        find_leaves(nodes, tree, columns, scratch)
+        for k in range(nodes.value.shape[1]):
+            values, sums = nodes.value[:, k], out[:, nodes.first_output[tree] + k]
+            for row in range(len(leaves)):
+                sums[row] += values[leaves[row]]
 
 
 @kernel
