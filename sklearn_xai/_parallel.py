@@ -2,7 +2,7 @@
 
 import pickle
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
@@ -38,6 +38,10 @@ class Workers:
             slice(block * n_items // n_blocks, (block + 1) * n_items // n_blocks)
             for block in range(n_blocks)
         ]
+
+    def each(self, items: Sequence[Item], label: str) -> tuple[Iterator[Item], "Workers"]:
+        """For an outer loop: its items under the progress bar, and workers that show none."""
+        return with_progress(items, len(items), label, self.progress), Workers(self.n_jobs)
 
     def map(
         self,

@@ -1,6 +1,6 @@
 """Tables that are NumPy arrays or sparse matrices."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -46,6 +46,11 @@ class DenseTable(Table):
     def mix(self, first: Array, second: Array, from_first: Array) -> Self:
         return type(self)(mix_array(self.native, first, second, from_first))
 
+    def shuffled(self, columns: Sequence[int], donors: Array) -> Self:
+        out = self.native.copy(order="K")
+        out[:, columns] = self.native[:, columns][donors]
+        return type(self)(out)
+
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
         cast = {j: cast_if_faithful(values, self.native.dtype) for j, values in numbers.items()}
         out = self.native.astype(np.result_type(self.native, *{v.dtype for v in cast.values()}))
@@ -84,6 +89,11 @@ class SparseTable(Table):
 
     def is_numeric(self, position: int) -> bool:
         return self.native.dtype.kind in "iuf"
+
+    def codes(self, position: int) -> Array:
+        stored, codes = self.native[:, [position]].tocoo(), np.zeros(self.n_rows, dtype=np.intp)
+        codes[stored.row] = np.unique(stored.data, return_inverse=True)[1] + 1
+        return codes
 
     def stack(self, below: Self) -> Self:
         return type(self)(sparse.vstack([self.native, below.native], format="csr"))

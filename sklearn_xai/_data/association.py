@@ -20,7 +20,7 @@ def association(table: Table) -> Array:
     """
     if len(table) > _MAX_ROWS:
         table = table.take(np.random.default_rng(0).choice(len(table), _MAX_ROWS, replace=False))
-    bases = [_span(table, position) for position in range(table.n_columns)]
+    bases = [column_span(table, position) for position in range(table.n_columns)]
     sizes = np.array([basis.shape[1] for basis in bases])
     starts = np.cumsum(sizes) - sizes
     stacked = np.hstack(bases)
@@ -42,7 +42,7 @@ def correlated_clusters(table: Table) -> list[list[int]]:
     return sorted(cluster for cluster in clusters if len(cluster) > 1)
 
 
-def _span(table: Table, position: int) -> Array:
+def column_span(table: Table, position: int) -> Array:
     """An orthonormal basis of a column's centred ranks or level indicators."""
     column = table.column(position).infer_objects()
     if column.dtype.kind in "iufmM":

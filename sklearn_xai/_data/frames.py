@@ -1,6 +1,6 @@
 """Tables that are pandas or polars frames."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -75,6 +75,12 @@ class PandasTable(Table):
         if self._block is not None:
             return self._from_block(mix_array(self._block, first, second, from_first))
         return super().mix(first, second, from_first)
+
+    def shuffled(self, columns: Sequence[int], donors: Array) -> Self:
+        frame = self.native.copy(deep=False)
+        for position in columns:
+            frame.isetitem(position, self._series[position].take(donors).set_axis(self.index))
+        return type(self)(frame)
 
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
         columns = list(self._series)

@@ -1,7 +1,7 @@
 """Rows in the user's container, with the few operations that explainers need of all of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -67,6 +67,22 @@ class Table(ABC):
     def mix(self, first: Array, second: Array, from_first: Array) -> Self:
         """New rows: cell (i, j) is row `first[i]`'s if `from_first[i, j]`, else `second[i]`'s."""
         return self.gather(np.where(from_first, first[:, None], second[:, None]))
+
+    def shuffled(self, columns: Sequence[int], donors: Array) -> Self:
+        """The same rows, except that row i has the `columns` of row `donors[i]`."""
+        kept = np.tile(~np.isin(np.arange(self.n_columns), columns), (self.n_rows, 1))
+        return self.mix(np.arange(self.n_rows), donors, kept)
+
+    def codes(self, position: int) -> Array:
+        """A non-negative integer per row, the same only where a column's cells are the same."""
+        column = self.column(position)
+        try:
+            codes = column.factorize()[0] + 2
+        except TypeError:  # The cells cannot be hashed, as lists of tokens cannot.
+            return np.arange(self.n_rows)
+        if column.dtype == object:  # scikit-learn's encoders tell None from NaN.
+            codes -= np.array([cell is None for cell in column], dtype=bool)
+        return codes
 
     @abstractmethod
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
