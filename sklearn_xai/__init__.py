@@ -8,9 +8,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sklearn_xai._explainers.dependence.accumulated import (
+        AccumulatedLocalEffects as AccumulatedLocalEffects,
+    )
+    from sklearn_xai._explainers.dependence.partial import PartialDependence as PartialDependence
     from sklearn_xai._explainers.gini import GiniImportance as GiniImportance
     from sklearn_xai._explainers.lime.explainer import LIMEExplainer as LIMEExplainer
+    from sklearn_xai._explainers.permutation.explainer import (
+        PermutationImportance as PermutationImportance,
+    )
     from sklearn_xai._explainers.shap import SHAPExplainer as SHAPExplainer
+    from sklearn_xai._results.curves import Curves as Curves
     from sklearn_xai._results.explanation import Explanation as Explanation
     from sklearn_xai._results.lime import LIMEExplanation as LIMEExplanation
     from sklearn_xai._results.lime import Neighborhood as Neighborhood
@@ -18,11 +26,15 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "AccumulatedLocalEffects": "_explainers.dependence.accumulated",
+    "Curves": "_results.curves",
     "Explanation": "_results.explanation",
     "GiniImportance": "_explainers.gini",
     "LIMEExplainer": "_explainers.lime.explainer",
     "LIMEExplanation": "_results.lime",
     "Neighborhood": "_results.lime",
+    "PartialDependence": "_explainers.dependence.partial",
+    "PermutationImportance": "_explainers.permutation.explainer",
     "SHAPExplainer": "_explainers.shap",
 }
 _MODULES = ("images", "metrics", "neural", "plots", "value_functions")

@@ -1,0 +1,1 @@
+"""Curves of a model along its features."""

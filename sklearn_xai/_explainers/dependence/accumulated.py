@@ -1,0 +1,195 @@
+"""Accumulated local effects."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sklearn_xai._data.association import column_span
+from sklearn_xai._data.background import Background
+from sklearn_xai._data.table import Table
+from sklearn_xai._explainers.dependence.axes import ordered_values
+from sklearn_xai._explainers.dependence.base import CurveExplainer
+from sklearn_xai._explainers.dependence.effects import Effect, LevelSteps, NumericSteps
+from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._lazy import Lazy
+from sklearn_xai._models.overwriting import Encoded, Overwriter
+from sklearn_xai._models.overwriting_structure import StructureOverwriter
+from sklearn_xai._results.curves import Curves
+from sklearn_xai._typing import Array
+
+_MAX_PROFILE_COLUMNS = 100
+
+
+class AccumulatedLocalEffects(CurveExplainer):
+    """A feature's effect, summed from small moves of the rows that really have such values.
+
+    Unlike partial dependence, it asks the model only about rows near real ones, so it stays
+    meaningful where features are correlated. Curves average zero over the background.
+
+    `transform` reads each curve at the row's value: linearly between grid points, and at the
+    nearer end beyond them. A level or a missing value that the background lacks gets zero.
+
+    Parameters
+    ----------
+    estimator : estimator, Pipeline, native booster or function
+        An unfitted one is cloned and fitted; a fitted one is used as it is.
+    grid_resolution : int, default=20
+        The most quantile bins of a numeric feature.
+    categorical_features : names, positions or mask, optional
+        Numeric columns whose values are codes. Text, categories and booleans always are.
+    algorithm : {"auto", "brute"}, default="auto"
+        "auto" works on the model's trees, coefficients or RBF kernels where it has them.
+        "brute" asks the model about every row. The numbers are the same.
+    response_method : str, default="auto"
+        The scale; by default a classifier's probability.
+    output : label, int or tuple, optional
+        Explain only this class or target.
+    feature_groups : dict, "correlated" or function, optional
+        Columns whose effects `transform` adds up.
+    max_background : int, "auto" or None, default="auto"
+        How many of `fit`'s rows are moved. "auto" takes up to 100,000 for trees, linear models
+        and RBF kernels, and 5,000 otherwise.
+    cv : int or splitter, optional
+        Makes `fit_transform` out-of-fold.
+    n_jobs : int, optional
+        The number of workers.
+    random_state : int, RandomState or None, default=0
+        Seeds the samples of rows.
+    progress : bool or "auto", default="auto"
+        Whether to show a bar during long work.
+
+    Attributes
+    ----------
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        The mean magnitude of each feature's effect.
+    algorithm_ : str
+        The route taken: "tree", "linear", "product_kernel" or "brute".
+    estimator_ : object
+        The fitted model.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn_xai import AccumulatedLocalEffects
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> curves = AccumulatedLocalEffects(Ridge()).fit(X, y).curves("bmi")
+    >>> curves.grid.shape, bool(curves.average[0] < 0 < curves.average[-1])
+    ((21,), True)
+    """
+
+    _method: ClassVar[str] = "accumulated local effects"
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        grid_resolution: int = 20,
+        categorical_features: Any = None,
+        algorithm: str = "auto",
+        response_method: str = "auto",
+        output: Any = None,
+        feature_groups: Any = None,
+        max_background: int | str | None = "auto",
+        cv: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.grid_resolution = grid_resolution
+        self.categorical_features = categorical_features
+        self.algorithm = algorithm
+        self.response_method = response_method
+        self.output = output
+        self.feature_groups = feature_groups
+        self.max_background = max_background
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.progress = progress
+
+    def curves(self, feature: Any) -> Curves:
+        """One column's effect at the edges of its bins, or at its levels.
+
+        Parameters
+        ----------
+        feature : name or position
+
+        Returns
+        -------
+        Curves
+            Its `individual` is None.
+        """
+        columns = self._find_features(feature, most=1)
+        (effect,) = self._accumulator()(columns)
+        n_rows = len(self._background)
+        return self._curves(columns, [effect.axis], effect.values, centered=True, n_rows=n_rows)
+
+    def _auto_background(self, fast: StructureOverwriter | None) -> int:
+        return 5000 if fast is None else 100_000
+
+    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
+        super()._prepare(data, rng)
+        self._effects: Lazy[list[Effect]] = Lazy()
+        self._prepared: Lazy[_Accumulator] = Lazy(pickled=False)
+
+    def _attribute(self, table: Table) -> Array:
+        out = np.zeros((len(table), len(self._players), self._response.n_outputs))
+        for column, effect in enumerate(self._effects.get(self._accumulate_all)):
+            out[:, self._players.of_column[column]] += effect.at(table.column(column))
+        return out
+
+    def _accumulator(self) -> "_Accumulator":
+        def prepare() -> _Accumulator:
+            rows = self._overwriter.encode(self._background.table)
+            settings = self._background, self._as_levels, self.grid_resolution
+            return _Accumulator(self._overwriter, rows, self._overwriter.predict(rows), *settings)
+
+        return self._prepared.get(prepare)
+
+    def _accumulate_all(self) -> list[Effect]:
+        columns, workers = list(range(self.n_features_in_)), self._workers
+        most = self._overwriter.players_per_task(2 * len(self._background))
+        tasks = [columns[block] for block in workers.blocks(len(columns), most)]
+        calls_model = self._overwriter.calls_model
+        parts = workers.map(
+            self._accumulator(), tasks, len(tasks), label="Local effects", calls_model=calls_model
+        )
+        return [effect for part in parts for effect in part]
+
+
+@dataclass(frozen=True)
+class _Accumulator:
+    """From columns to their effects."""
+
+    overwriter: Overwriter
+    rows: Encoded
+    predictions: Array
+    background: Background
+    as_levels: set[int]
+    n_bins: int
+
+    def __call__(self, columns: list[int]) -> list[Effect]:
+        steps = [self._steps(column) for column in columns]
+        donors, players = np.stack([step.donors for step in steps]), [[j] for j in columns]
+        moved = self.overwriter.swapped(self.rows, self.predictions, players, donors)
+        return [step.accumulate(x, self.predictions) for step, x in zip(steps, moved, strict=True)]
+
+    def _steps(self, position: int) -> NumericSteps | LevelSteps:
+        column, weights = self.background.table.column(position), self.background.weights
+        numbers = None if position in self.as_levels else ordered_values(column)
+        if numbers is not None and np.isfinite(numbers).any():
+            return NumericSteps(column, numbers, weights, self.n_bins)
+        return LevelSteps(column, weights, lambda: self._profiles(position))
+
+    def _profiles(self, without: int) -> Array:
+        others = (span for position, span in enumerate(self._spans) if position != without)
+        return np.hstack([np.empty((len(self.rows), 0)), *others])
+
+    @cached_property
+    def _spans(self) -> list[Array]:
+        table = self.background.table
+        return [column_span(table, j) for j in range(min(table.n_columns, _MAX_PROFILE_COLUMNS))]

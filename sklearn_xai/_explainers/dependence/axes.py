@@ -1,0 +1,149 @@
+"""The values at which a feature's curve is taken."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from sklearn_xai._data.arrays import SparseTable
+from sklearn_xai._data.table import Table
+from sklearn_xai._data.validation import as_table, find_columns
+from sklearn_xai._typing import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_DECILES = np.arange(1, 10) / 10
+
+
+@dataclass(frozen=True)
+class Axis:
+    values: Array
+    """As the column holds them, with its own marker for a missing level."""
+    deciles: Array
+    is_categorical: bool
+
+    @property
+    def grid(self) -> Array:
+        grid = self.values.copy()
+        if grid.dtype == object:
+            import pandas as pd
+
+            grid[pd.isna(grid)] = np.nan
+        return grid
+
+    def at(self, grid: Any) -> Self:
+        """The same axis with the user's values."""
+        is_objects = self.values.dtype == object
+        try:
+            kind = self.values.dtype.kind
+            values = np.array(
+                grid, dtype=self.values.dtype if is_objects or kind in "mM" else float
+            )
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"grid must hold values like the feature's own: {error}") from error
+        if values.ndim != 1 or not len(values):
+            raise ValueError(f"grid must be a non-empty list of values; got shape {values.shape}.")
+        return replace(self, values=values)
+
+    @classmethod
+    def of(
+        cls, column: "pd.Series", as_levels: bool, resolution: int, percentiles: Sequence[float]
+    ) -> Self:
+        values = None if as_levels else ordered_values(column)
+        if values is None:
+            rows = level_rows(column, resolution)
+            return cls(level_values(column, rows), np.empty(0), True)
+        values = np.sort(values[np.isfinite(values)])
+        if not len(values):
+            return cls(np.full(1, np.nan), np.empty(0), True)
+        grid = values[np.append(True, values[1:] != values[:-1])]
+        if len(grid) >= resolution:
+            grid = _spread(values, column.dtype.kind, resolution, percentiles)
+        return cls(like_column(grid, column), like_column(deciles(values), column), False)
+
+
+def ordered_values(column: "pd.Series") -> Array | None:
+    """Numbers, or times as nanoseconds, in float64 with NaN; None for a column of levels."""
+    column = column.infer_objects()
+    if column.dtype.kind in "iuf":
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    if column.dtype.kind in "mM":
+        ticks = column.to_numpy(dtype=f"{column.dtype.kind}8[ns]")
+        return np.where(np.isnat(ticks), np.nan, ticks.view(np.int64))
+    return None
+
+
+def like_column(values: Array, column: "pd.Series") -> Array:
+    """Undo `ordered_values` for times."""
+    kind = column.infer_objects().dtype.kind
+    if kind not in "mM":
+        return values
+    return np.rint(values / 1e3).astype(np.int64).view(f"{kind}8[us]")
+
+
+def deciles(values: Array) -> Array:
+    return np.quantile(values[np.isfinite(values)], _DECILES)
+
+
+def _spread(ascending: Array, kind: str, resolution: int, percentiles: Sequence[float]) -> Array:
+    low, high = np.quantile(ascending, percentiles)
+    if low == high:  # Nearly all rows share one value, and the others are what is of interest.
+        low, high = ascending[[0, -1]]
+    grid = np.linspace(low, high, resolution)
+    if kind in "mM":  # A column of whole days has no use for hours.
+        grid = ascending[np.searchsorted(ascending[:-1], grid)]
+    return np.unique(grid.round() if kind in "iu" else grid)
+
+
+def level_rows(column: "pd.Series", most: int | None = None) -> Array:
+    """A row of each level, or of the `most` frequent ones, in sorted order with missing last."""
+    try:
+        codes = column.factorize(sort=True)[0]
+    except TypeError:
+        codes = column.map(repr, na_action="ignore").factorize(sort=True)[0]
+    codes = np.where(codes < 0, len(codes), codes)
+    _, rows, counts = np.unique(codes, return_index=True, return_counts=True)
+    return rows[np.sort(np.argsort(-counts, kind="stable")[:most])]
+
+
+def level_values(column: "pd.Series", rows: Array) -> Array:
+    is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
+    return column.iloc[rows].to_numpy(dtype=None if is_plain else object)
+
+
+def with_values(row: Table, values: Mapping[int, Array]) -> Table:
+    """Copies of one row, with columns set to the given values, in its container and dtypes."""
+    import pandas as pd
+
+    table = row.take(np.zeros(len(next(iter(values.values()))), dtype=np.intp))
+    is_sparse = isinstance(row, SparseTable)
+    if all(v.dtype.kind in "biuf" and (is_sparse or row.is_numeric(j)) for j, v in values.items()):
+        return table.with_numbers({j: v.astype(np.float64) for j, v in values.items()})
+    frame = table.to_pandas().reset_index(drop=True)
+    for position, cells in values.items():
+        column = pd.Series(cells, dtype=object if cells.dtype.kind in "OU" else None)
+        zone = getattr(frame.dtypes.iloc[position], "tz", None)
+        if zone is not None and column.dtype.kind == "M":
+            column = column.dt.tz_localize("UTC")
+        frame.isetitem(position, column)
+    return row.conform(as_table(frame))
+
+
+def check_percentiles(percentiles: Any) -> None:
+    is_pair = np.shape(percentiles) == (2,) and all(isinstance(x, Real) for x in percentiles)
+    if not (is_pair and 0 <= percentiles[0] < percentiles[1] <= 1):
+        raise ValueError(
+            f"percentiles must be two rising numbers from 0 to 1, such as (0.05, 0.95); "
+            f"got {percentiles!r}."
+        )
+
+
+def categorical_columns(categorical_features: Any, names: Sequence[str]) -> set[int]:
+    """From names, positions or a mask."""
+    keys = [] if categorical_features is None else categorical_features
+    if np.shape(keys) == (len(names),) and np.asarray(keys).dtype == bool:
+        keys = np.flatnonzero(keys)
+    return set(find_columns(keys, names, "categorical_features"))

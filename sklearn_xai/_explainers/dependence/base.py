@@ -1,0 +1,55 @@
+"""What partial dependence and accumulated local effects share."""
+
+from abc import ABC
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_xai._data.validation import check_count, find_columns
+from sklearn_xai._explainers.dependence.axes import Axis, categorical_columns
+from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.overwriting import OverwritingExplainer
+from sklearn_xai._results.curves import Curves
+from sklearn_xai._typing import Array
+
+
+class CurveExplainer(OverwritingExplainer, ABC):
+    grid_resolution: int
+    categorical_features: Any
+
+    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
+        check_count("grid_resolution", self.grid_resolution, least=2)
+        self._as_levels = categorical_columns(self.categorical_features, self._names)
+        self._choose_route(data, rng)
+
+    def _find_features(self, feature: Any, most: int) -> list[int]:
+        check_is_fitted(self)
+        for key in [feature] if isinstance(feature, str) else np.array(feature, object).flat:
+            if key in self._players.names and key not in self._names:
+                raise ValueError(
+                    f"{key!r} is a group, but a curve runs along a column. Choose among "
+                    f"{self.feature_groups_[key]}."
+                )
+        columns = find_columns(feature, self._names, "feature")
+        if not 0 < len(set(columns)) == len(columns) <= most:
+            allowed = "one column" + " or a pair of different ones" * (most > 1)
+            raise ValueError(f"feature must be {allowed}; got {feature!r}.")
+        return columns
+
+    def _curves(
+        self, columns: Sequence[int], axes: Sequence[Axis], average: Array, **fields: Any
+    ) -> Curves:
+        return Curves(
+            average=average[..., 0] if self._response.n_outputs == 1 else average,
+            feature_names=[self._names[column] for column in columns],
+            grids=tuple(axis.grid for axis in axes),
+            all_deciles=tuple(axis.deciles.copy() for axis in axes),
+            is_categorical=tuple(axis.is_categorical for axis in axes),
+            output_names=self._response.outputs.names,
+            scale=self._response.scale,
+            method=self._method,
+            target_name=self._target_name,
+            **fields,
+        )

@@ -1,0 +1,136 @@
+"""One column's accumulated local effect: which donors each row needs, and what they add up to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_xai._data.bins import Levels
+from sklearn_xai._explainers.dependence.axes import (
+    Axis,
+    deciles,
+    level_rows,
+    level_values,
+    like_column,
+    ordered_values,
+)
+from sklearn_xai._typing import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class NumericEffect:
+    axis: Axis
+    values: Array
+    """(n_edges, K)."""
+    edges: Array
+    of_missing: Array
+
+    def at(self, column: "pd.Series") -> Array:
+        numbers = ordered_values(column)
+        if numbers is None:
+            numbers = column.astype(object).to_numpy(dtype=np.float64, na_value=np.nan)
+        out = np.column_stack([np.interp(numbers, self.edges, curve) for curve in self.values.T])
+        out[np.isnan(numbers)] = self.of_missing
+        return out
+
+
+@dataclass(frozen=True)
+class LevelEffect:
+    axis: Axis
+    values: Array
+    """(n_levels, K)."""
+
+    def at(self, column: "pd.Series") -> Array:
+        positions = _level_positions(self.axis.values, column)
+        return np.vstack([self.values, np.zeros_like(self.values[0])])[positions]
+
+
+Effect = NumericEffect | LevelEffect
+
+
+class NumericSteps:
+    """Each row moves across its quantile bin. A missing value moves there from the median."""
+
+    def __init__(self, column: "pd.Series", numbers: Array, weights: Array, n_bins: int) -> None:
+        self.column, self.numbers, self.weights = column, numbers, weights
+        edge_rows = _quantile_rows(numbers, weights, n_bins)
+        self.edges, self.middle = numbers[edge_rows], len(edge_rows) // 2
+        upper = np.searchsorted(self.edges[1:-1], numbers) + 1
+        is_missing = np.isnan(numbers)
+        self.donors = edge_rows.take([upper - 1, upper], mode="clip")
+        self.donors[0, is_missing] = edge_rows[self.middle]
+        self.donors[1, is_missing] = np.flatnonzero(is_missing)
+        self.bins = np.where(is_missing, 0, upper)
+
+    def accumulate(self, moved: Array, predictions: Array) -> NumericEffect:
+        """`moved` (2, n, K) is the response with the column from `donors`."""
+        sums, mass = _sum_by(self.bins, self.weights, moved[1] - moved[0], len(self.edges) + 1)
+        steps = sums / np.where(mass > 0, mass, 1)
+        values = np.cumsum(steps[:-1], axis=0) - steps[0]
+        of_missing = values[self.middle] + steps[0]
+        marks = like_column(deciles(self.numbers), self.column)
+        axis = Axis(like_column(self.edges, self.column), marks, False)
+        mean = self.weights @ NumericEffect(axis, values, self.edges, of_missing).at(self.column)
+        return NumericEffect(axis, values - mean, self.edges, (of_missing - mean) * (mass[0] > 0))
+
+
+class LevelSteps:
+    """Each row moves to the levels before and after its own, in a line of similar levels."""
+
+    def __init__(self, column: "pd.Series", weights: Array, profiles: Callable[[], Array]) -> None:
+        rows = level_rows(column)
+        self.axis, self.weights = Axis(level_values(column, rows), np.empty(0), True), weights
+        levels = _level_positions(self.axis.values, column)
+        self.line = np.arange(len(rows))
+        if len(rows) > 2 and not getattr(column.dtype, "ordered", False):
+            self.line = _by_similarity(*_sum_by(levels, weights, profiles(), len(rows)))
+        self.places = np.argsort(self.line)[levels]
+        self.donors = rows[self.line].take([self.places - 1, self.places + 1], mode="clip")
+
+    def accumulate(self, moved: Array, predictions: Array) -> LevelEffect:
+        arriving, mass = _sum_by(self.places, self.weights, predictions - moved[0], len(self.line))
+        leaving, _ = _sum_by(self.places, self.weights, moved[1] - predictions, len(self.line))
+        along = np.zeros_like(arriving)
+        along[1:] = np.cumsum((leaving[:-1] + arriving[1:]) / (mass[:-1] + mass[1:]), axis=0)
+        return LevelEffect(self.axis, (along - mass.T @ along)[np.argsort(self.line)])
+
+
+def _quantile_rows(numbers: Array, weights: Array, n_bins: int) -> Array:
+    """Rows that hold the distinct edges. Edges are observed values, so no bin is empty."""
+    rows = np.flatnonzero(np.isfinite(numbers))
+    rows = rows[np.argsort(numbers[rows])]
+    is_last = np.append(np.diff(numbers[rows]) > 0, True)
+    below, rows = np.cumsum(weights[rows])[is_last], rows[is_last]
+    if len(rows) <= n_bins + 1:
+        return rows
+    marks = np.linspace(0, below[-1] * (1 - 1e-9), n_bins + 1)
+    return rows[np.union1d(np.searchsorted(below, marks), [len(rows) - 1])]
+
+
+def _level_positions(values: Array, column: "pd.Series") -> Array:
+    """Each cell's position among the levels, or -1."""
+    levels = Levels.of(values.astype(object))
+    codes = levels.codes(column.to_numpy(dtype=object))
+    positions = np.full(len(levels) + 1, -1)
+    positions[levels.codes(values.astype(object))] = np.arange(len(values))
+    return positions.take(codes, mode="clip")
+
+
+def _sum_by(groups: Array, weights: Array, values: Array, count: int) -> tuple[Array, Array]:
+    """Each group's weighted sum (count, K) and weight (count, 1)."""
+    members = sparse.csc_array((weights, groups, np.arange(len(groups) + 1)), (count, len(groups)))
+    return members @ values, np.bincount(groups, weights, count)[:, None]
+
+
+def _by_similarity(sums: Array, mass: Array) -> Array:
+    """Order levels along the direction in which their rows' other columns differ most."""
+    if not sums.shape[1]:
+        return np.arange(len(sums))
+    means = sums / mass - sums.sum(axis=0)
+    direction = np.linalg.svd(np.sqrt(mass) * means, full_matrices=False)[2][0]
+    return np.argsort(means @ direction, kind="stable")

@@ -1,0 +1,313 @@
+"""Partial dependence and individual conditional expectation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from math import prod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_xai._data.arrays import SparseTable
+from sklearn_xai._data.background import Background
+from sklearn_xai._data.table import Table
+from sklearn_xai._data.validation import as_weights, check_count, check_option, find_columns
+from sklearn_xai._explainers.dependence.axes import Axis, check_percentiles, with_values
+from sklearn_xai._explainers.dependence.base import CurveExplainer
+from sklearn_xai._explainers.dependence.interactions import most_active, pair_strengths
+from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._lazy import Lazy
+from sklearn_xai._models.averaging import Averages, crossed_blocks
+from sklearn_xai._models.overwriting import Encoded, Overwriter
+from sklearn_xai._parallel import Workers
+from sklearn_xai._results.curves import Curves
+from sklearn_xai._typing import Array, Rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MAX_GRID_POINTS = 10**6
+_MAX_CENTRING_ROWS = 1000
+_PAIRED_PLAYERS = 10
+
+
+class PartialDependence(CurveExplainer):
+    """How the mean output moves with a feature: overwrite it in every row, predict, average.
+
+    `curves` gives that mean (PDP) and each row's own curve (ICE), on a grid. `transform` gives
+    the mean at each row's exact value, centred so that it averages zero over the background.
+
+    Where features are correlated, overwriting makes rows that the model has never seen:
+    `AccumulatedLocalEffects` avoids that.
+
+    Parameters
+    ----------
+    estimator : estimator, Pipeline, native booster or function
+        An unfitted one is cloned and fitted; a fitted one is used as it is.
+    grid_resolution : int, default=100
+        The most grid points. A column with fewer distinct values has those as its grid, and a
+        categorical one with more keeps its most frequent levels.
+    percentiles : (float, float), default=(0.05, 0.95)
+        The quantiles between which the grid is evenly spaced.
+    categorical_features : names, positions or mask, optional
+        Numeric columns whose values are codes. Text, categories and booleans always are.
+    algorithm : {"auto", "brute"}, default="auto"
+        "auto" works on the model's trees, coefficients or RBF kernels where it has them.
+        "brute" asks the model about every row. The numbers are the same.
+    response_method : str, default="auto"
+        The scale; by default a classifier's probability.
+    output : label, int or tuple, optional
+        Explain only this class or target.
+    feature_groups : dict, "correlated" or function, optional
+        Columns that `transform` and `interaction_strength` overwrite together.
+    max_background : int, "auto" or None, default="auto"
+        How many of `fit`'s rows are averaged over. "auto" takes all for trees and linear models
+        on their additive scale, 1,000 for trees with a link and RBF kernels, and 200 otherwise.
+    cv : int or splitter, optional
+        Makes `fit_transform` out-of-fold.
+    n_jobs : int, optional
+        The number of workers.
+    random_state : int, RandomState or None, default=0
+        Seeds the samples of rows.
+    progress : bool or "auto", default="auto"
+        Whether to show a bar during long work.
+
+    Attributes
+    ----------
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        The mean magnitude of each feature's centred partial dependence.
+    algorithm_ : str
+        The route taken: "tree", "linear", "product_kernel" or "brute".
+    estimator_ : object
+        The fitted model.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.ensemble import GradientBoostingRegressor
+    >>> from sklearn_xai import PartialDependence
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> dependence = PartialDependence(GradientBoostingRegressor(n_estimators=20)).fit(X, y)
+    >>> dependence.curves("bmi").individual.shape
+    (442, 100)
+    >>> dependence.curves(("bmi", "sex")).average.shape
+    (100, 2)
+    """
+
+    _method: ClassVar[str] = "partial dependence"
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        grid_resolution: int = 100,
+        percentiles: tuple[float, float] = (0.05, 0.95),
+        categorical_features: Any = None,
+        algorithm: str = "auto",
+        response_method: str = "auto",
+        output: Any = None,
+        feature_groups: Any = None,
+        max_background: int | str | None = "auto",
+        cv: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.grid_resolution = grid_resolution
+        self.percentiles = percentiles
+        self.categorical_features = categorical_features
+        self.algorithm = algorithm
+        self.response_method = response_method
+        self.output = output
+        self.feature_groups = feature_groups
+        self.max_background = max_background
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.progress = progress
+
+    def curves(
+        self,
+        feature: Any,
+        X: Rows = None,
+        *,
+        centered: bool = False,
+        grid: Any = None,
+        sample_weight: Any = None,
+    ) -> Curves:
+        """The mean curve and each row's own, along one column or over a pair.
+
+        Parameters
+        ----------
+        feature : name or position, or a pair of them
+        X : array, sparse matrix or frame, optional
+            The rows to overwrite, all of them, which also set the grid. By default the
+            background is overwritten, on the grid of `fit`'s rows.
+        centered : bool, default=False
+            Whether every curve starts from zero at the first grid point.
+        grid : array-like, or a pair of them, optional
+            The values to take in place of the automatic ones. In a pair, one may be None.
+        sample_weight : array-like of shape (n_rows,), optional
+            Weights the rows of `X` in the average.
+
+        Returns
+        -------
+        Curves
+        """
+        columns = self._find_features(feature, most=2)
+        check_option("centered", centered, [True, False])
+        rows = self._rows_to_average(X, sample_weight)
+        axes = self._axes(columns, None if X is None else rows.table, grid)
+        shape = tuple(len(axis.values) for axis in axes)
+        donors = self._overwriter.encode(_grid_rows(rows.table, columns, axes))
+        if X is None and columns in self._players.members:
+            averages, player = self._averages, self._players.members.index(columns)
+        else:
+            averages, player = Averages.of(self._overwriter, rows, [columns]), 0
+        trace = _Trace(
+            self._overwriter, averages.rows, donors, columns, shape, centered, self._workers
+        )
+        average = averages.dependence(donors, player, self._workers)
+        average = (average - average[0] if centered else average).reshape(*shape, -1)
+        return self._curves(
+            columns, axes, average, centered=centered, n_rows=len(rows), trace=trace
+        )
+
+    def interaction_strength(
+        self, features: Any = None, *, normalize: bool = True, max_rows: int | str | None = "auto"
+    ) -> "pd.Series":
+        """Friedman's H²: the share of a pair's joint effect that its two curves do not explain.
+
+        Parameters
+        ----------
+        features : list of names or positions, optional
+            The features or groups to pair. By default, the ten that move the output most.
+        normalize : bool, default=True
+            If False, give the unexplained variance itself. A pair that hardly matters can have
+            a large share, but not a large variance.
+        max_rows : int, "auto" or None, default="auto"
+            How many background rows to use; the cost grows with their square. "auto" takes
+            1,000 for trees and linear models on their additive scale, and 200 otherwise.
+
+        Returns
+        -------
+        pandas.Series
+            Indexed by the pair, strongest first. Several outputs' variances are pooled.
+        """
+        import pandas as pd
+
+        check_is_fitted(self)
+        check_count("max_rows", max_rows, also=["auto", None], least=2)
+        size: Any = (1000 if self._is_additive else 200) if max_rows == "auto" else max_rows
+        background, rng = self._background, np.random.default_rng(self._seed)
+        sample = Background.sample(background.table, background.weights, size, rng)
+        names, members, workers = self._players.names, self._players.members, self._workers
+        if features is None:
+            chosen = most_active(self._overwriter, sample, members, _PAIRED_PLAYERS, workers)
+        elif len(chosen := sorted(set(find_columns(features, names, "features")))) < 2:
+            raise ValueError(f"features must name two or more to pair; got {features!r}.")
+        players = [members[player] for player in chosen]
+        strengths = pair_strengths(self._overwriter, sample, players, normalize, workers)
+        pairs = list(combinations([names[player] for player in chosen], 2))
+        index = pd.MultiIndex.from_tuples(pairs, names=["first", "second"])
+        series = pd.Series(strengths, index, name="H²" if normalize else "variance")
+        return series.sort_values(ascending=False, kind="stable")
+
+    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
+        check_percentiles(self.percentiles)
+        super()._prepare(data, rng)
+        self._seed = rng.integers(2**31)
+        self._averages = Averages.of(self._overwriter, self._background, self._players.members)
+        self._centres: Lazy[Array] = Lazy()
+        # Rows outside the background are not kept, so their grids must be taken now.
+        self._known_axes: list[Axis] = []
+        if len(self._background) < len(data.table) and not isinstance(data.table, SparseTable):
+            table = (
+                data.table if data.weights is None else data.table.take(data.weights.nonzero()[0])
+            )
+            self._known_axes = [self._axis(table, j) for j in range(table.n_columns)]
+
+    def _attribute(self, table: Table) -> Array:
+        values = self._dependence(self._overwriter.encode(table))
+        return np.subtract(values, self._centres.get(self._find_centres), out=values)
+
+    def _dependence(self, donors: Encoded) -> Array:
+        out = np.empty((len(donors), len(self._players), self._response.n_outputs))
+        players, quiet = self._workers.each(range(len(self._players)), "Partial dependence")
+        for player in players:
+            out[:, player] = self._averages.dependence(donors, player, quiet)
+        return out
+
+    def _find_centres(self) -> Array:
+        rows = self._background
+        if not self._is_additive:  # The cost is the rows' square.
+            rng = np.random.default_rng(self._seed)
+            rows = Background.sample(rows.table, rows.weights, _MAX_CENTRING_ROWS, rng)
+        return np.tensordot(rows.weights, self._dependence(self._overwriter.encode(rows.table)), 1)
+
+    def _rows_to_average(self, X: Rows, sample_weight: Any) -> Background:
+        if X is None:
+            if sample_weight is not None:
+                raise ValueError(
+                    "sample_weight weights X. To weight the background, give it to fit."
+                )
+            return self._background
+        table = self._conformed(X)
+        if not len(table):
+            raise ValueError("X has no rows, so there is nothing to average.")
+        weights = as_weights(sample_weight, len(table))
+        weights = np.ones(len(table)) if weights is None else weights
+        return Background(table.take(np.arange(len(table))), weights / weights.sum())
+
+    def _axis(self, table: Table, column: int) -> Axis:
+        as_levels = column in self._as_levels
+        return Axis.of(table.column(column), as_levels, self.grid_resolution, self.percentiles)
+
+    def _axes(self, columns: list[int], table: Table | None, grid: Any) -> list[Axis]:
+        if table is None and self._known_axes:
+            axes = [self._known_axes[column] for column in columns]
+        else:
+            axes = [self._axis(table or self._background.table, column) for column in columns]
+        if grid is None:
+            return axes
+        grids = [grid] if len(columns) == 1 else grid
+        if not isinstance(grids, Sequence) or len(grids) != len(columns):
+            raise ValueError("grid must be a pair of value lists for a pair of features.")
+        return [a if g is None else a.at(g) for a, g in zip(axes, grids, strict=True)]
+
+
+def _grid_rows(table: Table, columns: list[int], axes: list[Axis]) -> Table:
+    shape = [len(axis.values) for axis in axes]
+    if prod(shape) > _MAX_GRID_POINTS:
+        raise ValueError(
+            f"The grid has {prod(shape):,} points, and the limit is {_MAX_GRID_POINTS:,}. "
+            "Lower grid_resolution."
+        )
+    places = np.indices(shape).reshape(len(shape), -1)
+    values = {j: axis.values[at] for j, axis, at in zip(columns, axes, places, strict=True)}
+    return with_values(table.take(slice(1)), values)
+
+
+@dataclass(frozen=True)
+class _Trace:
+    """From row positions to their individual curves."""
+
+    overwriter: Overwriter
+    rows: Encoded
+    donors: Encoded
+    columns: list[int]
+    shape: tuple[int, ...]
+    centered: bool
+    workers: Workers
+
+    def __call__(self, positions: Array) -> Array:
+        rows, n_outputs = self.rows.take(positions), self.overwriter.n_outputs
+        out = np.empty((len(rows), len(self.donors), n_outputs))
+        blocks = crossed_blocks(self.overwriter, rows, self.donors, self.columns, self.workers)
+        for block, chosen, crossed in blocks:
+            out[block, chosen] = crossed
+        if self.centered:
+            out -= out[:, :1].copy()
+        return out.reshape(len(out), *self.shape, *[n_outputs] * (n_outputs > 1))

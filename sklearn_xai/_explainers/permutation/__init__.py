@@ -1,0 +1,1 @@
+"""Importance as the loss of score when a feature is shuffled."""

@@ -1,0 +1,146 @@
+"""How far a fitted model's scores fall when each player is shuffled."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import get_scorer
+
+from sklearn_xai._data.table import Table
+from sklearn_xai._explainers.permutation.answers import METHODS, Answers
+from sklearn_xai._explainers.permutation.scorers import (
+    ONLY,
+    PredictionScorer,
+    Replay,
+    call_scorer,
+    default_scoring,
+    find_metric,
+    sees_only_predictions,
+)
+from sklearn_xai._parallel import Workers
+from sklearn_xai._typing import Array
+
+_MAX_TASK_ROWS = 2**22
+
+Scores = dict[Any, Any]
+
+
+@dataclass(frozen=True)
+class Shuffling:
+    scorings: Mapping[Any, Any]
+    players: Sequence[Sequence[int]]
+    n_repeats: int
+    seed: int
+    may_read: bool
+    """Whether to work on the model's structure where it has one."""
+
+    def drops(
+        self, model: Any, table: Table, y: Any, weights: Array | None, workers: Workers
+    ) -> tuple[Scores, Scores]:
+        """Each scorer's own score, and its drops (n_players, n_repeats)."""
+        trial = _Trial(model, table, y, weights)
+        for key, scoring in self.scorings.items():
+            trial.add(key, default_scoring(model) if scoring is None else scoring, self.may_read)
+        donors = self._permutations(len(table))
+        repeats = Workers().blocks(self.n_repeats, _MAX_TASK_ROWS // len(table))
+        most = trial.players_per_task(len(table) * (repeats[0].stop - repeats[0].start))
+        tasks = list(product(workers.blocks(len(self.players), most), repeats))
+        items = ((self.players[players], donors[draws]) for players, draws in tasks)
+        parts = workers.map(trial, items, len(tasks), label="Shuffling", calls_model=trial.is_slow)
+        drops = {key: np.empty((len(self.players), self.n_repeats)) for key in trial.baselines}
+        for task, part in zip(tasks, parts, strict=True):
+            for key, values in part.items():
+                drops[key][task] = values.reshape(drops[key][task].shape)
+        return trial.baselines, drops
+
+    def _permutations(self, n_rows: int) -> Array:
+        """Those that `sklearn.inspection.permutation_importance` makes of the same seed."""
+        rng, order = np.random.RandomState(self.seed), np.arange(n_rows)
+        donors = [order.copy()]
+        for _ in range(self.n_repeats):
+            rng.shuffle(order)
+            donors.append(donors[-1][order])
+        return np.array(donors[1:])
+
+
+class _Trial:
+    """From (players, permutations) to each scorer's drops. A method predicts once for all."""
+
+    def __init__(self, model: Any, table: Table, y: Any, weights: Array | None) -> None:
+        self.model, self.table, self.y, self.weights = model, table, y, weights
+        self.baselines: Scores = {}
+        self._answers: dict[str, Answers] = {}
+        self._on_answers: dict[Any, tuple[PredictionScorer, float]] = {}
+        self._on_rows: dict[Any, Any] = {}
+
+    @property
+    def is_slow(self) -> bool:
+        return bool(self._on_rows) or any(a.overwriter.calls_model for a in self._answers.values())
+
+    def players_per_task(self, n_rows: int) -> int:
+        if self._on_rows:
+            return 1
+        return min(a.overwriter.players_per_task(n_rows) for a in self._answers.values())
+
+    def add(self, key: Any, scoring: Any, may_read: bool) -> None:
+        scorer, asked = get_scorer(scoring), {}
+
+        def ask(method: str) -> Any:
+            asked[method] = getattr(self.model, method)(self.table.native)
+            return asked[method]
+
+        model = Replay(self.model, ask) if sees_only_predictions(scorer) else self.model
+        scores = _by_name(key, call_scorer(scorer, model, self.table.native, self.y, self.weights))
+        self.baselines.update(scores)
+        method, own = asked.popitem() if asked else (None, None)
+        if method not in METHODS or list(scores) != [key] or self._has_several_targets():
+            self._on_rows[key] = scorer
+            return
+        if method not in self._answers:
+            own = np.asarray(own)
+            self._answers[method] = Answers.of(self.model, method, own, self.table, may_read)
+        answers = self._answers[method]
+        score = PredictionScorer(scorer, self.model, answers, self.y, self.weights)
+        if (metric := find_metric(scoring, self.model, self.y, self.weights)) is not None:
+            # scikit-learn has conventions for degenerate targets, such as a constant one.
+            agrees = np.isclose(metric(answers.unshuffled[None])[0], scores[key], 1e-4, 1e-6)
+            score = replace(score, metric=metric if agrees else None)
+        self._on_answers[key] = score, score(answers.unshuffled[None])[0]
+
+    def __call__(self, item: tuple[Sequence[Sequence[int]], Array]) -> Scores:
+        drops: Scores = {}
+        for answers in self._answers.values():
+            shuffled = answers.shuffled(*item)
+            differs = (shuffled != answers.unshuffled).reshape(len(shuffled), -1).any(axis=1)
+            changed = shuffled if differs.all() else shuffled[differs]
+            for key, (score, baseline) in self._on_answers.items():
+                if score.answers is answers:
+                    drops[key] = np.zeros(len(differs))
+                    drops[key][differs] = baseline - score(changed) if len(changed) else 0
+        for columns, donors in product(*item) if self._on_rows else ():
+            X = self.table.shuffled(columns, donors).native
+            for key, scorer in self._on_rows.items():
+                result = call_scorer(scorer, self.model, X, self.y, self.weights)
+                for name, value in _by_name(key, result).items():
+                    drops[name] = np.append(drops.get(name, []), self.baselines[name] - value)
+        return drops
+
+    def _has_several_targets(self) -> bool:
+        classes = getattr(self.model, "classes_", ())
+        return len(classes) > 0 and np.size(self.y) != len(self.table)
+
+
+def _by_name(key: Any, result: Any) -> Scores:
+    """A callable that is given alone may return several scores."""
+    scores = dict(result) if isinstance(result, Mapping) and key is ONLY else {key: result}
+    for name, value in scores.items():
+        if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf":
+            raise ValueError(f"A scorer must return a number, but it returned {value!r}.")
+        if not np.isfinite(value):
+            raise ValueError(
+                f"The score{'' if name is ONLY else f' {name!r}'} is {value}, so its drop is not "
+                "defined. Are there too few rows, or is a class absent from them or from a fold?"
+            )
+    return {name: float(value) for name, value in scores.items()}

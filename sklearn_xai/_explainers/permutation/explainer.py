@@ -1,0 +1,241 @@
+"""Permutation importance."""
+
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn import model_selection
+from sklearn.base import is_classifier
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_xai._data.table import Table
+from sklearn_xai._data.validation import check_count
+from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.overwriting import OverwritingExplainer
+from sklearn_xai._explainers.permutation.drops import Scores, Shuffling
+from sklearn_xai._explainers.permutation.scorers import ONLY, named_scorings
+from sklearn_xai._models.averaging import Averages
+from sklearn_xai._models.training import fit_clone
+from sklearn_xai._models.wrappers import as_model, needs_fit
+from sklearn_xai._parallel import Workers
+from sklearn_xai._typing import Array, Rows
+
+_AUTO_FOLDS = 5
+
+
+class PermutationImportance(OverwritingExplainer):
+    """How far a model's score falls when a feature, or a group of them, is shuffled.
+
+    `fit(X, y)` measures that. `transform` is its counterpart for single rows, and needs no `y`:
+    the row's prediction minus its mean with the feature redrawn from the background.
+
+    Features that stand in for each other look weak one by one. Shuffle them together, with
+    `feature_groups`.
+
+    Parameters
+    ----------
+    estimator : estimator, Pipeline, native booster or function
+        An unfitted one is cloned and fitted; a fitted one is used as it is.
+    scoring : str, callable, list or dict, optional
+        Any scikit-learn scorer, or several, which share the predictions. By default the model's
+        `score`; for a model without one, accuracy or R².
+    n_repeats : int, default=5
+        How often each feature is shuffled, in each fold.
+    algorithm : {"auto", "brute"}, default="auto"
+        "auto" works on the model's trees, coefficients or RBF kernels where it has them.
+        "brute" asks the model about every row. The numbers are the same.
+    response_method : str, default="auto"
+        The scale of `transform`. Scorers choose their own.
+    output : label, int or tuple, optional
+        The only class or target of `transform`.
+    feature_groups : dict, "correlated" or function, optional
+        Columns that are shuffled together. "correlated" finds them by clustering.
+    max_background : int, "auto" or None, default="auto"
+        How many of `fit`'s rows `transform` draws from. "auto" takes all for trees and linear
+        models on their additive scale, 1,000 for trees with a link and RBF kernels, and 200
+        otherwise. Scores always use all rows.
+    cv : "auto", int, splitter or None, default="auto"
+        The folds on which an unfitted model is scored. "auto" makes five shuffled ones,
+        stratified for a classifier and keeping `groups` whole. A fitted model, and any model
+        under None, is scored on the given rows. `transform` is never out-of-fold.
+    n_jobs : int, optional
+        The number of workers.
+    random_state : int, RandomState or None, default=0
+        Seeds the shuffles, the folds and the background.
+    progress : bool or "auto", default="auto"
+        Whether to show a bar during long work.
+
+    Attributes
+    ----------
+    importances_ : ndarray of shape (n_groups, n_repeats * n_folds)
+        The drops of the score, fold by fold. This and the next three are dicts by name if there
+        are several scorers, and exist only if `fit` could score.
+    importances_mean_ : ndarray of shape (n_groups,)
+    importances_std_ : ndarray of shape (n_groups,)
+    baseline_score_ : float
+        The score without shuffling, averaged over the folds.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        The first scorer's mean drops, clipped at zero. After a `fit` without `y`, the mean
+        magnitude of `transform`.
+    feature_groups_ : dict
+        Each feature or group, with its columns.
+    algorithm_ : str
+        The route of `transform`: "tree", "linear", "product_kernel" or "brute".
+    estimator_ : object
+        The model, fitted on all rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import LinearRegression
+    >>> from sklearn_xai import PermutationImportance
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> shuffled = PermutationImportance(LinearRegression(), feature_groups="correlated").fit(X, y)
+    >>> shuffled.feature_groups_["s1 + s2"]
+    ['s1', 's2']
+    >>> shuffled.importances_.shape
+    (8, 25)
+    """
+
+    _method: ClassVar[str] = "permutation"
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        scoring: Any = None,
+        n_repeats: int = 5,
+        algorithm: str = "auto",
+        response_method: str = "auto",
+        output: Any = None,
+        feature_groups: Any = None,
+        max_background: int | str | None = "auto",
+        cv: Any = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.scoring = scoring
+        self.n_repeats = n_repeats
+        self.algorithm = algorithm
+        self.response_method = response_method
+        self.output = output
+        self.feature_groups = feature_groups
+        self.max_background = max_background
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.progress = progress
+
+    @property
+    def importances_(self) -> Any:
+        """The score's drop for each feature or group, in each fold and repeat."""
+        return self._per_scorer(np.copy)
+
+    @property
+    def importances_mean_(self) -> Any:
+        """The mean drop for each feature or group."""
+        return self._per_scorer(partial(np.mean, axis=1))
+
+    @property
+    def importances_std_(self) -> Any:
+        """The drops' standard deviation for each feature or group."""
+        return self._per_scorer(partial(np.std, axis=1))
+
+    @property
+    def baseline_score_(self) -> Any:
+        """The score without shuffling."""
+        return self._per_scorer(float, baselines=True)
+
+    def _per_scorer(self, summary: Any, baselines: bool = False) -> Any:
+        check_is_fitted(self)
+        if not self._drops:
+            raise AttributeError("There are no scores, as fit was given no y. Call fit(X, y).")
+        scores = self._baselines if baselines else self._drops
+        results = {key: summary(values) for key, values in scores.items()}
+        return results.get(ONLY, results)
+
+    def _training_set(
+        self, X: Rows, y: Any, sample_weight: Any, params: dict[str, Any]
+    ) -> TrainingSet:
+        check_count("n_repeats", self.n_repeats)
+        if any(isinstance(one, str) for one in named_scorings(self.scoring).values()) and y is None:
+            raise ValueError(f"scoring={self.scoring!r} needs the target. Call fit(X, y).")
+        return super()._training_set(X, y, sample_weight, params)
+
+    def _cross_fits(self) -> bool:
+        return False
+
+    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
+        self._choose_route(data, rng)
+        self._averages = Averages.of(self._overwriter, self._background, self._players.members)
+        folds = [] if data.y is None and self.scoring is None else self._score(data)
+        keys = folds[0][0] if folds else []
+        self._baselines = {key: np.mean([fold[0][key] for fold in folds]) for key in keys}
+        self._drops = {key: np.hstack([fold[1][key] for fold in folds]) for key in keys}
+
+    def _attribute(self, table: Table) -> Array:
+        change = self._averages.redrawn_change(self._overwriter.encode(table), self._workers)
+        return np.subtract(0, change, out=change)
+
+    def _compute_importances(self) -> Array:
+        if not self._drops:
+            return super()._compute_importances()
+        return next(iter(self._drops.values())).mean(axis=1)
+
+    def _score(self, data: TrainingSet) -> list[tuple[Scores, Scores]]:
+        seed = check_random_state(self.random_state).randint(2**31)
+        scorings, may_read = named_scorings(self.scoring), self.algorithm == "auto"
+        shuffling = Shuffling(scorings, self._players.members, self.n_repeats, seed, may_read)
+        if self.cv is None or not needs_fit(self.estimator):
+            return [_score_on(shuffling, self.estimator_, data, self._workers)]
+        is_auto = isinstance(self.cv, str) and self.cv == "auto"
+        splits = data.splits(self._auto_folds(data, seed) if is_auto else self.cv, self)
+        if not splits:
+            raise ValueError("cv gives no folds. If it is a generator, it has been used up.")
+        score_fold = partial(_score_fold, shuffling, self.estimator, data)
+        return list(
+            self._workers.map(score_fold, splits, len(splits), label="Folds", calls_model=True)
+        )
+
+    def _auto_folds(self, data: TrainingSet, seed: int) -> Any:
+        """Shuffled, as a sorted table would leave each fold little to shuffle."""
+        groups, n_rows = data.split_params.get("groups"), len(data.table)
+        count = min(_AUTO_FOLDS, n_rows // 2, n_rows if groups is None else len(np.unique(groups)))
+        if count < 2:
+            raise ValueError(
+                f"{n_rows} sample(s) are too few to hold out folds, which needs four rows and, "
+                "with groups, two of them. Pass cv=None, or a fitted model."
+            )
+        splitter = model_selection.KFold if groups is None else model_selection.GroupKFold
+        if is_classifier(self) and type_of_target(data.y) in ("binary", "multiclass"):
+            sizes = np.unique(np.asarray(data.y), return_counts=True)[1]
+            count = min(count, max(sizes.min(), 2))  # Some scorers need every class in every fold.
+            if sizes.max() >= count:
+                stratified = model_selection.StratifiedKFold, model_selection.StratifiedGroupKFold
+                splitter = stratified[groups is not None]
+        return splitter(count, shuffle=True, random_state=seed)
+
+
+def _score_fold(
+    shuffling: Shuffling, estimator: Any, data: TrainingSet, split: tuple[Array, Array]
+) -> tuple[Scores, Scores]:
+    train, test = (data.take(rows) for rows in split)
+    model = fit_clone(estimator, train.table.native, train.y, train.model_params)
+    return _score_on(shuffling, model, test, Workers())
+
+
+def _score_on(
+    shuffling: Shuffling, model: Any, data: TrainingSet, workers: Workers
+) -> tuple[Scores, Scores]:
+    if data.weights is not None and not data.weights.all():
+        data = data.take(np.flatnonzero(data.weights))
+    if len(data.table) < 2:
+        raise ValueError(
+            f"Shuffling needs at least two rows of positive weight, in each fold; got "
+            f"{len(data.table)} sample(s). To use transform alone, call fit without y."
+        )
+    return shuffling.drops(as_model(model), data.table, data.y, data.weights, workers)

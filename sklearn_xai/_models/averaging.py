@@ -1,0 +1,167 @@
+"""The response with columns overwritten, averaged over a background."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sklearn_xai._data.background import Background
+from sklearn_xai._lazy import Lazy
+from sklearn_xai._models.overwriting import Encoded, Overwriter
+from sklearn_xai._models.overwriting_cores import LinearCore, TreeCore
+from sklearn_xai._models.overwriting_structure import StructureOverwriter, TermRows
+from sklearn_xai._parallel import Workers
+from sklearn_xai._trees.dependence import ForkedEnsemble
+from sklearn_xai._typing import Array, Rows
+
+_MAX_DONORS = 2048
+_ROWS_PER_TASK = 4096
+
+Members = Sequence[Sequence[int]]
+
+
+def crossed_blocks(
+    overwriter: Overwriter, rows: Encoded, donors: Encoded, columns: Sequence[int], workers: Workers
+) -> Iterator[tuple[slice, slice, Array]]:
+    """The response (n_rows, n_donors, K) with `columns` from each donor, block by block."""
+    for chosen in Workers().blocks(len(donors), _MAX_DONORS):
+        cross = overwriter.crossing(donors.take(chosen), columns)
+        most = overwriter.cells_per_task // (chosen.stop - chosen.start)
+        blocks = workers.blocks(len(rows), min(most, _ROWS_PER_TASK), least=max(most // 8, 1))
+        results = workers.map(
+            cross,
+            (rows.take(block) for block in blocks),
+            len(blocks),
+            label="Overwriting",
+            calls_model=overwriter.calls_model,
+        )
+        yield from ((block, chosen, result) for block, result in zip(blocks, results, strict=True))
+
+
+class Averages:
+    """Means over a background, which lends either the rest of each row or the player."""
+
+    def __init__(self, overwriter: Overwriter, background: Background, players: Members) -> None:
+        self.overwriter, self.background, self.players = overwriter, background, players
+        self._rows: Lazy[Encoded] = Lazy(pickled=False)
+
+    @staticmethod
+    def of(
+        overwriter: Overwriter, background: Background, players: Members, rows: Encoded = None
+    ) -> "Averages":
+        """`rows` is the encoded background, if it is at hand."""
+        is_additive = isinstance(overwriter, StructureOverwriter) and overwriter.has_cheap_means
+        averages = (AdditiveAverages if is_additive else Averages)(overwriter, background, players)
+        if rows is not None:
+            averages._rows.get(lambda: rows)
+        return averages
+
+    @property
+    def rows(self) -> Encoded:
+        return self._rows.get(lambda: self.overwriter.encode(self.background.table))
+
+    def dependence(self, donors: Encoded, player: int, workers: Workers) -> Array:
+        """The background's mean response (n_donors, K) with `player` from each donor."""
+        columns = self.players[player]
+        distinct, kinds = self.overwriter.distinct(donors, columns)
+        out = np.zeros((len(distinct), self.overwriter.n_outputs))
+        blocks = crossed_blocks(self.overwriter, self.rows, donors.take(distinct), columns, workers)
+        for block, chosen, crossed in blocks:
+            out[chosen] += np.tensordot(self.background.weights[block], crossed, 1)
+        return out[kinds]
+
+    def redrawn_change(self, rows: Encoded, workers: Workers) -> Array:
+        """Each row's mean change (n, p, K) when a player comes from the background."""
+        out = np.zeros((len(rows), len(self.players), self.overwriter.n_outputs))
+        predictions = self.overwriter.predict(rows)
+        players, quiet = workers.each(self.players, "Redrawing")
+        for player, columns in enumerate(players):
+            distinct, kinds = self.overwriter.distinct(self.rows, columns)
+            donors, weights = self.rows.take(distinct), np.bincount(kinds, self.background.weights)
+            blocks = crossed_blocks(self.overwriter, rows, donors, columns, quiet)
+            for block, chosen, crossed in blocks:
+                out[block, player] += weights[chosen] @ (crossed - predictions[block, None])
+        return out
+
+
+class AdditiveAverages(Averages):
+    """Without a link, each term sums up the background once."""
+
+    overwriter: StructureOverwriter
+
+    def __init__(self, overwriter: Overwriter, background: Background, players: Members) -> None:
+        super().__init__(overwriter, background, players)
+        self._terms: Lazy[list[Any]] = Lazy(pickled=False)
+
+    def dependence(self, donors: TermRows, player: int, workers: Workers) -> Array:
+        terms = self._terms.get(self._summarise)
+        parts = (t.dependence(x, player, workers) for t, x in zip(terms, donors.parts, strict=True))
+        return self.overwriter.total(parts) + self.overwriter.structure.offsets
+
+    def redrawn_change(self, rows: TermRows, workers: Workers) -> Array:
+        pairs = zip(self._terms.get(self._summarise), rows.parts, strict=True)
+        return self.overwriter.total(term.redrawn_change(part, workers) for term, part in pairs)
+
+    def _summarise(self) -> list[Any]:
+        labels, weights = self.overwriter.labels(self.players), self.background.weights
+        kinds: dict[type, Callable[..., Any]] = {TreeCore: _TreeMeans, LinearCore: _LinearMeans}
+        return [
+            kinds[type(core)](core, rows, weights, player_of, len(self.players))
+            for core, rows, player_of in zip(
+                self.overwriter.cores, self.rows.parts, labels, strict=True
+            )
+        ]
+
+
+class _LinearMeans:
+    def __init__(
+        self, core: LinearCore, rows: Rows, weights: Array, player_of: Array, n_players: int
+    ) -> None:
+        self.core, self.player_of, self.n_players = core, player_of, n_players
+        mean_row = (weights @ rows)[None]
+        self.mean = core.core.predict(mean_row)
+        self.mean_effects = core.effects(mean_row, player_of, n_players)
+
+    def dependence(self, donors: Rows, player: int, workers: Workers) -> Array:
+        effect = self.core.effect(donors, self.player_of == player)
+        return effect - self.mean_effects[:, player] + self.mean
+
+    def redrawn_change(self, rows: Rows, workers: Workers) -> Array:
+        return self.mean_effects - self.core.effects(rows, self.player_of, self.n_players)
+
+
+class _TreeMeans:
+    def __init__(
+        self, core: TreeCore, rows: Rows, weights: Array, player_of: Array, n_players: int
+    ) -> None:
+        self.forked = ForkedEnsemble(core.core, player_of, n_players)
+        self.rows, self.weights = rows, weights
+        self._as_rows: Lazy[tuple[Array, Array, Array]] = Lazy()
+        self._as_donors: Lazy[Array] = Lazy()
+
+    def dependence(self, donors: Rows, player: int, workers: Workers) -> Array:
+        arriving, own, mean = self._as_rows.get(lambda: self._weigh_rows(workers))
+        return self.forked.mean_change(arriving, own, donors, player) + mean
+
+    def redrawn_change(self, rows: Rows, workers: Workers) -> Array:
+        fitting = self._as_donors.get(lambda: self.forked.weigh_donors(self.rows, self.weights))
+        blocks = workers.blocks(rows.shape[0], _ROWS_PER_TASK, least=256)
+        change = partial(self.forked.redrawn_change, fitting)
+        parts = workers.map(change, (rows[b] for b in blocks), len(blocks), label="Redrawing")
+        return np.concatenate(list(parts))
+
+    def _weigh_rows(self, workers: Workers) -> tuple[Array, Array, Array]:
+        blocks = Workers().blocks(
+            len(self.weights), _ROWS_PER_TASK
+        )  # The same sums for any n_jobs.
+        items = ((self.rows[block], self.weights[block]) for block in blocks)
+        parts = workers.map(partial(_weigh, self.forked), items, len(blocks), label="Background")
+        arriving, own = next(parts)
+        for more_arriving, more_own in parts:
+            arriving, own = arriving + more_arriving, own + more_own
+        return arriving, own, self.forked.mean_output(own)
+
+
+def _weigh(forked: ForkedEnsemble, item: tuple[Rows, Array]) -> tuple[Array, Array]:
+    return forked.weigh_rows(*item)

@@ -1,0 +1,133 @@
+"""A response on rows in which some columns are overwritten with those of other rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sklearn_xai._data.table import Table
+from sklearn_xai._models.mixing import Mixer
+from sklearn_xai._typing import Array
+
+_MAX_COMPARED_COLUMNS = 64
+_MAX_SWAPPED_PLAYERS = 64
+
+Encoded = Any
+"""Rows as an overwriter's `encode` gives them. They have `len` and `take`."""
+
+
+class Overwriter(ABC):
+    """Columns are always positions in the model's input."""
+
+    cells_per_task: int
+    """About how many predictions take a fraction of a second."""
+    calls_model: bool
+    name: str
+
+    @property
+    @abstractmethod
+    def n_outputs(self) -> int: ...
+
+    @abstractmethod
+    def encode(self, table: Table) -> Encoded:
+        """Do once what does not depend on the overwriting."""
+
+    @abstractmethod
+    def predict(self, rows: Encoded) -> Array:
+        """The response (n, K) of the rows as they are."""
+
+    @abstractmethod
+    def crossing(self, donors: Encoded, columns: Sequence[int]) -> Callable[[Encoded], Array]:
+        """From rows to their response (n, n_donors, K) with `columns` from each donor."""
+
+    @abstractmethod
+    def swapped(
+        self, rows: Encoded, predictions: Array, players: Sequence[Sequence[int]], donors: Array
+    ) -> Array:
+        """The response (p, r, n, K) of row i with the columns `players[j]` of `donors[j, k, i]`.
+
+        `predictions` are those of `predict`.
+        """
+
+    @abstractmethod
+    def keys(self, donors: Encoded, columns: Sequence[int]) -> list[Array]:
+        """Non-negative integers per donor, all equal only where the model sees no difference."""
+
+    def players_per_task(self, n_rows: int) -> int:
+        """How many players to give `swapped` at once, if each makes `n_rows` new rows."""
+        return int(np.clip(self.cells_per_task // n_rows, 1, _MAX_SWAPPED_PLAYERS))
+
+    def distinct(self, donors: Encoded, columns: Sequence[int]) -> tuple[Array, Array]:
+        """One donor of each kind, and each donor's kind."""
+        kinds = np.zeros(len(donors), dtype=np.intp)
+        for key in self.keys(donors, columns):
+            kinds = np.unique(kinds * (key.max() + 1) + key, return_inverse=True)[1]
+        return np.unique(kinds, return_index=True)[1], kinds
+
+
+@dataclass(frozen=True)
+class ModelOverwriter(Overwriter):
+    """Builds the rows and asks the model."""
+
+    mixer: Mixer
+    cells_per_task = 2**15
+    calls_model = True
+    name = "brute"
+
+    @property
+    def n_outputs(self) -> int:
+        return self.mixer.response.n_outputs
+
+    def encode(self, table: Table) -> Table:
+        return self.mixer.encode(table)
+
+    def predict(self, rows: Table) -> Array:
+        return self.mixer.predict(len(rows), rows.take)
+
+    def crossing(self, donors: Table, columns: Sequence[int]) -> Callable[[Table], Array]:
+        return partial(self._crossed, donors, ~np.isin(self.mixer.sources, columns))
+
+    def _crossed(self, donors: Table, kept: Array, rows: Table) -> Array:
+        first, second = np.divmod(np.arange(len(rows) * len(donors)), len(donors))
+        pool, masks = rows.stack(donors), np.zeros(len(first), dtype=np.intp)
+        out = self._predict_mixed(pool, first, second + len(rows), kept[None], masks)
+        return out.reshape(len(rows), len(donors), -1)
+
+    def swapped(
+        self, rows: Table, predictions: Array, players: Sequence[Sequence[int]], donors: Array
+    ) -> Array:
+        changes = np.zeros(donors.shape, dtype=bool)
+        for player, columns in enumerate(players):
+            for key in self.keys(rows, columns):
+                changes[player] |= key.take(donors[player]) != key
+        kept = np.array([~np.isin(self.mixer.sources, columns) for columns in players])
+        masks, _, first = np.nonzero(changes)
+        out = np.tile(predictions, (*donors.shape[:2], 1, 1))
+        out[changes] = self._predict_mixed(rows, first, donors[changes], kept, masks)
+        return out
+
+    def keys(self, donors: Table, columns: Sequence[int]) -> list[Array]:
+        return value_keys(donors, np.flatnonzero(np.isin(self.mixer.sources, columns)))
+
+    def _predict_mixed(
+        self, pool: Table, first: Array, second: Array, kept: Array, masks: Array
+    ) -> Array:
+        def build(batch: slice) -> Table:
+            return pool.mix(first[batch], second[batch], kept.take(masks[batch], axis=0))
+
+        return self.mixer.predict(len(first), build)
+
+
+def value_keys(table: Table, columns: Array) -> list[Array]:
+    if len(columns) > _MAX_COMPARED_COLUMNS:
+        return [np.arange(len(table))]
+    return [table.codes(column) for column in columns]
+
+
+def label_columns(sources: Array, players: Sequence[Sequence[int]]) -> Array:
+    """For each encoded column, the player that holds its source, or -1."""
+    player_of = {column: player for player, columns in enumerate(players) for column in columns}
+    return np.array([player_of.get(source, -1) for source in sources.tolist()], dtype=np.intp)
