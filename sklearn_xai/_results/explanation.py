@@ -193,6 +193,28 @@ class Explanation:
             table[f"attribution_{rank + 1}"] = values[rows, features]
         return pd.DataFrame(table, index=self._table.index).infer_objects()
 
+    def cluster(self, n_clusters: int) -> Array:
+        """Group the rows that are explained alike, by k-means on their attributions.
+
+        Returns a label per row, shape (n,); 0 is the largest cluster. The centres are fitted to
+        a fixed sample of 10,000 rows where there are more.
+        """
+        from sklearn_xai._results.patterns import cluster_labels
+
+        width = len(self.feature_names) * self.n_outputs
+        return cluster_labels(self._by_feature().reshape(len(self), width), n_clusters)
+
+    def interaction_partners(self, feature: str | int) -> "pd.Series":
+        """The other features by how strongly they interact with this one, strongest first.
+
+        With interaction values, a strength is the pair's mean absolute value. Otherwise it is
+        an estimate, good for ranking: the spread of this feature's attributions that the
+        partner's data accounts for among rows with a like value of the feature.
+        """
+        from sklearn_xai._results.patterns import rank_partners
+
+        return rank_partners(self, feature)
+
     def to_frame(self) -> "pd.DataFrame":
         """The values under the input's index, with the columns that `transform` gives."""
         import pandas as pd
