@@ -1,9 +1,12 @@
 """Seeing through what a model is wrapped in, and telling whether it is fitted."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
@@ -25,13 +28,31 @@ def thaw(estimator: Any) -> Any:
     return estimator
 
 
+def is_torch_module(model: Any) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def is_keras(model: Any) -> bool:
+    return "keras" in sys.modules and isinstance(model, sys.modules["keras"].Model)
+
+
+def _predict_keras(model: Any, X: Rows) -> Any:
+    return model.predict_on_batch(np.array(X))
+
+
 def as_model(estimator: Any) -> Any:
     """A fitted estimator, native booster or function, with scikit-learn's prediction methods."""
     model = readers.as_estimator(thaw(estimator))
     methods = ("predict", "predict_proba", "decision_function", "score_samples")
+    if is_keras(model):  # Its `predict` prints a bar, and builds a data pipeline at every call.
+        return FunctionModel(partial(_predict_keras, model))
     if not isinstance(model, type):
         if any(hasattr(model, method) for method in methods):
             return model
+        if is_torch_module(model):
+            from sklearn_xai._models.network import Network
+
+            return FunctionModel(Network.bare(model).predict)
         if callable(model):
             return FunctionModel(model)
     raise TypeError(

@@ -1,0 +1,205 @@
+"""What Deep SHAP and Gradient SHAP share: a background, and tables beside images."""
+
+import copy
+from abc import abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_xai._data.arrays import DenseTable
+from sklearn_xai._data.background import Background
+from sklearn_xai._data.images import from_tensor
+from sklearn_xai._data.validation import as_table, check_count
+from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS
+from sklearn_xai._models.classes import ClassChoice
+from sklearn_xai._typing import Array
+from sklearn_xai.neural._averaging import Average
+from sklearn_xai.neural._base import NetworkExplainer
+from sklearn_xai.neural._tables import NetworkTables, as_numbers
+
+_CANDIDATES_PER_IMAGE = 4
+
+
+class BackgroundExplainer(NetworkExplainer):
+    """Explains against a background. For a table, a `NetworkTables` keeps the tabular contract."""
+
+    feature_groups: Any
+    max_background: Any
+    random_state: Any
+
+    _tables: NetworkTables | None
+    _background: Background
+    _average: Average
+
+    @abstractmethod
+    def _average_over(self, references: Array, weights: Array, rng: np.random.Generator) -> Average:
+        """Check the method's own parameters, and set it up for this background."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
+        """Take the background.
+
+        Parameters
+        ----------
+        X : array, tensor or frame of shape (n_rows, n_features) or (n_images, *image_shape)
+            The background, as the model takes it.
+        y : array-like, optional
+            Names the target. Fractional numbers mark the network as a regressor.
+        sample_weight : array-like of shape (n_rows,), optional
+            Weights the background and the importances.
+
+        Returns
+        -------
+        self
+        """
+        check_count("max_background", self.max_background, also=["auto", None])
+        new = copy.copy(self)  # A failure leaves this explainer as it was.
+        for name in ("feature_names_in_", "image_shape_", "channel_axis_"):
+            vars(new).pop(name, None)
+        if _is_table(X):
+            new._fit_table(X, y, sample_weight, params)
+        else:
+            NetworkExplainer.fit(new, X, y, sample_weight, **params)
+        self.__dict__ = new.__dict__
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """Turn rows or images into attributions.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_values)
+            The `values` of `explain`, flattened.
+        """
+        if tables := self._for_tables():
+            return tables._flat_attributions(tables._conformed(self._rows(X)))
+        return self._flat_values(X)
+
+    def explain(self, X: Any) -> Any:
+        """Attributions with their base values, predictions and scale.
+
+        Returns
+        -------
+        Explanation or ImageExplanation
+            For a table and for images respectively.
+        """
+        tables = self._for_tables()
+        return tables.explain(self._rows(X)) if tables else super().explain(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of `transform`'s columns."""
+        return (self._for_tables() or super()).get_feature_names_out(input_features)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """For a table, the mean absolute value of each input column, or of its group."""
+        return self._of_table("feature_importances_")
+
+    @property
+    def group_importances_(self) -> Array:
+        """For a table, the mean absolute value of each feature or group."""
+        return self._of_table("group_importances_")
+
+    @property
+    def background_(self) -> Any:
+        """Exactly the background rows or images that are used."""
+        check_is_fitted(self)
+        return self._background.table.native
+
+    @property
+    def background_weights_(self) -> Array:
+        """The weights of `background_`, which sum to one."""
+        check_is_fitted(self)
+        return self._background.weights
+
+    @property
+    def expected_value_(self) -> Any:
+        """The background's mean output: for each of the model's classes, or the chosen ones."""
+        check_is_fitted(self)
+        means = self._means[self._choice.fixed or slice(None)]
+        return float(means[0]) if len(means) == 1 else means.copy()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = tags.input_tags.sparse = True
+        return tags
+
+    def _prepare(self, images: Array, weights: Array | None, rng: np.random.Generator) -> None:
+        if self.feature_groups is not None:
+            raise ValueError("feature_groups is for tables. For regions, use ImageSHAPExplainer.")
+        size = SAMPLED_BACKGROUND_ROWS if self.max_background == "auto" else self.max_background
+        # Stratifying takes a prediction for each candidate, which is costly for images.
+        few = Background.sample(
+            DenseTable(images), weights, size and size * _CANDIDATES_PER_IMAGE, rng
+        )
+        background = Background.sample(few.table, few.weights, size, rng, self._network.predict)
+        self._tables, self._n_given = None, len(images)
+        self._use(background, background.table.native, rng)
+
+    def _explain(self, images: Array) -> dict[str, Any]:
+        predictions = self._network.predict(images)
+        columns = self._choice.columns(predictions)
+        return {
+            **self._average(images, columns, self._workers, self._method),
+            **self._choice.fields(predictions, columns),
+            "base_values": self._means[columns],
+            "background_size": (len(self._background), self._n_given),
+        }
+
+    def _fit_table(self, X: Any, y: Any, sample_weight: Any, params: dict[str, Any]) -> None:
+        check_count("batch_size", self.batch_size, also=["auto"])
+        if self.top_k is not None:
+            raise ValueError("top_k is for images. A table has every output, or those in `output`.")
+        table = as_table(from_tensor(X))
+        if not len(table):
+            raise ValueError("X has 0 sample(s), but fit needs at least one row.")
+        picks_class = self.output is not None or np.size(self.class_names) == 2
+        sample = as_numbers(table.take(slice(2)).native)
+        network = self._network = self._load_network(X, sample, y, picks_class)
+        labels = network.labels
+        is_binary = network.is_binary or (len(labels) == 2 and network.is_distribution)
+        output = self.output if self.output is not None else labels[is_binary:]
+        names = self.class_names
+        if names is None and len(getattr(y, "columns", ())) == len(labels):
+            names = y.columns
+        self._choice = ClassChoice.of(labels, names, output, None)
+
+        tables = NetworkTables.around(self, network, self._choice)
+        tables.fit(table.native, from_tensor(y), sample_weight, **params)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        self._use(tables._background, as_numbers(tables.background_), rng)
+        tables.average, self._tables = self._average, tables
+        self._remember_columns(table)
+
+    def _use(self, background: Background, references: Array, rng: np.random.Generator) -> None:
+        self._background = background
+        self._means = background.weights @ self._network.predict(references)
+        self._average = self._average_over(references, background.weights, rng)
+        self._average.rehearse()
+
+    def _for_tables(self) -> NetworkTables | None:
+        check_is_fitted(self)
+        if self._tables is not None:
+            self._tables.n_jobs, self._tables.progress = self.n_jobs, self.progress
+        return self._tables
+
+    def _rows(self, X: Any) -> Any:
+        self._check_columns(X := from_tensor(X))
+        return X
+
+    def _of_table(self, attribute: str) -> Array:
+        if not (tables := self._for_tables()):
+            raise AttributeError(f"{attribute} exists for tables, not for images.")
+        return getattr(tables, attribute)
+
+    def _model_input(self, X: Any) -> Any:
+        if tables := self._for_tables():
+            X = as_numbers(tables._model_input(self._rows(X)))
+        return super()._model_input(X)
+
+
+def _is_table(X: Any) -> bool:
+    if isinstance(X, list | tuple):
+        return not X or np.ndim(X[0]) < 2
+    return len(getattr(X, "shape", ())) < 3

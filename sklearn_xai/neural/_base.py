@@ -1,0 +1,64 @@
+"""What the explainers of networks share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sklearn_xai._data.images import from_tensor
+from sklearn_xai._explainers.images import ImageExplainer, joined
+from sklearn_xai._models.network import Network
+from sklearn_xai._typing import Array
+
+_CUT_OFF = (
+    "The model's output has no gradient with respect to {}. Its forward pass must not use "
+    "torch.no_grad, detach or NumPy on the way; to freeze layers, set requires_grad=False. "
+    "SHAPExplainer and sklearn_xai.images need no gradients."
+)
+
+
+class NetworkExplainer(ImageExplainer):
+    """An explainer whose model is a `Network`."""
+
+    _network: Network
+
+    def _load_model(self, X: Any, images: Array, y: Any, params: dict[str, Any]) -> list[Any]:
+        self._network = self._load_network(X, images, y)
+        return self._network.labels
+
+    def _model_input(self, X: Any) -> Any:
+        is_function = self._network.module is not self.estimator_
+        return self._network.tensor(from_tensor(X)) if is_function else X
+
+    def _in_batches(
+        self, work: Callable[[Array], dict[str, Array]], images: Array
+    ) -> dict[str, Any]:
+        """Join the fields that `work` gives for each batch of images."""
+        blocks = self._workers.blocks(len(images), self._network.batch_size)
+        results = self._workers.map(
+            work,
+            (images[block] for block in blocks),
+            len(blocks),
+            label=self._method,
+            calls_model=self._network.is_on_cpu,
+        )
+        return joined(results, len(images))
+
+
+def check_differentiable(output: Tensor, source: str = "its input") -> None:
+    if not output.requires_grad:
+        raise ValueError(_CUT_OFF.format(source))
+
+
+def gradients(
+    output: Tensor, columns: Array, sources: Sequence[Tensor], name: str = "its input"
+) -> Iterator[tuple[Tensor, ...]]:
+    """For each of the K `columns` (n, K), the gradients of each row's own column of `output`."""
+    check_differentiable(output, name)
+    for chosen in torch.tensor(columns, device=output.device).T:
+        seed = torch.zeros_like(output).scatter_(1, chosen[:, None], 1)
+        found = torch.autograd.grad(output, sources, seed, retain_graph=True, allow_unused=True)
+        if any(gradient is None for gradient in found):
+            raise ValueError(_CUT_OFF.format(name))
+        yield found

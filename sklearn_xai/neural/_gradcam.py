@@ -1,0 +1,185 @@
+"""Grad-CAM: a layer's channels, weighted by the class's mean gradient in each."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from sklearn_xai._data.images import check_planar, plane_shape
+from sklearn_xai._data.validation import check_option
+from sklearn_xai._models.classes import ClassChoice
+from sklearn_xai._models.network import Network, to_numpy
+from sklearn_xai._typing import Array
+from sklearn_xai.neural._base import NetworkExplainer, gradients
+from sklearn_xai.neural._layers import Layer, find_layers, tapped
+
+
+class GradCAM(NetworkExplainer):
+    """Where in an image a layer finds the evidence for a class.
+
+    Each channel of the layer is weighted by the class's mean gradient in it. The positive part of
+    the sum is resized bilinearly to the image, and `values` has shape (n, height, width).
+
+    Parameters
+    ----------
+    estimator : torch.nn.Module or Keras model on the torch backend
+        The trained network. It is left as it is.
+    layer : "auto", "stages", name, module or list of names and modules, default="auto"
+        "auto" is the last layer with a feature map that the output depends on, and "stages" the
+        last of each size, from shallow to deep. Several layers add an axis to the values.
+    reshape : function, optional
+        Turns the layer's output into (n, channels, height, width). Needed only where that is
+        neither a feature map nor a vision transformer's tokens.
+    positive_only : bool, default=True
+        If False, the maps also keep the evidence against the class.
+    normalize : bool, default=False
+        Whether to scale each map to a largest magnitude of 1.
+    response_method : {"auto", "raw", "predict_proba"}, default="auto"
+        The network's output as it is, before its final softmax or sigmoid, or as probabilities.
+    output : class, list of classes or None, default=None
+        By position or name. By default each image's predicted class.
+    top_k : int, optional
+        Explain each image's k highest classes.
+    class_names : list, optional
+        A name for each of the network's outputs.
+    channels : {"auto", "first", "last"}, default="auto"
+        Where the images' colour axis is.
+    batch_size : int or "auto", default="auto"
+        How many images the network gets at once.
+    n_jobs : int, optional
+        How many batches run side by side.
+    progress : bool or "auto", default="auto"
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    layers_ : list of str
+        The names of the layers that are used.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from torch import nn
+    >>> from sklearn_xai.neural import GradCAM
+    >>> model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.LazyLinear(5))
+    >>> images = torch.rand(4, 3, 16, 16)
+    >>> _ = model(images)
+    >>> explainer = GradCAM(model, positive_only=False).fit(images)
+    >>> explainer.layers_, explainer.explain(images).values.shape
+    (['1'], (4, 16, 16))
+    """
+
+    _method = "Grad-CAM"
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        layer: Any = "auto",
+        reshape: Any = None,
+        positive_only: bool = True,
+        normalize: bool = False,
+        response_method: str = "auto",
+        output: Any = None,
+        top_k: int | None = None,
+        class_names: Any = None,
+        channels: str = "auto",
+        batch_size: int | str = "auto",
+        n_jobs: int | None = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.layer = layer
+        self.reshape = reshape
+        self.positive_only = positive_only
+        self.normalize = normalize
+        self.response_method = response_method
+        self.output = output
+        self.top_k = top_k
+        self.class_names = class_names
+        self.channels = channels
+        self.batch_size = batch_size
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def __sklearn_clone__(self) -> Self:
+        twin = super().__sklearn_clone__()
+        twin.layer = self.layer  # A copy of a module would not be part of the model.
+        return twin
+
+    @property
+    def _map_shape(self) -> tuple[int, ...]:
+        return self._maps.plane + self._layer_axis
+
+    @property
+    def _layer_axis(self) -> tuple[int, ...]:
+        return (len(self.layers_),) if len(self.layers_) > 1 else ()
+
+    def _prepare(self, images: Array, weights: Array | None, rng: np.random.Generator) -> None:
+        check_planar(images)
+        check_option("positive_only", self.positive_only, [True, False])
+        check_option("normalize", self.normalize, [True, False])
+        layer = "auto" if self.layer is None else self.layer
+        if self.reshape is not None and (not callable(self.reshape) or layer in ("auto", "stages")):
+            raise ValueError("reshape must be a function, and needs a named layer to apply to.")
+        plane = plane_shape(self.image_shape_, self.channel_axis_)
+        layers = find_layers(self._network, images, plane, layer, self.reshape)
+        self.layers_ = [layer.name for layer in layers]
+        self._maps = _Maps(
+            self._network, self._choice, layers, plane, self.positive_only, self.normalize
+        )
+
+    def _explain(self, images: Array) -> dict[str, Any]:
+        fields = self._in_batches(self._maps, images)
+        is_blank = ~fields["values"].any(axis=(1, 2))
+        if is_blank.any():
+            image, layer, _ = np.argwhere(is_blank)[0]
+            warnings.warn(
+                f"{is_blank.sum()} of {is_blank.size} Grad-CAM maps are all zero, first for image "
+                f"{image} at the layer {self.layers_[layer]!r}. The layer gets no gradient there, "
+                "or holds no evidence for the class. Try an earlier layer, or positive_only=False.",
+                stacklevel=3,
+            )
+        fields["values"] = fields["values"] if self._layer_axis else fields["values"][..., 0, :]
+        return {**fields, "layers": list(self.layers_)}
+
+
+@dataclass(frozen=True, eq=False)
+class _Maps:
+    network: Network
+    choice: ClassChoice
+    layers: list[Layer]
+    plane: tuple[int, ...]
+    positive_only: bool
+    normalize: bool
+
+    def __call__(self, images: Array) -> dict[str, Array]:
+        """The fields of a batch, with values (n, height, width, L, K)."""
+        keys = [(layer.module, layer.call) for layer in self.layers]
+        with self.network.borrowed():
+            # With frozen weights, autograd records nothing below the first of the layers.
+            with tapped([module for module, _ in keys], lambda *key: key in keys) as outputs:
+                scores = self.network(self.network.tensor(images))
+            predictions = to_numpy(scores)
+            columns = self.choice.columns(predictions)
+            activations = [outputs[key] for key in keys]
+            maps = [
+                torch.stack(list(map(self._map, self.layers, activations, found)), dim=-1)
+                for found in gradients(scores, columns, activations, "the layer")
+            ]
+        values = to_numpy(torch.stack(maps, dim=-1))
+        return {"values": values, **self.choice.fields(predictions, columns)}
+
+    def _map(self, layer: Layer, activation: Tensor, gradient: Tensor) -> Tensor:
+        weights = layer.arrange(gradient).mean((2, 3), keepdim=True)
+        coarse = (weights * layer.arrange(activation.detach())).sum(1, keepdim=True)
+        coarse = coarse.relu() if self.positive_only else coarse
+        fine = interpolate(coarse.contiguous(), self.plane, mode="bilinear")[:, 0]
+        if self.normalize:
+            largest = fine.abs().amax((1, 2), keepdim=True)
+            fine = fine / largest.where(largest > 0, 1)
+        return fine

@@ -1,0 +1,147 @@
+"""Gradient SHAP: expected gradients along lines from the background to the input."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from sklearn_xai._data.validation import check_count
+from sklearn_xai._models.network import to_numpy
+from sklearn_xai._typing import Array
+from sklearn_xai.neural._averaging import Average, Batch, Sums
+from sklearn_xai.neural._background import BackgroundExplainer
+from sklearn_xai.neural._base import gradients
+
+
+class GradientSHAPExplainer(BackgroundExplainer):
+    """Expected gradients of any differentiable network, for tables and images.
+
+    A value is the mean, over background rows z and points on the line from z to x, of the
+    gradient there times x − z. The values add up to f(x) − mean f(z) within their sampling error.
+
+    Parameters
+    ----------
+    estimator : torch.nn.Module, Keras model on the torch backend, or function of tensors
+        The trained network. It is left as it is.
+    n_samples : int, default=200
+        Gradients per explained row, rounded up to an equal, even number per background row.
+    max_background : int, "auto" or None, default="auto"
+        The most background rows to use: 100 for "auto", and all for None.
+    response_method : {"auto", "raw", "predict_proba"}, default="auto"
+        The network's output as it is, before its final softmax or sigmoid, or as probabilities.
+    output : class, list of classes or None, default=None
+        By position or name. By default all outputs of a table, and an image's predicted class.
+    top_k : int, optional
+        Explain each image's k highest classes.
+    class_names : list, optional
+        A name for each of the network's outputs.
+    feature_groups : dict, function or "correlated", optional
+        Columns of a table whose values are summed.
+    channels : {"auto", "first", "last"}, default="auto"
+        Where the images' colour axis is.
+    batch_size : int or "auto", default="auto"
+        How many inputs the network gets at once.
+    n_jobs : int, optional
+        How many batches run side by side.
+    random_state : int, RandomState or None, default=0
+        Fixes the background sample and the points.
+    progress : bool or "auto", default="auto"
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    n_samples_ : int
+        How many gradients are taken per explained row.
+
+    Examples
+    --------
+    >>> import numpy as np, torch
+    >>> from sklearn_xai.neural import GradientSHAPExplainer
+    >>> model = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.GELU(), torch.nn.Linear(8, 1))
+    >>> X = np.random.default_rng(0).normal(size=(50, 3))
+    >>> explanation = GradientSHAPExplainer(model).fit(X).explain(X[:5])
+    >>> explanation.values.shape, explanation.standard_errors.shape
+    ((5, 3), (5, 3))
+    """
+
+    _method = "Gradient SHAP"
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        n_samples: int = 200,
+        max_background: int | str | None = "auto",
+        response_method: str = "auto",
+        output: Any = None,
+        top_k: int | None = None,
+        class_names: Any = None,
+        feature_groups: Any = None,
+        channels: str = "auto",
+        batch_size: int | str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.n_samples = n_samples
+        self.max_background = max_background
+        self.response_method = response_method
+        self.output = output
+        self.top_k = top_k
+        self.class_names = class_names
+        self.feature_groups = feature_groups
+        self.channels = channels
+        self.batch_size = batch_size
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.progress = progress
+
+    def _average_over(self, references: Array, weights: Array, rng: np.random.Generator) -> Average:
+        check_count("n_samples", self.n_samples)
+        n_pieces = -(-self.n_samples // (2 * len(references)))
+        origins, pieces = np.divmod(np.arange(len(references) * n_pieces), n_pieces)
+        # Across background rows, the points cover each piece evenly: a Latin hypercube.
+        slots = rng.permuted(np.tile(origins.reshape(-1, n_pieces, 1), 2), axis=0).reshape(-1, 2)
+        within = (slots + rng.random(slots.shape)) / len(references)
+        self.n_samples_ = slots.size
+        fractions = (pieces[:, None] + within) / n_pieces
+        return _PathAverage(
+            self._network, references, weights[origins] / n_pieces, origins, fractions
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _PathAverage(Average):
+    """A term is one piece of one line, with two points whose difference tells the error."""
+
+    origins: Array
+    """(n_terms,): the background row where the line starts."""
+    fractions: Array
+    """(n_terms, 2): how far along the line the points are."""
+
+    @property
+    def terms_per_batch(self) -> int:
+        return max(self.network.batch_size // 2, 1)
+
+    def worker(self) -> Callable[[Batch], Sums]:
+        return self._sum
+
+    def _sum(self, batch: Batch) -> Sums:
+        network, ones = self.network, (1,) * (batch.inputs.ndim - 1)
+        with network.borrowed():
+            origins = network.tensor(self.references[self.origins[batch.terms]])
+            steps = network.tensor(batch.inputs)[:, None] - origins
+            fractions = origins.new_tensor(self.fractions[batch.terms]).reshape(-1, 2, *ones)
+            points = torch.addcmul(origins[:, None], fractions, steps[:, :, None])
+            flat = network.arranged(points.flatten(0, 2)).requires_grad_()
+            steps *= origins.new_tensor(self.weights[batch.terms] / 2).reshape(-1, *ones)
+            columns = batch.columns.repeat(2 * len(origins), axis=0)
+            values, variances = [], []
+            for (gradient,) in gradients(network(flat), columns, [flat]):
+                first, second = gradient.unflatten(0, points.shape[:3]).unbind(2)
+                values.append(((first + second) * steps).sum(1))
+                variances.append(((first - second) * steps).square().sum(1))
+        return to_numpy(torch.stack(values, -1)), to_numpy(torch.stack(variances, -1))

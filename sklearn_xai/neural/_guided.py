@@ -1,0 +1,154 @@
+"""Guided backpropagation, alone and multiplied by Grad-CAM."""
+
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from sklearn_xai._models.classes import ClassChoice
+from sklearn_xai._models.network import Network, operation_name, to_numpy
+from sklearn_xai._typing import Array
+from sklearn_xai.neural._base import NetworkExplainer, gradients
+from sklearn_xai.neural._gradcam import GradCAM
+from sklearn_xai.neural._tape import works_in_place
+
+
+class GuidedBackprop(NetworkExplainer):
+    """The input's gradient, where each ReLU passes positive gradients only.
+
+    The maps are sharp, but show edges more than they show what sets one class apart:
+    `GuidedGradCAM` adds that. `values` has the shape of the images.
+
+    Parameters
+    ----------
+    estimator : torch.nn.Module, Keras model on the torch backend, or function of tensors
+        The trained network. It is left as it is.
+    response_method, output, top_k, class_names, channels, batch_size, n_jobs, progress
+        As in `GradCAM`.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from torch import nn
+    >>> from sklearn_xai.neural import GuidedBackprop
+    >>> model = nn.Sequential(nn.Conv2d(3, 2, 3), nn.ReLU(), nn.Flatten(), nn.Linear(72, 5))
+    >>> images = torch.rand(4, 3, 8, 8)
+    >>> GuidedBackprop(model).fit(images).explain(images).values.shape
+    (4, 3, 8, 8)
+    """
+
+    _method = "Guided backpropagation"
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        response_method: str = "auto",
+        output: Any = None,
+        top_k: int | None = None,
+        class_names: Any = None,
+        channels: str = "auto",
+        batch_size: int | str = "auto",
+        n_jobs: int | None = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.response_method = response_method
+        self.output = output
+        self.top_k = top_k
+        self.class_names = class_names
+        self.channels = channels
+        self.batch_size = batch_size
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def _prepare(self, images: Array, weights: Array | None, rng: np.random.Generator) -> None:
+        _check_guidance(self._network, images)
+
+    def _explain(self, images: Array) -> dict[str, Any]:
+        return self._in_batches(partial(_guided_fields, self._network, self._choice), images)
+
+
+class GuidedGradCAM(GradCAM):
+    """Guided backpropagation times Grad-CAM: fine detail, where the class's evidence is.
+
+    It takes the parameters of `GradCAM`. `values` has the shape of the images, with a further axis
+    for several layers.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from torch import nn
+    >>> from sklearn_xai.neural import GuidedGradCAM
+    >>> model = nn.Sequential(nn.Conv2d(3, 2, 3), nn.ReLU(), nn.Flatten(), nn.Linear(72, 5))
+    >>> images = torch.rand(4, 3, 8, 8)
+    >>> GuidedGradCAM(model, top_k=2, positive_only=False).fit(images).explain(images).values.shape
+    (4, 3, 8, 8, 2)
+    """
+
+    _method = "Guided Grad-CAM"
+
+    @property
+    def _map_shape(self) -> tuple[int, ...]:
+        return self.image_shape_ + self._layer_axis
+
+    def _prepare(self, images: Array, weights: Array | None, rng: np.random.Generator) -> None:
+        super()._prepare(images, weights, rng)
+        _check_guidance(self._network, images)
+
+    def _explain(self, images: Array) -> dict[str, Any]:
+        fields = super()._explain(images)
+        work = partial(_guided_fields, self._network, self._choice)
+        detail, maps = self._in_batches(work, images)["values"], fields["values"]
+        if self.channel_axis_ is not None:
+            maps = np.expand_dims(maps, self.channel_axis_ % images.ndim)
+        return {**fields, "values": maps * (detail[..., None, :] if self._layer_axis else detail)}
+
+
+def _guided_fields(network: Network, choice: ClassChoice, images: Array) -> dict[str, Array]:
+    with network.borrowed():
+        inputs = network.tensor(images).requires_grad_()
+        with _Guide():
+            scores = network(inputs)
+        predictions = to_numpy(scores)
+        columns = choice.columns(predictions)
+        values = torch.stack([found for (found,) in gradients(scores, columns, [inputs])], dim=-1)
+    return {"values": to_numpy(values), **choice.fields(predictions, columns)}
+
+
+def _check_guidance(network: Network, images: Array) -> None:
+    with network.borrowed(), torch.no_grad(), _Guide() as guide:
+        network(network.tensor(images[[0, -1]]))
+    if not guide.has_rectifier:
+        warnings.warn(
+            "No ReLU was seen in the model, so guided backpropagation is its plain gradient.",
+            stacklevel=4,
+        )
+
+
+class _Guide(TorchFunctionMode):
+    """Stops negative gradients at every ReLU and ReLU6, however it is called."""
+
+    has_rectifier = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, operation_name(func)
+        is_rectifier = name in ("relu", "relu6") or (
+            name == "hardtanh" and kwargs.get("min_val") == 0
+        )
+        self.has_rectifier |= is_rectifier
+        if is_rectifier and works_in_place(func, kwargs) and args[0]._is_view():
+            # Later gradients would bypass a hook on a view, and go straight to its base.
+            return args[0].copy_(_guided(func(args[0].clone(), *args[1:], **kwargs)))
+        result = func(*args, **kwargs)
+        return _guided(result) if is_rectifier else result
+
+
+def _guided(output: Tensor) -> Tensor:
+    if output.requires_grad:
+        output.register_hook(torch.relu)
+    return output
