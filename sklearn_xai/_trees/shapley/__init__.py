@@ -1,0 +1,1 @@
+"""Exact Shapley values and interactions of a flat ensemble."""

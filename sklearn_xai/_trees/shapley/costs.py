@@ -1,0 +1,121 @@
+"""What each way to explain a tree costs, in rough processor cycles, and the plan that follows.
+
+A plan depends on the model and the count of rows only: never on timings, `n_jobs` or earlier calls.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from sklearn_xai._simd import NARROW, WIDE
+from sklearn_xai._trees.nodes import Nodes
+from sklearn_xai._trees.shapley import tables
+from sklearn_xai._trees.shapley.paths import Paths
+from sklearn_xai._typing import Array
+
+_RESIDENT_ENTRIES = 24_000_000
+_RESIDENT_ROWS = 1000
+"""Tables are kept if they pay off within this many rows."""
+_TASK_ENTRIES = 4_000_000
+_BLOCK_CELLS = 4_000_000
+_CHEAP_CYCLES = 4e9
+_TASK_CYCLES = (5e7, 1e9)
+_FEW_ROWS = 5
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Every block of rows meets every group of trees."""
+
+    row_blocks: list[slice]
+    tree_groups: list[tuple[Array, ...]]
+    """Trees with kept tables, with tables built for the block, and without tables."""
+    few_rows: bool
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Arrays over the trees."""
+
+    is_oblivious: Array
+    n_bits: Array
+    n_indices: Array
+    n_entries: Array
+    build: Array
+    """To build the tables once; infinite where they would be too large."""
+    look_up: Array
+    """Per row."""
+    direct: Array
+    """Per row."""
+    is_resident: Array
+
+    @classmethod
+    def of(cls, nodes: Nodes, paths: Paths, pairs: bool, n_background: int) -> Self:
+        n_nodes = np.diff(nodes.roots)
+        is_oblivious = np.zeros(len(n_nodes), dtype=bool)
+        sizes = np.zeros((6, len(n_nodes)), dtype=np.int64)
+        tables.measure(nodes, paths, pairs, is_oblivious, sizes)
+        n_bits, n_indices, n_entries, n_written, n_vectors, leaf_slots = sizes
+        n_leaves = (n_nodes + 1) / 2
+        n_slots = leaf_slots / n_leaves
+        n_cells = n_slots * (n_slots + 1) / 2 if pairs else n_slots
+        walk = np.where(is_oblivious, n_bits, n_leaves)
+        if n_background:
+            meeting = n_background * (0.1 + 20 * 0.72**n_slots * (n_slots if pairs else 1))
+            direct = n_leaves * (10 + 2 * n_cells + meeting)
+        else:
+            direct = n_leaves * (1 + (n_cells + n_slots) * (n_slots + 4) / 16)
+        fits = (n_bits <= tables.MAX_BITS) & (n_entries <= _TASK_ENTRIES) & (n_entries > 0)
+        build = np.where(fits, 3.0 * n_written + 2 * walk * n_background, np.inf)
+        look_up = 0.6 * walk + 2.5 * n_vectors
+
+        payoff = build / np.maximum(direct - look_up, 1e-9)
+        order = np.argsort(payoff, kind="stable")
+        is_resident = (payoff <= _RESIDENT_ROWS) & (not pairs)
+        is_resident[order] &= np.cumsum(n_entries[order]) <= _RESIDENT_ENTRIES
+        return cls(is_oblivious, n_bits, n_indices, n_entries, build, look_up, direct, is_resident)
+
+    @property
+    def resident(self) -> Array:
+        return np.flatnonzero(self.is_resident)
+
+    def empty_tables(self, trees: Array, with_mass: bool) -> tables.Tables:
+        starts = np.zeros((2, len(self.n_bits)), dtype=np.int64)
+        sizes = np.array([self.n_entries[trees], self.n_indices[trees] * with_mass])
+        starts[:, trees] = sizes.cumsum(axis=1) - sizes
+        entries, mass = np.zeros(sizes[0].sum() + NARROW), np.zeros(sizes[1].sum())
+        return tables.Tables(self.is_oblivious, starts[0], entries, starts[1], mass)
+
+    def schedule(self, n_rows: int, cells_per_row: int) -> Schedule:
+        block = min(max(_BLOCK_CELLS // cells_per_row, 1), n_rows, 2**15)
+        is_tabled = ~self.is_resident & (self.build < block * (self.direct - self.look_up))
+        is_direct = ~self.is_resident & ~is_tabled
+        per_row = np.where(is_direct, self.direct, self.look_up)
+        building = np.where(is_tabled, self.build, 0)
+        if building.sum() < 200 * per_row.sum():  # Else large blocks must spread the cost.
+            block = min(block, 4096)
+        task_cycles = np.clip(n_rows * per_row.sum() / 16, *_TASK_CYCLES)
+        block = min(block, max(int(_TASK_CYCLES[1] / per_row.max()), WIDE))
+        n_blocks = -(-n_rows // block)
+        ends = [n_rows * count // n_blocks for count in range(n_blocks + 1)]
+
+        load = (ends[1] * per_row + building) / task_cycles
+        load = np.maximum(load, is_tabled * self.n_entries / _TASK_ENTRIES)
+        group = (np.cumsum(load) - load).astype(int)
+        cuts = [0, *(np.flatnonzero(group[1:] != group[:-1]) + 1), len(group)]
+        kinds = self.is_resident, is_tabled, is_direct
+        groups = [
+            tuple(start + np.flatnonzero(kind[start:stop]) for kind in kinds)
+            for start, stop in pairwise(cuts)
+        ]
+        return Schedule([slice(*pair) for pair in pairwise(ends)], groups, block <= _FEW_ROWS)
+
+
+def whole_background_is_cheap(nodes: Nodes, paths: Paths) -> bool:
+    """Whether every tree's tables can be kept, so that the background's size hardly matters."""
+    costs = Costs.of(nodes, paths, False, 0)
+    has_splits = costs.n_entries > 0
+    fits = costs.n_entries.sum() <= _RESIDENT_ENTRIES
+    return bool(fits and costs.build[has_splits].sum() <= _CHEAP_CYCLES)

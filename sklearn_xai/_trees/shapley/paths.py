@@ -1,0 +1,168 @@
+"""The walk that all tree SHAP kernels share.
+
+Each leaf is a small game among the players that its path splits on. Those are numbered from the
+root down, as *slots*. All that a leaf needs to know of a row is the slots in which the row
+*fails*, by going the other way at some split. The walk visits the nodes in order and keeps that
+bit set for a block of rows. Skipped features share slot 0, the *gate*: a row that fails it never
+reaches the leaf, whatever the coalition.
+
+Kernels add to `out[cell * n_outputs + output, row]`. For Shapley values a cell is a player. For
+interactions, cells fill a lower triangle with the values on its diagonal.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_xai._compile import helper, kernel
+from sklearn_xai._simd import aligned_zeros
+from sklearn_xai._trees.ensemble import Ensemble
+from sklearn_xai._trees.nodes import LEAF, Nodes, route
+from sklearn_xai._typing import Array
+
+
+class Paths(NamedTuple):
+    depth: Array
+    """int32 (n_nodes,)."""
+    slot: Array
+    """int32 (n_nodes,): the slot of a split's player."""
+    n_slots: Array
+    """int32 (n_nodes,): how many slots the splits above a node take, with the gate."""
+    share: Array
+    """float64 (n_nodes,): a node's share of its parent's cover."""
+    player: Array
+    """int32 (n_features,): each feature's player; negative if skipped."""
+    gate: int
+    """1 if slot 0 is the gate, else 0."""
+    n_outputs: int
+
+
+class Walk(NamedTuple):
+    """Where a walk stands. Entries for smaller depths describe the current node's ancestors."""
+
+    ancestors: Array
+    """int32 (depths,)."""
+    players: Array
+    """int32 (slots,)."""
+    right: Array
+    """uint32 (depths, rows): whether each row goes right."""
+    failed: Array
+    """uint32 (depths, words, rows): each row's failed slots."""
+
+
+def new_walk(n_depths: int, n_slots: int, n_rows: int) -> Walk:
+    return Walk(
+        np.zeros(n_depths, dtype=np.int32),
+        np.zeros(n_slots + 1, dtype=np.int32),
+        aligned_zeros((n_depths, n_rows), np.uint32),
+        aligned_zeros((n_depths, max(-(-n_slots // 32), 1), n_rows), np.uint32),
+    )
+
+
+@helper
+def visit(nodes: Nodes, paths: Paths, walk: Walk, node: int) -> None:
+    """Step to the next node, without any rows."""
+    walk.ancestors[paths.depth[node]] = node
+    if nodes.feature[node] != LEAF:
+        walk.players[paths.slot[node]] = paths.player[nodes.feature[node]]
+
+
+@helper
+def enter(
+    nodes: Nodes, paths: Paths, walk: Walk, node: int, columns: Array, start: int, n_rows: int
+) -> None:
+    """Step to the next node with the rows `start` to `start + n_rows`."""
+    visit(nodes, paths, walk, node)
+    depth = paths.depth[node]
+    if depth > 0:
+        parent = walk.ancestors[depth - 1]
+        slot, right = paths.slot[parent], walk.right[depth - 1]
+        side = np.uint32(node != parent + 1)
+        for word in range(walk.failed.shape[1]):
+            bit = np.uint32((word == slot >> 5) << (slot & 31))
+            above, here = walk.failed[depth - 1, word], walk.failed[depth, word]
+            for row in range(n_rows):
+                here[row] = above[row] | (bit if right[row] != side else np.uint32(0))
+    if nodes.feature[node] != LEAF:
+        values = columns[nodes.feature[node]][start : start + n_rows]
+        route(nodes, node, values, walk.right[depth])
+
+
+@helper
+def fails(walk: Walk, depth: int, slot: int, row: int) -> int:
+    return (walk.failed[depth, slot >> 5, row] >> (slot & 31)) & 1
+
+
+@helper
+def cover_shares(paths: Paths, walk: Walk, leaf: int, shares: Array) -> None:
+    """For each slot, the share of the cover that passes its splits on the way to the leaf."""
+    for slot in range(paths.n_slots[leaf]):
+        shares[slot] = 1.0
+    for depth in range(paths.depth[leaf]):
+        shares[paths.slot[walk.ancestors[depth]]] *= paths.share[walk.ancestors[depth + 1]]
+
+
+@helper
+def cell(walk: Walk, first: int, second: int, pairs: bool) -> int:
+    """The cell of two slots, or of one if they are the same."""
+    a, b = np.int64(walk.players[first]), np.int64(walk.players[second])
+    high, low = max(a, b), min(a, b)
+    return (high * (high + 1) >> 1) + low if pairs else a
+
+
+@helper
+def nonzero_outputs(nodes: Nodes, leaf: int, found: Array) -> int:
+    """List the outputs that a leaf adds to. A classifier's leaves are mostly pure."""
+    count = 0
+    for k in range(nodes.value.shape[1]):
+        found[count] = k
+        count += nodes.value[leaf, k] != 0
+    return count
+
+
+def find_paths(ensemble: Ensemble, player_of_column: Array) -> tuple[Array, Paths]:
+    """The players that some split uses, and the paths in terms of positions among those."""
+    player = player_of_column[ensemble.used_columns]
+    used = np.unique(player[player >= 0])
+    position = np.where(player >= 0, np.searchsorted(used, player), -1).astype(np.int32)
+    depth, slot, n_slots = np.zeros((3, len(ensemble.cover)), dtype=np.int32)
+    gate = int((player < 0).any())
+    paths = Paths(depth, slot, n_slots, np.zeros(len(depth)), position, gate, ensemble.n_outputs)
+    on_path, slot_of = np.zeros((2, len(used) + 1), dtype=np.int32)
+    _lay_out(ensemble.nodes, ensemble.cover, paths, on_path, slot_of)
+    return used, paths
+
+
+@kernel
+def _lay_out(nodes: Nodes, cover: Array, paths: Paths, on_path: Array, slot_of: Array) -> None:
+    """Fill `paths`. `on_path` has room for the players of one path, and `slot_of` for all."""
+    for tree in range(len(nodes.first_output)):
+        root = nodes.roots[tree]
+        paths.depth[root], paths.n_slots[root], paths.share[root] = 0, paths.gate, 1.0
+        for node in range(root, nodes.roots[tree + 1]):
+            if nodes.feature[node] == LEAF:
+                continue
+            player, n_slots = paths.player[nodes.feature[node]], paths.n_slots[node]
+            if player >= 0:
+                # An entry of `slot_of` is stale unless this very path confirms it.
+                known = paths.gate <= slot_of[player] < n_slots
+                if not (known and on_path[slot_of[player]] == player):
+                    slot_of[player], on_path[n_slots] = n_slots, player
+                    n_slots += 1
+                paths.slot[node] = slot_of[player]
+            both = cover[node + 1] + cover[nodes.right[node]]
+            for child in (np.int64(node + 1), np.int64(nodes.right[node])):
+                paths.depth[child], paths.n_slots[child] = paths.depth[node] + 1, n_slots
+                paths.share[child] = cover[child] / both if both > 0 else 0.5
+
+
+@kernel
+def add_cover_mean(nodes: Nodes, paths: Paths, reach: Array, mean: Array) -> None:
+    """Add the mean of the leaves, weighted by cover. `reach` has room for each depth, and one."""
+    reach[0] = 1.0
+    for tree in range(len(nodes.first_output)):
+        for node in range(nodes.roots[tree], nodes.roots[tree + 1]):
+            depth = paths.depth[node]
+            reach[depth + 1] = reach[depth] * paths.share[node]
+            for k in range(nodes.value.shape[1]):
+                mean[nodes.first_output[tree] + k] += reach[depth + 1] * nodes.value[node, k]

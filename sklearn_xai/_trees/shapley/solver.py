@@ -1,0 +1,177 @@
+"""Choosing a kernel for each tree, and running them over blocks of rows and trees."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from sklearn_xai._lazy import Lazy
+from sklearn_xai._parallel import Workers
+from sklearn_xai._quadrature import order_chances, rules_up_to
+from sklearn_xai._simd import NARROW, WIDE, aligned_zeros, padded
+from sklearn_xai._trees.ensemble import Ensemble
+from sklearn_xai._trees.shapley import marginal, path_dependent, tables
+from sklearn_xai._trees.shapley.costs import Costs, Schedule
+from sklearn_xai._trees.shapley.paths import Walk, add_cover_mean, find_paths, new_walk
+from sklearn_xai._typing import Array, Rows
+
+_WALK_ROWS = 512
+_REFERENCE_ROWS = 1024
+_ENCODED_CELLS = 2**23
+
+
+@dataclass(frozen=True)
+class _Task:
+    columns: Array
+    resident: Array
+    """Trees whose tables are kept."""
+    tabled: Array
+    """Trees whose tables pay off for these rows alone."""
+    direct: Array
+    few_rows: bool
+
+
+class TreeShapley:
+    """Exact Shapley values of an ensemble, for the players `player_of_column` of its columns.
+
+    With a `background` (encoded rows and their weights) the value function is "marginal", and
+    otherwise "tree_path".
+    """
+
+    def __init__(
+        self, ensemble: Ensemble, player_of_column: Array, background: tuple[Rows, Array] | None
+    ) -> None:
+        self.ensemble = ensemble
+        self.players, self.paths = find_paths(ensemble, player_of_column)
+        self.n_depths = int(self.paths.depth.max(initial=0)) + 1
+        self.n_slots = int(self.paths.n_slots.max(initial=0))
+        self.chances = order_chances(self.n_slots)
+        if background is None:
+            self.weights, self.rules = np.zeros(0), rules_up_to(self.n_slots)
+        else:
+            self.weights, self.background = background[1], ensemble.columns(background[0])
+        self._costs: list[Lazy[Costs]] = [Lazy(), Lazy()]
+        self._resident: Lazy[tables.Tables] = Lazy(pickled=False)
+
+    def cover_mean(self) -> Array:
+        """The base value of "tree_path"."""
+        mean = self.ensemble.intercept.copy()
+        add_cover_mean(self.ensemble.nodes, self.paths, np.zeros(self.n_depths + 1), mean)
+        return mean
+
+    def add_to(
+        self, out: Array, encode: Callable[[slice], Rows], n_columns: int, workers: Workers
+    ) -> None:
+        """Add values to `out` (n, p, K), or interactions to `out` (n, p, p, K).
+
+        `encode` gives a slice of the rows, as a matrix of `n_columns`.
+        """
+        pairs = out.ndim == 4
+        if not len(self.players):
+            return
+        row_size = self._n_cells(pairs) * self.paths.n_outputs * (5 if pairs else 2)
+        schedule = self.costs(pairs).schedule(len(out), row_size + len(self.paths.player))
+        blocks = [rows for rows in schedule.row_blocks for _ in schedule.tree_groups]
+        results = workers.map(
+            partial(self._run, pairs),
+            self._tasks(schedule, encode, n_columns),
+            len(blocks),
+            label="SHAP",
+        )
+        uses_all = len(self.players) == out.shape[1]
+        places = (slice(None),) if uses_all else np.ix_(*[self.players] * (out.ndim - 2))
+        for rows, result in zip(blocks, results, strict=True):
+            out[rows, *places] += result
+
+    def costs(self, pairs: bool) -> Costs:
+        nodes = self.ensemble.nodes
+        return self._costs[pairs].get(lambda: Costs.of(nodes, self.paths, pairs, len(self.weights)))
+
+    def _tasks(
+        self, schedule: Schedule, encode: Callable[[slice], Rows], n_columns: int
+    ) -> Iterator[_Task]:
+        # A pipeline's calls are slow, so many blocks are encoded at once.
+        blocks = schedule.row_blocks
+        step = max(_ENCODED_CELLS // (n_columns * blocks[0].stop), 1)
+        for some in (blocks[start : start + step] for start in range(0, len(blocks), step)):
+            first = some[0].start
+            encoded = encode(slice(first, some[-1].stop))
+            for rows in some:
+                part = encoded[rows.start - first : rows.stop - first] if some[1:] else encoded
+                columns = self.ensemble.columns(part)
+                for resident, tabled, direct in schedule.tree_groups:
+                    yield _Task(columns, resident, tabled, direct, schedule.few_rows)
+
+    def _run(self, pairs: bool, task: _Task) -> Array:
+        n_rows = task.columns.shape[1]
+        room = padded(n_rows, NARROW if task.few_rows else WIDE)
+        # A stride of a large power of two would map all of a row's cells to one cache set.
+        room += NARROW * (room % 128 == 0)
+        out = aligned_zeros((self._n_cells(pairs) * self.paths.n_outputs, room))
+        if len(task.resident):
+            kept = self._resident.get(lambda: self._build(self.costs(pairs).resident, pairs))
+            self._look_up(task.resident, task.columns, pairs, kept, np.zeros(0), out)
+        if len(task.tabled):
+            built = self._build(task.tabled, pairs)
+            self._look_up(task.tabled, task.columns, pairs, built, np.zeros(0), out)
+        if len(task.direct):
+            (self._add_marginal if len(self.weights) else self._add_tree_path)(task, pairs, out)
+        cells = out[:, :n_rows].T.reshape(n_rows, -1, self.paths.n_outputs)
+        return _interaction_matrices(cells, len(self.players)) if pairs else cells
+
+    def _n_cells(self, pairs: bool) -> int:
+        count = len(self.players)
+        return count * (count + 1) // 2 if pairs else count
+
+    def _walk(self, n_rows: int) -> Walk:
+        return new_walk(self.n_depths, self.n_slots, min(padded(n_rows, WIDE), _WALK_ROWS))
+
+    def _add_tree_path(self, task: _Task, pairs: bool, out: Array) -> None:
+        nodes = self.ensemble.nodes
+        add = path_dependent.add_few_rows if task.few_rows else path_dependent.add_many_rows
+        scratch = path_dependent.new_scratch(self.n_slots, self.rules.shape[2], nodes.value.shape[1])
+        walk = self._walk(task.columns.shape[1])
+        add(nodes, self.paths, task.direct, task.columns, pairs, self.rules, walk, scratch, out)
+
+    def _add_marginal(self, task: _Task, pairs: bool, out: Array) -> None:
+        nodes, walk = self.ensemble.nodes, self._walk(task.columns.shape[1])
+        scratch = marginal.new_scratch(self.n_slots, nodes.value.shape[1])
+        for start in range(0, len(self.weights), _REFERENCE_ROWS):
+            weights = self.weights[start : start + _REFERENCE_ROWS]
+            reference = marginal.Reference(
+                np.ascontiguousarray(self.background[:, start : start + _REFERENCE_ROWS]),
+                weights,
+                new_walk(self.n_depths, self.n_slots, padded(len(weights), marginal.GROUP)),
+            )
+            arguments = task.direct, task.columns, pairs, self.chances, reference, walk, scratch
+            marginal.add_rows(nodes, self.paths, *arguments, out)
+
+    def _build(self, trees: Array, pairs: bool) -> tables.Tables:
+        costs = self.costs(pairs)
+        built = costs.empty_tables(trees, with_mass=len(self.weights) > 0)
+        if len(self.weights):
+            self._look_up(trees, self.background, pairs, built, self.weights, np.zeros((0, 0)))
+        scratch = tables.new_scratch(int(costs.n_bits[trees].max()))
+        nodes, walk = self.ensemble.nodes, self._walk(1)
+        tables.fill(nodes, self.paths, trees, pairs, self.chances, built, walk, scratch)
+        return built
+
+    def _look_up(
+        self, trees: Array, columns: Array, pairs: bool, built: tables.Tables, weights: Array, out: Array
+    ) -> None:
+        nodes, walk = self.ensemble.nodes, self._walk(columns.shape[1])
+        index = np.empty(_WALK_ROWS, dtype=np.uint32)
+        targets = np.empty(tables.MAX_BITS**2 * nodes.value.shape[1], dtype=np.int64)
+        tables.look_up(nodes, self.paths, trees, columns, pairs, built, weights, walk, index, targets, out)
+
+
+def _interaction_matrices(triangle: Array, n_players: int) -> Array:
+    """Halve each pair over its two cells, and leave the rest of a value on the diagonal."""
+    players = np.arange(n_players)
+    high, low = np.maximum.outer(players, players), np.minimum.outer(players, players)
+    cells = high * (high + 1) // 2 + low
+    matrices = np.ascontiguousarray(triangle).take(cells, axis=1)
+    matrices *= np.where(high == low, 0.0, 0.5)[..., None]
+    matrices[:, players, players] = triangle[:, cells.diagonal()] - matrices.sum(axis=1)
+    return matrices
