@@ -2,7 +2,29 @@
 
 from sklearn_xai.plots._bars import bar
 from sklearn_xai.plots._beeswarm import beeswarm
-from sklearn_xai.plots._images import image, image_grid
+from sklearn_xai.plots._boruta import boruta
+from sklearn_xai.plots._curves import ale, partial_dependence
+from sklearn_xai.plots._decision import decision
+from sklearn_xai.plots._force import force
+from sklearn_xai.plots._importances import importances
+from sklearn_xai.plots._interactions import dependence, interaction_matrix
+from sklearn_xai.plots._lime import lime, neighborhood
+from sklearn_xai.plots._rows import heatmap
 from sklearn_xai.plots._waterfall import waterfall
 
-__all__ = ["bar", "beeswarm", "image", "image_grid", "waterfall"]
+__all__ = [
+    "ale",
+    "bar",
+    "beeswarm",
+    "boruta",
+    "decision",
+    "dependence",
+    "force",
+    "heatmap",
+    "importances",
+    "interaction_matrix",
+    "lime",
+    "neighborhood",
+    "partial_dependence",
+    "waterfall",
+]

@@ -1,4 +1,4 @@
-"""Bars: mean attributions, and any method's importances."""
+"""Bars: mean attributions, or one row's."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -57,7 +57,7 @@ def bar(
     sizes = np.abs(leading.by_output).mean(axis=0)
     ax = style.prepare_rows(ax, leading.names)
     if explanation.n_outputs == 1:
-        colors = with_neutral_rest([style.BLUE] * len(sizes), leading)
+        colors = leading.with_neutral_rest([style.BLUE] * len(sizes))
         ax.barh(range(len(sizes)), sizes[:, 0], THICKNESS, color=colors)
     else:
         _stack(ax, sizes, explanation)
@@ -70,18 +70,13 @@ def signed_bars(ax: Axes | None, leading: Leading, labels: Sequence[str], x_labe
     """The first row's values, to either side of zero."""
     values = leading.values[0]
     ax = style.prepare_rows(ax, labels)
-    colors = with_neutral_rest(style.sign_colors(values), leading)
+    colors = leading.with_neutral_rest(style.sign_colors(values))
     ax.barh(range(len(values)), values, THICKNESS, color=colors)
     errors = draw_errors(ax, leading, values)
     ax.axvline(0, color=style.MUTED, linewidth=0.8)
     write_amounts(ax, values, np.maximum(values + errors, 0), signed=True)
     style.name_axes(ax, x_label)
     return ax
-
-
-def with_neutral_rest(colors: list[str], leading: Leading) -> list[str]:
-    count = len(leading.features)
-    return colors[:count] + [style.NEUTRAL] * (len(colors) - count)
 
 
 def draw_errors(ax: Axes, leading: Leading, ends: Array) -> Array:
@@ -117,5 +112,5 @@ def _stack(ax: Axes, sizes: Array, explanation: Explanation) -> None:
     for part, color in zip(parts.values(), colors, strict=True):
         ax.barh(range(len(sizes)), part, THICKNESS, left, color=color)
         left = left + part
-    entries = {name: style.dot(color, "s") for name, color in zip(parts, colors, strict=True)}
-    style.legend(ax, entries, explanation.target_name or "")
+    samples = [style.dot(color, "s") for color in colors]
+    style.legend(ax, list(parts), samples, explanation.target_name or "")

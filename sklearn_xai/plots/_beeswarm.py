@@ -1,21 +1,32 @@
 """Every row's attributions, as a swarm for each feature."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize, to_rgba, to_rgba_array
 
 from sklearn_xai._results.explanation import Explanation
+from sklearn_xai._results.patterns import sample_rows
 from sklearn_xai._typing import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._columns import Column
-from sklearn_xai.plots._select import Leading, sample_rows, single, value_label
+from sklearn_xai.plots._select import Leading, single, value_label
 from sklearn_xai.plots._text import LETTER, SIZE, fit, width_of
 
 _N_BINS = 120
 _HALF_HEIGHT = 0.38
-_LEVEL_COLORS = (style.GREEN, "#c98200")
+_LEVEL_COLORS = (style.TEAL, style.OCHRE)
+
+
+class _Tag(NamedTuple):
+    """A level's name, for the left (-1) or right (1) end of a swarm."""
+
+    level: str
+    end: float
+    row: int
+    side: int
+    color: str
 
 
 def beeswarm(
@@ -69,19 +80,20 @@ def beeswarm(
     ax.axvline(0, color=style.MUTED, linewidth=0.8, zorder=0.8)
     low, high = min(values.min(), 0), max(values.max(), 0)
     span = high - low or 1.0
-    ax.set_xlim(low - 0.04 * span, high + 0.04 * span)
+    tags: list[_Tag] = []
     for row, x in enumerate(values.T):
-        colors = _colors(ax, row, x, columns[row]) if row < len(columns) else style.NEUTRAL
+        colors = _colors(row, x, columns[row], tags) if row < len(columns) else style.NEUTRAL
         y = row + swarm(np.round((x - low) / span * _N_BINS))
         style.scatter(ax, x, y, colors, rasterized=style.is_dense(values.size))
+    _write_tags(ax, tags, low - 0.04 * span, high + 0.04 * span)
     if any(column.levels is None and not column.missing.all() for column in columns):
         reach = min(3 / len(leading.names), 0.5)
-        span = (0.5 - reach, 0.5 + reach)
-        key = style.colorbar(ax, Normalize(0, 1), style.LOW_TO_HIGH, "feature value", span)
+        middle = (0.5 - reach, 0.5 + reach)
+        key = style.colorbar(ax, Normalize(0, 1), style.LOW_TO_HIGH, "feature value", span=middle)
         key.set_ticks([0, 1], labels=["low", "high"])
         key.ax.yaxis.labelpad = -14
     style.name_axes(ax, value_label(explanation))
-    style.note_sample(ax, len(rows), len(explanation))
+    style.note(ax, style.share(len(rows), len(explanation)))
     return ax
 
 
@@ -97,7 +109,8 @@ def swarm(bins: Array) -> Array:
     return _HALF_HEIGHT * reach[codes] * (2 * ((0.5 + 0.6180339887 * turn) % 1) - 1)
 
 
-def _colors(ax: Axes, row: int, x: Array, column: Column) -> Array:
+def _colors(row: int, x: Array, column: Column, tags: list[_Tag]) -> Array:
+    """The colours of a swarm. The levels that get one are added to `tags`."""
     if column.levels is None:
         return style.LOW_TO_HIGH(column.norm()(column.numbers))
     colors = np.repeat(to_rgba_array(style.NEUTRAL), len(x), axis=0)
@@ -107,19 +120,21 @@ def _colors(ax: Axes, row: int, x: Array, column: Column) -> Array:
         level = int(np.argmax(side * totals))
         if side * totals[level] > 0:
             colors[column.numbers == level] = to_rgba(color)
-            _name_level(ax, column.levels[level], side * np.max(side * x), row, side, color)
+            tags.append(_Tag(column.levels[level], side * np.max(side * x), row, side, color))
     return colors
 
 
-def _name_level(ax: Axes, level: str, end: float, row: int, side: int, color: str) -> None:
-    """Name a level beyond the end of its swarm or, for want of room, above that end."""
-    inches = 0.5 * style.room(ax)[0]
-    text = fit(level, max(int(0.45 * inches / LETTER), 6))
-    left, right = ax.get_xlim()
-    edge = right if side > 0 else left
-    outwards, inwards = ("left", "right")[::side]
-    look = {"color": color, "fontsize": SIZE - 1.5}
-    if abs(edge - end) / (right - left) * inches > 0.85 * LETTER * width_of(text):
-        style.write(ax, text, (end, row), (5 * side, 0), ha=outwards, **look)
-    else:
-        style.write(ax, text, (edge, row - 0.4), ha=inwards, **look)
+def _write_tags(ax: Axes, tags: list[_Tag], left: float, right: float) -> None:
+    """Name levels beyond the ends of their swarms, and widen the x axis to hold the names."""
+    letters = (style.plot_width(ax) - 0.8) / (0.8 * LETTER)
+    texts = [fit(tag.level, max(int(0.3 * letters), 6)) for tag in tags]
+    for tag, text in zip(tags, texts, strict=True):
+        look = {"ha": "left" if tag.side > 0 else "right", "color": tag.color}
+        style.write(ax, text, (tag.end, tag.row), (5 * tag.side, 0), fontsize=SIZE - 1.5, **look)
+    ends = np.array([tag.end for tag in tags])
+    shares = np.array([tag.side * (width_of(t) + 1) for tag, t in zip(tags, texts, strict=True)])
+    shares = np.clip(shares / letters, -0.35, 0.35)
+    for _ in range(5):  # A wider axis makes each name cover more of it.
+        reached = np.append(ends + shares * (right - left), [left, right])
+        left, right = reached.min(), reached.max()
+    ax.set_xlim(left, right)

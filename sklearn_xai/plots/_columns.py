@@ -5,11 +5,15 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from matplotlib.colors import Normalize
-from matplotlib.dates import date2num
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize, to_rgba_array
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from sklearn_xai._typing import Array
-from sklearn_xai.plots._text import format_value
+from sklearn_xai.plots import _style as style
+from sklearn_xai.plots._text import MISSING, format_value
+
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 
 
 @dataclass(frozen=True)
@@ -55,4 +59,54 @@ class Column:
         return Normalize(low, high) if low < high else Normalize(low - 1, high + 1)
 
 
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
+def place(ax: Axes, column: Column, side: str = "x") -> Array:
+    """Set an axis up for a column, and give each value's place. Missing ones get their own."""
+    if column.levels is not None:
+        names = column.levels + [MISSING] * bool(column.missing.any())
+        (style.name_columns if side == "x" else style.name_rows)(ax, names)
+        ax.set(**{f"{side}lim": (-0.6, len(names) - 0.4)})
+        return np.where(column.missing, len(column.levels), column.numbers)
+    axis = ax.xaxis if side == "x" else ax.yaxis
+    if column.is_date:
+        axis.set_major_locator(dates := AutoDateLocator(minticks=3, maxticks=7))
+        axis.set_major_formatter(ConciseDateFormatter(dates, usetex=False))
+    if not column.missing.any():
+        return column.numbers
+    known = column.numbers[~column.missing]
+    low, high = (known.min(), known.max()) if len(known) else (0.0, 0.0)
+    step = 0.04 * (high - low or 1)
+    ax.set(**{f"{side}lim": (low - step, high + step)})
+    ticks = [tick for tick in axis.get_majorticklocs() if low - step <= tick <= high + step]
+    labels = axis.get_major_formatter().format_ticks(ticks)
+    axis.set_ticks([low - 3.5 * step, *ticks], [MISSING, *labels])
+    shade = ax.axvspan if side == "x" else ax.axhspan
+    shade(low - 5 * step, low - 2 * step, color=style.FAINT, alpha=0.5, linewidth=0, zorder=0)
+    ax.set(**{f"{side}lim": (low - 5 * step, high + step)})
+    return np.where(column.missing, low - 3.5 * step, column.numbers)
+
+
+def place_apart(ax: Axes, column: Column, side: str = "x") -> Array:
+    """`place`, with the dots of a level or of the missing values scattered across its band."""
+    places = place(ax, column, side)
+    noise = np.random.default_rng(ord(side)).uniform(-1, 1, len(places))
+    if column.levels is not None:
+        return places + 0.3 * noise
+    return places + column.missing * noise * 0.025 * (np.ptp(places) or 1)
+
+
+def paint(ax: Axes, values: pd.Series, name: str) -> Array:
+    """Each value's colour, with a legend or a colour bar that decodes it."""
+    column = Column.of(values.astype("category") if values.nunique() <= 2 else values, 7)
+    has_missing = bool(column.missing.any())
+    if column.levels is None:
+        norm = column.norm()
+        label = name + " (grey: missing)" * has_missing
+        key = style.colorbar(ax, norm, style.LOW_TO_HIGH, label, values=column.numbers)
+        if column.is_date:
+            key.set_ticks(dates := AutoDateLocator(minticks=3, maxticks=6))
+            key.formatter = ConciseDateFormatter(dates, usetex=False)
+        return style.LOW_TO_HIGH(norm(column.numbers))
+    colors = [*style.PALETTE[: len(column.levels)], style.NEUTRAL]
+    names = column.levels + [MISSING] * has_missing
+    style.legend(ax, names, [style.dot(color) for color in colors[: len(names)]], name)
+    return to_rgba_array(colors)[np.nan_to_num(column.numbers, nan=-1).astype(int)]

@@ -8,7 +8,8 @@ import numpy as np
 from sklearn_xai._data.validation import check_count
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._typing import Array
-from sklearn_xai.plots._text import fit, format_value
+from sklearn_xai.plots._style import NEUTRAL
+from sklearn_xai.plots._text import fit, fit_all, format_value
 
 Result = TypeVar("Result")
 
@@ -70,17 +71,6 @@ def largest(sizes: Array, max_features: int | None) -> Array:
     return order if max_features in (None, len(sizes) - 1) else order[:max_features]
 
 
-def sample_rows(n_rows: int, max_rows: int | None, extremes_of: Array | None = None) -> Array:
-    """A fixed random sample, in order, with the rows that hold each column's least and most."""
-    check_count("max_rows", max_rows, also=[None])
-    if max_rows is None or n_rows <= max_rows:
-        return np.arange(n_rows)
-    turn = np.random.default_rng(0).random(n_rows)
-    if extremes_of is not None:
-        turn[extremes_of.argmin(axis=0)] = turn[extremes_of.argmax(axis=0)] = -1
-    return np.sort(np.argpartition(turn, max_rows)[:max_rows])
-
-
 @dataclass(frozen=True)
 class Leading:
     """The most important features, largest first, and then the others' sum if there are any."""
@@ -111,6 +101,11 @@ class Leading:
 
     def closed(self) -> Self:
         """With what the values leave of the way from base to prediction, as LIME's do."""
+        if self.explanation.method == "Gini":
+            raise ValueError(
+                "Gini shares are not on the prediction's scale, so no steps lead to it. "
+                "Use plots.bar, beeswarm or heatmap."
+            )
         start, end = self.explanation.base_values, self.explanation.predictions
         gap = end - start - self.values.sum(axis=1)
         noise = _ROUNDING * (np.abs(self.values).sum(axis=1).max() + 0.1 * np.abs(end).max())
@@ -119,12 +114,22 @@ class Leading:
         values = np.concatenate([self.by_output, gap[:, None, None]], axis=1)
         return type(self)(self.explanation, self.features, [*self.names, UNATTRIBUTED], values)
 
-    def row_labels(self) -> list[str]:
-        """The names with the first row's data: "age = 39". A group may have no one value."""
-        cells = self.explanation[0].feature_values(self.features)
-        labels = list(self.names)
+    def row_cells(self) -> list[str | None]:
+        """The first row's data as text; None for a sum, or a group that has no one value."""
+        data, members = self.explanation[0].feature_values(self.features), self.explanation._members
+        cells: list[str | None] = [None] * len(self.names)
         for place, feature in enumerate(self.features):
-            column = cells.iloc[:, place]
-            if len(self.explanation._members[feature]) == 1 or column.notna().all():
-                labels[place] += f" = {fit(format_value(column.iloc[0]), 28)}"
-        return labels
+            cell = data.iloc[0, place]
+            if len(members[feature]) == 1 or isinstance(cell, str):
+                cells[place] = format_value(cell)
+        return cells
+
+    def row_labels(self) -> list[str]:
+        """The names with the first row's data: "age = 39"."""
+        pairs = zip(fit_all(self.names, 52), self.row_cells(), strict=True)
+        return [name if cell is None else f"{name} = {fit(cell, 28)}" for name, cell in pairs]
+
+    def with_neutral_rest(self, colors: list[str]) -> list[str]:
+        """The features' colours, and grey for what is no one feature."""
+        count = len(self.features)
+        return colors[:count] + [NEUTRAL] * (len(self.names) - count)

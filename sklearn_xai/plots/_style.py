@@ -1,26 +1,30 @@
 """The look that all plots share. It is set on each artist, never on matplotlib's globals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
 from matplotlib.colorbar import Colorbar
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure, SubplotParams
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 from matplotlib.transforms import ScaledTranslation, blended_transform_factory
+from scipy.optimize import isotonic_regression
 
 from sklearn_xai._typing import Array
 from sklearn_xai.plots._text import LETTER, SIZE, fit, fit_all, literal, width_of
 
-BLUE, RED, GREEN, ORANGE = "#2673b8", "#d1453b", "#009e73", "#e69f00"
+BLUE, RED, TEAL, OCHRE, PALE_BLUE = "#2673b8", "#d1453b", "#00795f", "#c98400", "#7fa8d0"
 INK, MUTED, NEUTRAL, FAINT = "#222222", "#666666", "#b0b0b0", "#e8e8e8"
 PALETTE = (
-    BLUE, ORANGE, GREEN, "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#ddcc77", "#882255", "#117733"
+    BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9",
+    "#d55e00", "#ddcc77", "#332288", "#882255", "#117733",
 )  # fmt: skip
 """For classes and categories, from Okabe and Ito's and Tol's colour-blind safe sets."""
 LOW_TO_HIGH = LinearSegmentedColormap.from_list(
@@ -42,7 +46,8 @@ def prepare(ax: Axes | None, width: float = WIDTH, height: float = 4.4) -> Axes:
     if ax is None:
         import matplotlib.pyplot as plt
 
-        _, ax = plt.subplots(figsize=(width, height), layout="constrained", facecolor="white")
+        layout = ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.08)
+        _, ax = plt.subplots(figsize=(width, height), layout=layout, facecolor="white")
     elif not isinstance(ax, Axes):
         raise TypeError(f"ax must be one matplotlib Axes or None; got {type(ax).__name__}.")
     _keep_labels_inside(cast(Figure, ax.figure.figure))
@@ -52,17 +57,20 @@ def prepare(ax: Axes | None, width: float = WIDTH, height: float = 4.4) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(NEUTRAL)
     ax.tick_params(color=NEUTRAL, labelcolor=INK, labelsize=SIZE, length=3)
-    for axis in (ax.xaxis, ax.yaxis):
+    width, height = room(ax)
+    for axis, count in ((ax.xaxis, 1.3 * width - 2), (ax.yaxis, 2 * height)):
         if type(axis.get_major_formatter()) is ScalarFormatter:
             axis.set_major_formatter(_Numbers())
-            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(int(np.clip(count, 3, 9)), steps=[1, 2, 5, 10]))
     return ax
 
 
-def prepare_rows(ax: Axes | None, labels: Sequence[str], *, pitch: float = 0.3) -> Axes:
+def prepare_rows(
+    ax: Axes | None, labels: Sequence[str], *, pitch: float = 0.3, n_spare: int = 0
+) -> Axes:
     """Axes with a named row at each of y = 0, 1, ..., from the top down."""
     is_long = max(map(width_of, labels)) > 34
-    ax = prepare(ax, WIDTH + is_long, 1.1 + len(labels) * max(pitch, 0.38 * is_long))
+    ax = prepare(ax, WIDTH + is_long, 1.1 + (len(labels) + n_spare) * max(pitch, 0.4 * is_long))
     name_rows(ax, labels)
     ax.spines["left"].set_visible(False)
     ax.tick_params(axis="y", length=0, pad=6)
@@ -79,24 +87,36 @@ def room(ax: Axes) -> tuple[float, float]:
     return width * len(cell.colspan) / n_columns, height * len(cell.rowspan) / n_rows
 
 
+def plot_width(ax: Axes) -> float:
+    """About how many inches the names on the y axis leave."""
+    names = max((width_of(label.get_text()) for label in ax.get_yticklabels()), default=0)
+    return max(room(ax)[0] - 0.3 - 0.95 * LETTER * names, 1.5)
+
+
+def _plot_height(ax: Axes) -> float:
+    slanted = [label.get_text() for label in ax.get_xticklabels() if label.get_rotation()]
+    return room(ax)[1] - 0.9 - 0.7 * LETTER * max(map(width_of, slanted), default=0)
+
+
 def name_rows(ax: Axes, labels: Sequence[str], positions: Any = None) -> None:
     """Name places on the y axis, in as many letters and lines as there is room for."""
     width, height = room(ax)
     pitch = max(height - 0.9, 0.3) / len(labels)
     letters = int(np.clip(0.36 * width / LETTER, 12, 40))
-    texts = fit_all(labels, letters, lines=2 if pitch > 2.2 * _LINE else 1)
+    texts = fit_all(labels, letters, lines=2 if pitch > 2.3 * _LINE else 1)
     size = float(np.clip(SIZE * pitch / _LINE, 4, SIZE))
     positions = range(len(labels)) if positions is None else positions
-    ax.set_yticks(positions, texts, linespacing=1.0, **literal(*texts, size=size))
+    ax.set_yticks(positions, texts, **literal(*texts, size=size))
 
 
 def name_columns(ax: Axes, labels: Sequence[str], positions: Any = None) -> None:
     """Name places on the x axis: level if the names fit side by side, and slanted if not."""
-    pitch = max(room(ax)[0] - 2.6, 1) / len(labels)
+    pitch = (plot_width(ax) - 1.2) / len(labels)
     letters = int(pitch / LETTER) - 1
     positions = range(len(labels)) if positions is None else positions
     texts = fit_all(labels, max(letters, 4), lines=2)
-    if letters >= min(max(map(width_of, labels)), 12) and "…" not in "".join(texts):
+    is_whole = letters >= min(max(map(width_of, labels)), 12) and "…" not in "".join(texts)
+    if is_whole or letters >= 15:
         ax.set_xticks(positions, texts, **literal(*texts))
         return
     texts = fit_all(labels, 24)
@@ -106,8 +126,10 @@ def name_columns(ax: Axes, labels: Sequence[str], positions: Any = None) -> None
 
 
 def name_axes(ax: Axes, x: str | None = None, y: str | None = None) -> None:
-    width, height = room(ax)
-    for label, name, inches in ((x, ax.set_xlabel, 0.62 * width), (y, ax.set_ylabel, height - 1)):
+    for label, name, inches in (
+        (x, ax.set_xlabel, plot_width(ax) - 1),
+        (y, ax.set_ylabel, _plot_height(ax)),
+    ):
         if label is not None:
             text = fit(label, max(int(inches / LETTER), 16), lines=3)
             name(text, color=INK, **literal(text, size=SIZE + 0.5))
@@ -119,24 +141,31 @@ def write(ax: Axes, text: str, at: Any, offset: Any = (0, 0), **properties: Any)
     ax.annotate(text, at, offset, textcoords="offset points", annotation_clip=False, **properties)
 
 
-def note(ax: Axes, text: str) -> None:
+def note(ax: Axes, *facts: str) -> None:
     """A quiet line above the plot's right corner. It leaves the title to the user."""
+    text = fit(
+        "; ".join(filter(None, facts)),
+        max(int((plot_width(ax) - 0.6) / (0.85 * LETTER)), 20),
+        lines=3,
+    )
     ax.set_title(text, loc="right", color=MUTED, **literal(text, size=SIZE - 1))
 
 
-def note_sample(ax: Axes, shown: int, total: int) -> None:
-    if shown < total:
-        note(ax, f"{shown:,} of {total:,} rows")
+def share(shown: int, total: int, things: str = "rows") -> str:
+    """A fact for `note`, if something is left out."""
+    return f"{shown:,} of {total:,} {things}" if shown < total else ""
 
 
-def legend(ax: Axes, entries: Mapping[str, Artist], title: str = "", **placing: Any) -> None:
+def legend(
+    ax: Axes, names: Sequence[str], samples: Sequence[Artist], title: str = "", **placing: Any
+) -> None:
     """A key, by default beside the plot, where it hides nothing."""
     letters = int(np.clip(0.22 * room(ax)[0] / LETTER, 12, 26))
-    texts, title = fit_all(list(entries), letters), fit(title, letters, lines=3)
+    texts, title = fit_all(names, letters, lines=2), fit(title, letters, lines=3)
     placing = placing or {"loc": "upper left", "bbox_to_anchor": (1, 1)}
     # Labels are set afterwards, as matplotlib may leave out those that begin with "_".
     key = ax.legend(
-        list(entries.values()), [" "] * len(texts), title=title, frameon=False, fontsize=SIZE - 0.5,
+        samples, [" "] * len(texts), title=title, frameon=False, fontsize=SIZE - 0.5,
         alignment="left", handlelength=1.2, handletextpad=0.5, **placing,
     )  # fmt: skip
     for artist, text in zip([key.get_title(), *key.get_texts()], [title, *texts], strict=True):
@@ -148,17 +177,26 @@ def dot(color: Any, marker: str = "o") -> Line2D:
     return Line2D([], [], color=color, marker=marker, markersize=6, linestyle="")
 
 
-def colorbar(ax: Axes, norm: Normalize, cmap: Any, label: str, span: Any = (0, 1)) -> Colorbar:
-    """A thin bar beside the axes, along `span` of their height. It takes no room from them."""
+def line(color: Any, **properties: Any) -> Line2D:
+    return Line2D([], [], color=color, **{"linewidth": 1.8} | properties)
+
+
+def colorbar(
+    ax: Axes, norm: Normalize, cmap: Any, label: str, *, span: Any = (0, 1), values: Any = ()
+) -> Colorbar:
+    """A thin bar beside the axes, along `span` of their height. An end that `values` pass is pointed."""
     inches = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, ax.transAxes)
     beside = blended_transform_factory(inches, ax.transAxes)
     inset = ax.inset_axes((0.14, span[0], 0.1, span[1] - span[0]), transform=beside)
     inset.grid(False)
-    bar = ax.figure.colorbar(ScalarMappable(norm, cmap), cax=inset, format=_Numbers())
-    bar.set_ticks(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    scaled = np.ma.filled(norm(np.append(values, norm.vmin)), 0)
+    ends = ("neither", "min", "max", "both")[int((scaled < 0).any() + 2 * (scaled > 1).any())]
+    colors = ScalarMappable(norm, cmap)
+    bar = ax.figure.colorbar(colors, cax=inset, format=_Numbers(), extend=ends, extendfrac=0.03)
+    bar.set_ticks(MaxNLocator(6, steps=[1, 2, 5, 10]))
     inset.spines[:].set_visible(False)
     inset.tick_params(length=0, labelsize=SIZE - 0.5, labelcolor=INK)
-    letters = int((room(ax)[1] - 1) * (span[1] - span[0]) / LETTER)
+    letters = int(_plot_height(ax) * (span[1] - span[0]) / LETTER)
     text = fit(label, max(letters, 16), lines=3)
     bar.set_label(text, color=INK, **literal(text))
     return bar
@@ -171,8 +209,24 @@ def scatter(ax: Axes, x: Any, y: Any, colors: Any, **properties: Any) -> None:
     ax.scatter(x, y, facecolors=colors, **defaults | properties)
 
 
+def draw_lines(ax: Axes, x: Array, y: Array, colors: Any) -> None:
+    """A line for each row of `x` and `y`, the thinner and paler the more there are."""
+    weight = float(np.clip(4.5 / np.sqrt(len(x) + 1), 0.2, 1))
+    look = {"alpha": weight, "linewidths": 0.5 + weight, "rasterized": is_dense(x.size // 10)}
+    ax.add_collection(LineCollection(list(np.stack([x, y], axis=2)), colors=colors, **look))
+    ax.autoscale_view()
+
+
 def is_dense(n_points: int) -> bool:
     return n_points > _MAX_VECTOR_POINTS
+
+
+def spread_out(wanted: Array, gap: float) -> Array:
+    """Centres from 0 to 1, at least `gap` apart, in the order of `wanted` and as near as can be."""
+    order = np.argsort(wanted, kind="stable")
+    steps = gap * np.arange(len(wanted))
+    slack = np.clip(isotonic_regression(wanted[order] - steps).x, gap / 2, 1 - gap / 2 - steps[-1])
+    return (slack + steps)[np.argsort(order)]
 
 
 def sign_colors(values: Array) -> list[str]:

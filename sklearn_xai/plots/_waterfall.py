@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai.plots import _style as style
-from sklearn_xai.plots._bars import THICKNESS, draw_errors, with_neutral_rest, write_amounts
+from sklearn_xai.plots._bars import THICKNESS, draw_errors, write_amounts
 from sklearn_xai.plots._select import Leading, check_one_row, single
 from sklearn_xai.plots._text import format_amounts
 
@@ -57,7 +57,7 @@ def waterfall(
     ax = style.prepare_rows(ax, leading.row_labels(), pitch=0.36)
     ax.use_sticky_edges = False
     ax.barh(
-        rows, steps, THICKNESS, starts, color=with_neutral_rest(style.sign_colors(steps), leading)
+        rows, steps, THICKNESS, starts, color=leading.with_neutral_rest(style.sign_colors(steps))
     )
     reach = THICKNESS / 2
     links = {"color": style.MUTED, "linewidth": 0.7}

@@ -1,0 +1,161 @@
+"""Any method's importances, with their spread."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_xai._typing import Array
+from sklearn_xai.plots import _style as style
+from sklearn_xai.plots._bars import THICKNESS, whiskers, write_amounts
+from sklearn_xai.plots._select import largest
+
+
+class _Scores(NamedTuple):
+    means: pd.Series
+    label: str
+    spreads: Any = None
+
+
+def importances(
+    source: Any,
+    *,
+    errors: Any = None,
+    scoring: str | None = None,
+    max_features: int | None = 15,
+    ax: Axes | None = None,
+) -> Axes:
+    """Importances as bars, largest first, with error bars where the method repeats itself.
+
+    The error bars are one standard deviation over repeats and folds. A group of columns has
+    one bar. What a selector drops is grey.
+
+    Parameters
+    ----------
+    source : fitted explainer or selector, or Series
+        Anything with `feature_importances_` will do. A Series is indexed by feature, and its
+        name labels the axis.
+    errors : Series or array of shape (n_features,), optional
+        The lengths of the error bars, in place of the source's own.
+    scoring : str, optional
+        Which scorer to show, if a `PermutationImportance` has several; by default the first.
+    max_features : int or None, default=15
+        How many features to show.
+    ax : matplotlib Axes, optional
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn_xai import PermutationImportance, plots
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> ax = plots.importances(PermutationImportance(Ridge(), scoring="r2").fit(X, y))
+    """
+    scores = _read(source, scoring)
+    means = scores.means.to_numpy(dtype=np.float64, na_value=np.nan)
+    if not len(means) or np.isinf(means).any():
+        raise ValueError("There must be at least one importance, and none may be infinite.")
+    spreads = scores.spreads if errors is None else _aligned(errors, scores.means.index)
+    shown = largest(means, max_features)
+    is_kept = _kept(source, scores.means.index)[shown]
+    lengths = np.zeros(len(shown)) if spreads is None else np.nan_to_num(spreads[shown])
+
+    ax = style.prepare_rows(ax, [str(name) for name in scores.means.index[shown]])
+    widths = np.nan_to_num(means[shown])
+    ax.barh(
+        range(len(shown)), widths, THICKNESS, color=np.where(is_kept, style.BLUE, style.NEUTRAL)
+    )
+    if spreads is not None:
+        whiskers(ax, widths, lengths)
+    ax.axvline(0, color=style.MUTED, linewidth=0.8)
+    write_amounts(ax, means[shown], np.maximum(widths + lengths, 0))
+    style.name_axes(ax, scores.label)
+    style.note(
+        ax,
+        "± 1 standard deviation" * (errors is None and spreads is not None),
+        "grey: not selected" * (not is_kept.all()),
+        style.share(len(shown), len(means), "features"),
+    )
+    return ax
+
+
+def input_names(source: Any, count: int) -> list[str]:
+    """The names of an estimator's `count` scores: its groups', or its columns'."""
+    for attribute in ("feature_groups_", "feature_names_in_"):
+        if len(names := getattr(source, attribute, ())) == count:
+            return [str(name) for name in names]
+    return [f"x{column}" for column in range(count)]
+
+
+def _read(source: Any, scoring: str | None) -> _Scores:
+    if isinstance(source, pd.Series):
+        return _Scores(source, "importance" if source.name is None else str(source.name))
+    if hasattr(source, "fit"):
+        check_is_fitted(source)
+    if hasattr(source, "importances_mean_"):
+        return _score_drops(source, scoring)
+    if hasattr(source, "importance_history_"):
+        history = pd.DataFrame(source.importance_history_)
+        spreads = history.std(ddof=0).to_numpy()
+        return _Scores(_named(source, history.mean()), "mean importance over iterations", spreads)
+    for attribute in ("group_importances_", "feature_importances_"):
+        if hasattr(source, attribute):
+            return _Scores(_named(source, getattr(source, attribute)), _unit(source))
+    raise TypeError(
+        "This plot takes a fitted explainer or selector, or a Series such as "
+        f"explanation.importances(); got {type(source).__name__}."
+    )
+
+
+def _score_drops(source: Any, scoring: str | None) -> _Scores:
+    means, spreads = source.importances_mean_, source.importances_std_
+    own = getattr(source, "scoring", None)
+    by_name = (
+        means if isinstance(means, dict) else {own if isinstance(own, str) else "score": means}
+    )
+    name = next(iter(by_name)) if scoring is None else scoring
+    if name not in by_name:
+        raise ValueError(f"scoring must be one of {list(by_name)}; got {scoring!r}.")
+    spreads = np.asarray(spreads[name] if isinstance(spreads, dict) else spreads)
+    return _Scores(_named(source, by_name[name]), f"drop in {name} when shuffled", spreads)
+
+
+def _named(source: Any, scores: Any) -> pd.Series:
+    return pd.Series(np.asarray(scores), index=input_names(source, len(scores)))
+
+
+def _unit(source: Any) -> str:
+    """An explanation of no rows still names its method and scale."""
+    explainer = getattr(source, "explainer_", source)
+    if not hasattr(explainer, "background_"):
+        return "importance"
+    empty = explainer.explain(explainer.background_[:0])
+    return f"{empty.method} importance ({empty.scale_label})"
+
+
+def _kept(source: Any, names: pd.Index) -> Array:
+    if not hasattr(source, "get_support"):
+        return np.ones(len(names), dtype=bool)
+    support = source.get_support()
+    if len(support) == len(names):
+        return support
+    by_column = dict(zip(input_names(source, len(support)), support, strict=True))
+    return np.array([by_column[columns[0]] for columns in source.feature_groups_.values()])
+
+
+def _aligned(errors: Any, names: pd.Index) -> Array:
+    if isinstance(errors, pd.Series) and not errors.index.equals(names):
+        if len(absent := names.difference(errors.index)):
+            raise ValueError(f"errors has no entry for {absent[:5].tolist()}.")
+        errors = errors[names]
+    lengths = np.asarray(errors, dtype=np.float64)
+    if lengths.shape != (len(names),) or (lengths < 0).any():
+        raise ValueError(f"errors must hold {len(names)} lengths, none negative; got {errors!r}.")
+    return lengths
