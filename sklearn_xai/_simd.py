@@ -78,7 +78,9 @@ def _ones_where(builder: Any, mask: Any) -> Any:
 
 def _disjoint(context: Any, builder: Any, signature: Any, arguments: Any, lanes: int) -> Any:
     words, offset, bits = arguments
-    loaded = builder.load(_address(context, builder, signature.args[0], words, offset, lanes), align=4)
+    loaded = builder.load(
+        _address(context, builder, signature.args[0], words, offset, lanes), align=4
+    )
     shared = builder.and_(loaded, _splat(builder, bits, lanes))
     return builder.icmp_unsigned("==", shared, shared.type(None))
 
@@ -215,7 +217,9 @@ def _define(function: Any, instruction: str) -> None:
     @lower_builtin(function, types.Float, Vector)
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         operands = (
-            value if isinstance(kind, Vector) else _splat(builder, value, signature.return_type.lanes)
+            value
+            if isinstance(kind, Vector)
+            else _splat(builder, value, signature.return_type.lanes)
             for kind, value in zip(signature.args, arguments, strict=True)
         )
         return getattr(builder, instruction)(*operands, flags=["contract"])

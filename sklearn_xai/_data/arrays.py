@@ -31,7 +31,14 @@ def mix_array(pool: Array, first: Array, second: Array, from_first: Array) -> Ar
     return out
 
 
+def _bits(numbers: Array) -> Array:
+    return numbers.view(f"u{numbers.itemsize}")
+
+
 class DenseTable(Table):
+    def all_codes(self) -> Array:
+        return _bits(self.native) if self.native.dtype.kind in "biuf" else super().all_codes()
+
     def column(self, position: int) -> "pd.Series":
         import pandas as pd
 
@@ -86,6 +93,12 @@ class SparseTable(Table):
         import pandas as pd
 
         return pd.Series(self.native[:, [position]].toarray().ravel())
+
+    def all_codes(self) -> Array:
+        stored = self.native.tocoo()
+        codes = np.zeros(stored.shape, dtype=np.int32)
+        codes[stored.row, stored.col] = np.unique(stored.data, return_inverse=True)[1] + 1
+        return codes
 
     def is_numeric(self, position: int) -> bool:
         return self.native.dtype.kind in "iuf"

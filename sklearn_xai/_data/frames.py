@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from sklearn_xai._data.arrays import mix_array
+from sklearn_xai._data.arrays import DenseTable, mix_array
 from sklearn_xai._data.table import Table, cast_if_faithful
 from sklearn_xai._typing import Array
 
@@ -70,6 +70,9 @@ class PandasTable(Table):
                 for series, rows in zip(self._series, np.ascontiguousarray(donors.T), strict=True)
             ]
         )
+
+    def all_codes(self) -> Array:
+        return super().all_codes() if self._block is None else DenseTable(self._block).all_codes()
 
     def mix(self, first: Array, second: Array, from_first: Array) -> Self:
         if self._block is not None:

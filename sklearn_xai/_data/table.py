@@ -84,6 +84,10 @@ class Table(ABC):
             codes -= np.array([cell is None for cell in column], dtype=bool)
         return codes
 
+    def all_codes(self) -> Array:
+        """Integers (n_rows, n_columns) that are the same only where a column's cells are."""
+        return np.column_stack([self.codes(position) for position in range(self.n_columns)])
+
     @abstractmethod
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
         """Overwrite numeric columns. A dtype that cannot hold the numbers becomes float64."""

@@ -18,6 +18,7 @@ from sklearn_xai._data.validation import check_count, check_option
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.meta import ModelProxy
 from sklearn_xai._lazy import Lazy
+from sklearn_xai._memory import check_fits
 from sklearn_xai._models.outputs import class_keys
 from sklearn_xai._models.response import Response
 from sklearn_xai._models.training import in_training_container
@@ -27,6 +28,7 @@ from sklearn_xai._results.explanation import Explanation, column_names
 from sklearn_xai._typing import Array, Rows
 
 SAMPLED_BACKGROUND_ROWS = 100
+_FEWER_VALUES = "Pass fewer rows at a time, or choose one output."
 
 
 class TabularExplainer(TransformerMixin, ModelProxy, ABC):
@@ -264,11 +266,14 @@ class TabularExplainer(TransformerMixin, ModelProxy, ABC):
 
     def _flat_attributions(self, table: Table) -> Array:
         width = len(self._players) * self._response.n_outputs
+        check_fits((len(table), width), "The attributions", _FEWER_VALUES)
         return self._attribute(table).reshape(-1, width) if len(table) else np.empty((0, width))
 
     def _explanation(self, X: Rows, compute: Callable[[Table], dict[str, Any]]) -> Explanation:
         """Wrap the fields that `compute` gives for a table."""
         table = self._conformed(X)
+        shape = len(table), len(self._players), self._response.n_outputs
+        check_fits(shape, "The attributions", _FEWER_VALUES)
         fields = compute(table if len(table) else self._importance_sample.table.take(slice(1)))
         for name, array in fields.items():
             if isinstance(array, np.ndarray):

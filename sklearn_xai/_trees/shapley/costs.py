@@ -10,9 +10,10 @@ from typing import Self
 import numpy as np
 
 from sklearn_xai._simd import NARROW, WIDE
+from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.nodes import Nodes
 from sklearn_xai._trees.shapley import tables
-from sklearn_xai._trees.shapley.paths import Paths
+from sklearn_xai._trees.shapley.paths import Paths, find_paths
 from sklearn_xai._typing import Array
 
 _RESIDENT_ENTRIES = 24_000_000
@@ -113,9 +114,11 @@ class Costs:
         return Schedule([slice(*pair) for pair in pairwise(ends)], groups, block <= _FEW_ROWS)
 
 
-def whole_background_is_cheap(nodes: Nodes, paths: Paths) -> bool:
+def whole_background_is_cheap(ensemble: Ensemble, player_of_column: Array) -> bool:
     """Whether every tree's tables can be kept, so that the background's size hardly matters."""
-    costs = Costs.of(nodes, paths, False, 0)
+    if len(ensemble.cover) > _RESIDENT_ENTRIES / 8:
+        return False
+    costs = Costs.of(ensemble.nodes, find_paths(ensemble, player_of_column)[1], False, 0)
     has_splits = costs.n_entries > 0
     fits = costs.n_entries.sum() <= _RESIDENT_ENTRIES
     return bool(fits and costs.build[has_splits].sum() <= _CHEAP_CYCLES)

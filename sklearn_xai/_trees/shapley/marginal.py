@@ -11,7 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_xai._compile import helper, kernel
-from sklearn_xai._simd import WIDE, add_to, aligned_zeros, count_bits, lowest_bit, mask_where_clear, padded, splat, store, unpack_bits
+from sklearn_xai._simd import (
+    WIDE,
+    add_to,
+    aligned_zeros,
+    count_bits,
+    lowest_bit,
+    mask_where_clear,
+    padded,
+    splat,
+    store,
+    unpack_bits,
+)
 from sklearn_xai._trees.nodes import LEAF, Nodes
 from sklearn_xai._trees.shapley.paths import Paths, Walk, cell, enter, fails, nonzero_outputs
 from sklearn_xai._typing import Array
@@ -110,7 +121,9 @@ def _play_leaf(
 
 
 @helper
-def _credit(needed: Array, slot: int, other: int, n_failed: int, alone: float, both: float) -> float:
+def _credit(
+    needed: Array, slot: int, other: int, n_failed: int, alone: float, both: float
+) -> float:
     """`needed` is zero for the slots that the row fails, which spares most branches."""
     if slot == other:
         return needed[0, slot] + (n_failed >> 1) * alone
@@ -148,7 +161,9 @@ def add_rows(
                 enter(nodes, paths, reference.walk, node, reference.columns, 0, count)
                 failed = walk.failed[depth]
                 if nodes.feature[node] != LEAF:
-                    if not _is_reachable(paths, failed, n_rows, reference.walk.failed[depth], count):
+                    if not _is_reachable(
+                        paths, failed, n_rows, reference.walk.failed[depth], count
+                    ):
                         dead_below = depth
                     continue
                 for row in range(n_rows):
@@ -159,7 +174,9 @@ def add_rows(
                     )
                     for slot in range(paths.gate, paths.n_slots[node] if is_reached else 0):
                         for other in range(paths.gate if pairs else slot, slot + 1):
-                            n_failed = fails(walk, depth, slot, row) + fails(walk, depth, other, row)
+                            n_failed = fails(walk, depth, slot, row) + fails(
+                                walk, depth, other, row
+                            )
                             credit = _credit(scratch.needed, slot, other, n_failed, alone, both)
                             first = cell(walk, slot, other, pairs) * paths.n_outputs
                             first += nodes.first_output[tree]

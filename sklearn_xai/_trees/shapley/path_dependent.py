@@ -10,9 +10,27 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_xai._compile import helper, kernel
-from sklearn_xai._simd import NARROW, WIDE, add_to, aligned_zeros, load, ones_where_clear, splat, store, total
+from sklearn_xai._simd import (
+    NARROW,
+    WIDE,
+    add_to,
+    aligned_zeros,
+    load,
+    ones_where_clear,
+    splat,
+    store,
+    total,
+)
 from sklearn_xai._trees.nodes import LEAF, Nodes
-from sklearn_xai._trees.shapley.paths import Paths, Walk, cell, cover_shares, enter, fails, nonzero_outputs
+from sklearn_xai._trees.shapley.paths import (
+    Paths,
+    Walk,
+    cell,
+    cover_shares,
+    enter,
+    fails,
+    nonzero_outputs,
+)
 from sklearn_xai._typing import Array
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn_xai._lazy import Lazy
 from sklearn_xai._parallel import Workers
 from sklearn_xai._quadrature import order_chances, rules_up_to
+from sklearn_xai._shapley.game import interaction_matrices
 from sklearn_xai._simd import NARROW, WIDE, aligned_zeros, padded
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.shapley import marginal, path_dependent, tables
@@ -16,7 +17,7 @@ from sklearn_xai._trees.shapley.costs import Costs, Schedule
 from sklearn_xai._trees.shapley.paths import Walk, add_cover_mean, find_paths, new_walk
 from sklearn_xai._typing import Array, Rows
 
-_WALK_ROWS = 512
+_WALK_ROWS = 256
 _REFERENCE_ROWS = 1024
 _ENCODED_CELLS = 2**23
 
@@ -118,7 +119,7 @@ class TreeShapley:
         if len(task.direct):
             (self._add_marginal if len(self.weights) else self._add_tree_path)(task, pairs, out)
         cells = out[:, :n_rows].T.reshape(n_rows, -1, self.paths.n_outputs)
-        return _interaction_matrices(cells, len(self.players)) if pairs else cells
+        return interaction_matrices(cells, len(self.players)) if pairs else cells
 
     def _n_cells(self, pairs: bool) -> int:
         count = len(self.players)
@@ -130,7 +131,9 @@ class TreeShapley:
     def _add_tree_path(self, task: _Task, pairs: bool, out: Array) -> None:
         nodes = self.ensemble.nodes
         add = path_dependent.add_few_rows if task.few_rows else path_dependent.add_many_rows
-        scratch = path_dependent.new_scratch(self.n_slots, self.rules.shape[2], nodes.value.shape[1])
+        scratch = path_dependent.new_scratch(
+            self.n_slots, self.rules.shape[2], nodes.value.shape[1]
+        )
         walk = self._walk(task.columns.shape[1])
         add(nodes, self.paths, task.direct, task.columns, pairs, self.rules, walk, scratch, out)
 
@@ -158,20 +161,17 @@ class TreeShapley:
         return built
 
     def _look_up(
-        self, trees: Array, columns: Array, pairs: bool, built: tables.Tables, weights: Array, out: Array
+        self,
+        trees: Array,
+        columns: Array,
+        pairs: bool,
+        built: tables.Tables,
+        weights: Array,
+        out: Array,
     ) -> None:
         nodes, walk = self.ensemble.nodes, self._walk(columns.shape[1])
         index = np.empty(_WALK_ROWS, dtype=np.uint32)
         targets = np.empty(tables.MAX_BITS**2 * nodes.value.shape[1], dtype=np.int64)
-        tables.look_up(nodes, self.paths, trees, columns, pairs, built, weights, walk, index, targets, out)
-
-
-def _interaction_matrices(triangle: Array, n_players: int) -> Array:
-    """Halve each pair over its two cells, and leave the rest of a value on the diagonal."""
-    players = np.arange(n_players)
-    high, low = np.maximum.outer(players, players), np.minimum.outer(players, players)
-    cells = high * (high + 1) // 2 + low
-    matrices = np.ascontiguousarray(triangle).take(cells, axis=1)
-    matrices *= np.where(high == low, 0.0, 0.5)[..., None]
-    matrices[:, players, players] = triangle[:, cells.diagonal()] - matrices.sum(axis=1)
-    return matrices
+        tables.look_up(
+            nodes, self.paths, trees, columns, pairs, built, weights, walk, index, targets, out
+        )

@@ -59,7 +59,9 @@ def new_scratch(n_bits: int) -> Scratch:
 @helper
 def _has_table(nodes: Nodes, node: int) -> bool:
     is_split = nodes.feature[node] != LEAF
-    return is_split and (nodes.feature[node + 1] == LEAF or nodes.feature[nodes.right[node]] == LEAF)
+    return is_split and (
+        nodes.feature[node + 1] == LEAF or nodes.feature[nodes.right[node]] == LEAF
+    )
 
 
 @helper

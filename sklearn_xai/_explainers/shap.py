@@ -1,0 +1,244 @@
+"""Shapley values of any model."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_xai._data.background import Background
+from sklearn_xai._data.table import Table
+from sklearn_xai._data.validation import check_count, check_option
+from sklearn_xai._errors import UnsupportedModelError
+from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS, TabularExplainer
+from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.shap_routes.additive import AdditiveRoute, route_name
+from sklearn_xai._explainers.shap_routes.base import Problem, Route
+from sklearn_xai._explainers.shap_routes.custom import ValueFunction, function_route
+from sklearn_xai._explainers.shap_routes.marginal import marginal_route
+from sklearn_xai._memory import check_fits
+from sklearn_xai._models.linear import Linear
+from sklearn_xai._models.structure import Structure, Term, read_structure
+from sklearn_xai._results.explanation import Explanation
+from sklearn_xai._trees.ensemble import Ensemble
+from sklearn_xai._trees.shapley.costs import whole_background_is_cheap
+from sklearn_xai._typing import Array, Rows
+
+_STRUCTURAL = ("tree", "linear", "product_kernel")
+
+
+class SHAPExplainer(TabularExplainer):
+    """Shapley values of any model: exact where its structure allows, and else with errors.
+
+    Parameters
+    ----------
+    estimator : estimator, Pipeline, native booster or function
+        The model. An unfitted one is cloned and fitted in `fit`; any other is used as it is.
+    value_function : {"marginal", "tree_path"}, object or function, default="marginal"
+        What it means for a feature to be absent. "marginal" gives it the values of the
+        background's rows, and "tree_path" follows both branches of a tree by their cover. The
+        objects are in `sklearn_xai.value_functions`. A function is called as
+        `f(row, coalitions, predict, background)`, and returns a value for each coalition.
+    algorithm : {"auto", "tree", "linear", "product_kernel", "exact", "kernel"}, default="auto"
+        How the values are computed; never what they mean. "auto" takes the fastest exact route,
+        and samples only where there is none.
+    response_method : str, default="auto"
+        The scale: "raw" (the margin before the link), "predict", "predict_proba",
+        "decision_function" or "score_samples". "auto" is the model's additive scale if it has
+        one, and else the first that it has of the last three and "predict".
+    output : label, int or (target, label), default=None
+        The one class or target to explain. By default all, but of a binary target only the
+        positive class.
+    feature_groups : dict, "correlated" or function, default=None
+        `{"name": [columns]}` makes each group one player. A function maps a column's name to
+        its group's.
+    skip_features : list of names or positions, default=None
+        Features that are always present and get no column.
+    max_background : "auto", int or None, default="auto"
+        The most background rows to use. "auto" is all of them where the model makes that cheap,
+        and else 100, stratified by prediction.
+    max_evals : "auto" or int, default="auto"
+        The most model rows per explained row, where the route is "exact" or "kernel".
+    cv : int or splitter, default=None
+        Makes `fit_transform` out-of-fold. It needs an unfitted model.
+    n_jobs : int, default=None
+        The count of workers, as in joblib.
+    random_state : int, RandomState or None, default=0
+        Seeds the background's sample and the coalitions.
+    progress : "auto" or bool, default="auto"
+        "auto" shows a bar in a terminal or notebook once the work takes two seconds.
+
+    Attributes
+    ----------
+    estimator_ : object
+        The explained model.
+    algorithm_ : str
+        The route that was taken.
+    expected_value_ : float or ndarray of shape (n_outputs,)
+        The background's mean output; for "tree_path", the leaves' mean by cover.
+    background_ : array, sparse matrix or frame
+        The background rows that are used. "tree_path" uses none.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        The mean absolute value over a sample of `fit`'s rows, and over the outputs.
+    group_importances_ : ndarray of shape (n_players,)
+        The same for each feature or group.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.ensemble import RandomForestRegressor
+    >>> from sklearn_xai import SHAPExplainer
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> explainer = SHAPExplainer(RandomForestRegressor(20)).fit(X, y)
+    >>> values = explainer.transform(X[:5])
+    >>> np.allclose(explainer.expected_value_ + values.sum(axis=1), explainer.predict(X[:5]))
+    True
+    """
+
+    _method = "SHAP"
+    _prefers_additive_scale = True
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        value_function: Any = "marginal",
+        algorithm: str = "auto",
+        response_method: str = "auto",
+        output: Any = None,
+        feature_groups: Any = None,
+        skip_features: Any = None,
+        max_background: int | str | None = "auto",
+        max_evals: int | str = "auto",
+        cv: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.value_function = value_function
+        self.algorithm = algorithm
+        self.response_method = response_method
+        self.output = output
+        self.feature_groups = feature_groups
+        self.skip_features = skip_features
+        self.max_background = max_background
+        self.max_evals = max_evals
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.progress = progress
+
+    @property
+    def expected_value_(self) -> Any:
+        """The background's mean output."""
+        check_is_fitted(self)
+        route = self._chosen_route
+        mean = route.mean_output() if isinstance(route, AdditiveRoute) else self._mean_output()
+        return float(mean[0]) if len(mean) == 1 else mean.copy()
+
+    def interactions(self, X: Rows) -> Explanation:
+        """Split each Shapley value into a main effect and half of each pair's interaction.
+
+        Returns
+        -------
+        Explanation
+            Its values have shape (n_rows, p, p) or (n_rows, p, p, n_outputs), with the main
+            effects on the diagonal. A feature's row sums to its Shapley value.
+        """
+        n_rows = len(self._check_columns(X))
+        if not self._chosen_route.is_exact:
+            raise ValueError(
+                "Interactions need an exact route, but this explainer samples "
+                "(algorithm_='kernel'). Use the model's additive scale, or algorithm='exact' "
+                "with few features or groups."
+            )
+        n_players = len(self._players)
+        shape = n_rows, n_players, n_players, self._response.n_outputs
+        check_fits(shape, "The interactions", "Pass fewer rows at a time, or use feature_groups.")
+        return self._explanation(X, lambda table: self._explain(table, pairs=True))
+
+    def _attribute(self, table: Table) -> Array:
+        return self._chosen_route.values(table, self._workers)
+
+    def _explain(self, table: Table, pairs: bool = False) -> dict[str, Any]:
+        return self._chosen_route.solve(table, self._workers, pairs)._asdict()
+
+    def _importance_rows(self) -> int:
+        return super()._importance_rows() if self.algorithm_ in _STRUCTURAL else 100
+
+    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
+        self._check_parameters()
+        structure, obstacle = None, "value_function needs the model's predictions"
+        if isinstance(self.value_function, str):
+            try:
+                structure = read_structure(self._response, data.table)
+            except UnsupportedModelError as error:
+                obstacle = str(error)
+        additive = structure if structure and structure.link is None else None
+        if structure and not additive:
+            obstacle = f"its {self._response.method} is not additive; its margin, 'raw', is"
+
+        self._check_route(additive, obstacle)
+        if self.value_function == "tree_path":
+            self._background = Background(data.table.take(np.arange(0)), np.zeros(0))
+        else:
+            is_cheap = self.max_background == "auto" and self._is_cheap(additive, data)
+            self._choose_background(data, rng, None if is_cheap else SAMPLED_BACKGROUND_ROWS)
+        max_evals: Any = None if self.max_evals == "auto" else self.max_evals
+        seed = int(rng.integers(2**31))
+        problem = Problem(
+            self._response, self._players, self._background, self.algorithm, max_evals, seed
+        )
+        self._chosen_route: Route
+        if isinstance(self.value_function, ValueFunction):
+            self._chosen_route = self.value_function._route(problem, data)
+        elif callable(self.value_function):
+            self._chosen_route = function_route(problem, self.value_function)
+        elif additive and self.algorithm in ("auto", *_STRUCTURAL):
+            self._chosen_route = AdditiveRoute(problem, additive)
+        else:
+            self._chosen_route = marginal_route(
+                problem, None if additive else structure, data.table
+            )
+        self.algorithm_ = self._chosen_route.name
+
+    def _check_parameters(self) -> None:
+        check_option("algorithm", self.algorithm, ["auto", *_STRUCTURAL, "exact", "kernel"])
+        check_count("max_evals", self.max_evals, also=["auto"])
+        function = self.value_function
+        is_named = isinstance(function, str) and function in ("marginal", "tree_path")
+        is_function = callable(function) and not isinstance(function, type)
+        if not (is_named or is_function or isinstance(function, ValueFunction)):
+            raise ValueError(
+                "value_function must be 'marginal', 'tree_path', an object from "
+                f"sklearn_xai.value_functions or a function; got {function!r}."
+            )
+
+    def _check_route(self, additive: Structure | None, obstacle: str) -> None:
+        if additive:
+            obstacle = f"its exact route is {route_name(additive)!r}"
+        if self.value_function == "tree_path":
+            if not (additive and additive.is_made_of(Ensemble)):
+                raise UnsupportedModelError(
+                    f"value_function='tree_path' needs a sum of trees, but for this model: "
+                    f"{obstacle}. Use value_function='marginal'."
+                )
+            if self.algorithm not in ("auto", "tree"):
+                raise ValueError("value_function='tree_path' needs algorithm='auto' or 'tree'.")
+        if self.algorithm in _STRUCTURAL and self.algorithm != (additive and route_name(additive)):
+            raise UnsupportedModelError(
+                f"algorithm={self.algorithm!r} cannot explain this model: {obstacle}. "
+                "Use algorithm='auto'."
+            )
+
+    def _is_cheap(self, additive: Structure | None, data: TrainingSet) -> bool:
+        """Whether all of the background costs hardly more than a sample."""
+
+        def is_cheap(term: Term) -> bool:
+            if isinstance(term.core, Ensemble):
+                return whole_background_is_cheap(term.core, term.sources)
+            return isinstance(term.core, Linear)
+
+        is_small = len(data.table) <= SAMPLED_BACKGROUND_ROWS
+        return is_small or (additive is not None and all(map(is_cheap, additive.all_terms)))

@@ -1,0 +1,1 @@
+"""The ways in which `SHAPExplainer` reaches the same values."""

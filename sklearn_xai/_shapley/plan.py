@@ -1,0 +1,115 @@
+"""Spending one row's budget of coalitions on its references."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_xai._shapley.designs import Chain, Design, Enumeration, paired_design
+from sklearn_xai._typing import Array
+
+PART_CELLS = 2**22
+_MIN_SAMPLED_REFERENCES = 10
+_MAX_PAIRS = 1100
+_MAX_PAIRED_PLAYERS = 256
+_MIN_CHAINS_FOR_PAIRED = 3
+_ENUMERATED_AT_ONCE = 2**16
+
+
+class Part(NamedTuple):
+    """One design, played against several references."""
+
+    design: Design
+    references: Array
+    players: Array
+    """(references, d): the player behind each of the design's columns."""
+
+    def coalitions(self, n_players: int) -> Array:
+        """All references' coalitions. Players outside the design change nothing: they are present."""
+        design = self.design.coalitions
+        padded = np.column_stack([design, np.ones(len(design), dtype=bool)])
+        columns = np.full((len(self.references), n_players), design.shape[1])
+        np.put_along_axis(columns, self.players, np.arange(design.shape[1]), axis=1)
+        return padded.take(columns, axis=1).transpose(1, 0, 2).reshape(-1, n_players)
+
+
+def least_budget(n_players: int, n_references: int) -> int:
+    """One chain for each of enough references to tell the error."""
+    return 2 * (n_players - 1) * min(n_references, _MIN_SAMPLED_REFERENCES)
+
+
+class Plan:
+    """References with few active players are enumerated; without a budget, all are.
+
+    The others share the rest of the budget in proportion to their players. Its unit is a chain:
+    the 2 (d − 1) coalitions that are the least from which d values follow.
+    """
+
+    def __init__(
+        self, active: Array, weights: Array, budget: int | None, seed: int, pairs: bool
+    ) -> None:
+        self._active, self._pairs, self._rng = active, pairs, np.random.default_rng(seed)
+        self._counts = active.sum(axis=1)
+        self._most_enumerated, self._n_chains = _share(self._counts, budget)
+        self.repeats = np.ones(len(weights), dtype=np.intp)
+        """How often each reference is played. Complete once `parts` is."""
+        self.samples_references = self._n_chains < 1
+        if self.samples_references:
+            assert budget is not None
+            n_draws = budget // (2 * (self._counts.max() - 1))
+            order = self._rng.permutation(len(weights))
+            marks = (np.arange(n_draws) + self._rng.random()) / n_draws
+            drawn = order[np.searchsorted(np.cumsum(weights[order])[:-1], marks)]
+            self.repeats = np.bincount(drawn, minlength=len(weights))
+
+    def parts(self) -> Iterator[Part]:
+        sizes = np.unique(self._counts[self._counts > 0]).tolist()
+        n_chains = self._n_chains
+        if sum(size > self._most_enumerated for size in sizes) > 1 and n_chains > 4:
+            n_chains = 2 ** (np.floor(8 * np.log2(n_chains)) / 8)  # Rows then share designs.
+        for size in sizes:
+            references = np.flatnonzero(self._counts == size)
+            if self.samples_references:
+                yield from self._play(Chain(size), 2 * size, references)
+            elif size <= self._most_enumerated:
+                last = 2**size - 1
+                for start in range(1, max(last, 2), _ENUMERATED_AT_ONCE):
+                    stop = min(start + _ENUMERATED_AT_ONCE, last)
+                    design = Enumeration(size, start, stop, self._pairs)
+                    yield from self._play(design, stop - start + size, references)
+            elif n_chains >= _MIN_CHAINS_FOR_PAIRED and size <= _MAX_PAIRED_PLAYERS:
+                n_pairs = int(n_chains * (size - 1))
+                self.repeats[references] = repeats = -(-n_pairs // _MAX_PAIRS)
+                n_pairs //= repeats
+                if n_pairs >= _MIN_CHAINS_FOR_PAIRED * (size - 1):
+                    yield from self._play(paired_design(size, n_pairs), 2 * n_pairs, references)
+                else:
+                    yield from self._play_chains(size, references)
+            else:
+                yield from self._play_chains(size, references)
+
+    def _play_chains(self, size: int, references: Array) -> Iterator[Part]:
+        whole, extra = divmod(int(self._n_chains * len(references)), len(references))
+        self.repeats[references] = whole + (self._rng.permutation(len(references)) < extra)
+        return self._play(Chain(size), 2 * size, references)
+
+    def _play(self, design: Design, n_coalitions: int, references: Array) -> Iterator[Part]:
+        references = np.repeat(references, self.repeats[references])
+        step = max(PART_CELLS // (n_coalitions * self._active.shape[1]), 1)
+        for start in range(0, len(references), step):
+            some = references[start : start + step]
+            players = np.nonzero(self._active[some])[1].reshape(len(some), -1)
+            is_sampled = not isinstance(design, Enumeration)
+            yield Part(design, some, self._rng.permuted(players, axis=1) if is_sampled else players)
+
+
+def _share(counts: Array, budget: int | None) -> tuple[int, float]:
+    """The most players that are enumerated, and the chains that each other reference can have."""
+    if budget is not None:
+        sizes, n_references = np.unique(counts[counts > 1], return_counts=True)
+        for position, size in enumerate(sizes.tolist()):
+            n_chains = budget / int(2 * (sizes[position:] - 1) @ n_references[position:])
+            if 2 ** min(size, 62) - 2 > 2 * n_chains * (size - 1) + 1e-9:
+                return size - 1, n_chains
+            budget -= (2**size - 2) * int(n_references[position])
+    return int(counts.max()), np.inf

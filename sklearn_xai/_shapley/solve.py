@@ -1,0 +1,142 @@
+"""Playing the plans of many rows in large batches."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_xai._parallel import Workers
+from sklearn_xai._shapley.game import Game, Solution
+from sklearn_xai._shapley.plan import PART_CELLS, Part, Plan, least_budget
+from sklearn_xai._shapley.tally import Tally
+from sklearn_xai._typing import Array
+
+MAX_ENUMERATED = 2**30
+_SECONDS_PER_CHUNK = 0.25
+
+
+class Request(NamedTuple):
+    rows: Array
+    references: Array
+    coalitions: Array
+
+
+def default_budget(n_players: int, n_references: int) -> int:
+    """Coalitions per row: all up to 11 players, and else enough to beat the shap package's error.
+
+    That package plays the same 2p + 2048 coalitions against every reference.
+    """
+    if n_players <= 11:
+        return 2**n_players * n_references
+    shared = (2 * n_players + 2048) * min(n_references, 4 * n_references**0.5)
+    return int(max(shared, 2.5 * n_players * n_references)) + n_references + 1
+
+
+def check_budget(n_players: int, n_references: int, budget: int | None, cost: int = 1) -> None:
+    """Refuse what cannot be determined or enumerated. A coalition takes `cost` model rows."""
+    if budget is None and 2**n_players * n_references * cost > MAX_ENUMERATED:
+        raise ValueError(
+            f"Enumerating {n_players} features takes 2^{n_players} × {n_references * cost:,} model "
+            f"rows for each explained row, and the limit is 2^{MAX_ENUMERATED.bit_length() - 1}. "
+            "Use algorithm='auto', fewer players through feature_groups, or a smaller background."
+        )
+    least = least_budget(n_players, n_references)
+    if budget is not None and budget < least:
+        raise ValueError(
+            f"max_evals is too small to determine the values of {n_players} features: it must be "
+            f"at least {(least + n_references + 1) * cost:,}. Raise it, or use feature_groups."
+        )
+
+
+def solve(
+    game: Game,
+    budget: int | None,
+    seed: int = 0,
+    *,
+    pairs: bool = False,
+    workers: Workers | None = None,
+) -> Solution:
+    """The Shapley values of all rows, from at most `budget` coalitions each; None for all.
+
+    The empty and the full coalition come on top. A row's result depends on its game and `seed`
+    alone. With `workers`, each batch of coalitions is split among them.
+    """
+    play = partial(_play, game) if workers is None else partial(_play_in_parallel, game, workers)
+    empty, full = _ends(game, play)
+    base_values = game.weights @ empty
+    values = np.zeros((game.n_rows, *[game.n_players] * (1 + pairs), full.shape[1]))
+    variances = np.zeros((game.n_rows, game.n_players, full.shape[1]))
+    waiting: list[tuple[int, Tally, Part, Array]] = []
+    planned: list[tuple[int, Tally]] = []
+
+    def flush() -> None:
+        requests = [_request(row, part, coalitions) for row, _, part, coalitions in waiting]
+        sizes = [len(request.rows) for request in requests]
+        played = play(_joined(requests)) if sum(sizes) else full[:0]
+        ends = np.cumsum(sizes)
+        for (row, tally, part, _), stop, size in zip(waiting, ends, sizes, strict=True):
+            tally.add(part, played[stop - size : stop], empty[row], full[row])
+        for row, tally in planned:
+            tally.finish(full[row] - base_values[row])
+        waiting.clear()
+        planned.clear()
+
+    n_cells = 0
+    for row in range(game.n_rows):
+        plan = Plan(game.active(row), game.weights, budget, seed, pairs)
+        tally = Tally(plan, game.weights, values[row], variances[row])
+        for part in plan.parts():
+            waiting.append((row, tally, part, part.coalitions(game.n_players)))
+            n_cells += len(waiting[-1][3]) * (game.n_players + 8 * full.shape[1])
+            if n_cells > PART_CELLS:
+                flush()
+                n_cells = 0
+        planned.append((row, tally))
+    flush()
+    return Solution(values, base_values, full, None if budget is None else np.sqrt(variances))
+
+
+def _ends(game: Game, play: Callable[[Request], Array]) -> tuple[Array, Array]:
+    """The values of the empty coalition (n, references, K), and of the full one (n, K)."""
+    rows, count = np.arange(game.n_rows), len(game.weights)
+    full = play(Request(rows, np.zeros_like(rows), np.ones((len(rows), game.n_players), bool)))
+    if game.empty is not None:
+        return np.broadcast_to(game.empty, (len(rows), *game.empty.shape)), full
+    nobody = np.zeros((len(rows) * count, game.n_players), dtype=bool)
+    empty = play(Request(np.repeat(rows, count), np.tile(np.arange(count), len(rows)), nobody))
+    return empty.reshape(len(rows), count, -1), full
+
+
+def _request(row: int, part: Part, coalitions: Array) -> Request:
+    references = np.repeat(part.references, len(coalitions) // len(part.references))
+    return Request(np.full(len(coalitions), row), references, coalitions)
+
+
+def _joined(requests: list[Request]) -> Request:
+    return (
+        Request(*map(np.concatenate, zip(*requests, strict=True))) if requests[1:] else requests[0]
+    )
+
+
+def _play(game: Game, request: Request) -> Array:
+    return game.values(*request)
+
+
+def _play_in_parallel(game: Game, workers: Workers, request: Request) -> Array:
+    """A first small chunk tells how many the rest is worth: a model's every call has a cost."""
+
+    def chunk(start: int, stop: int) -> Request:
+        return Request(*(array[start:stop] for array in request))
+
+    size = len(request.rows)
+    n_first, clock = -(-size // 64), time.perf_counter()
+    first = game.values(*chunk(0, n_first))
+    seconds = (time.perf_counter() - clock) * (size - n_first) / n_first
+    n_waves = int(np.clip(seconds / workers.count / _SECONDS_PER_CHUNK, 1, 16))
+    n_chunks = min(n_waves * workers.count if seconds > 0.05 else 1, size - n_first)
+    ends = np.linspace(n_first, size, n_chunks + 1).astype(int)
+    chunks = map(chunk, ends[:-1], ends[1:])
+    rest = workers.map(partial(_play, game), chunks, n_chunks, label="SHAP", calls_model=True)
+    return np.concatenate([first, *rest])

@@ -1,0 +1,83 @@
+"""Combining the parts of a row's plan into values and standard errors."""
+
+import numpy as np
+from scipy.special import stdtrit
+
+from sklearn_xai._shapley.designs import Chain
+from sklearn_xai._shapley.plan import Part, Plan
+from sklearn_xai._typing import Array
+
+_MIN_REPEATED_REFERENCES = 8
+
+
+class Tally:
+    """Adds to one row's `values` and `variances`, given the `ends` of each reference's game."""
+
+    def __init__(self, plan: Plan, weights: Array, values: Array, variances: Array) -> None:
+        self.plan, self.weights, self.values, self.variances = plan, weights, values, variances
+        self._chains: list[tuple[Array, Array, Array]] = []
+
+    def add(self, part: Part, played: Array, empty: Array, full: Array) -> None:
+        """`played` holds the values of the part's coalitions, and `empty` all references'."""
+        start = empty[part.references]
+        played = played.reshape(len(start), -1, len(full)) - start[:, None]
+        estimates, variances = part.design.solve(played, full - start)
+        if isinstance(part.design, Chain):
+            spread = np.zeros((2, len(start), *self.values.shape))
+            spread[:, np.arange(len(start))[:, None], part.players] = estimates, variances
+            self._chains.append((part.references, spread[0], spread[1]))
+            return
+        shares = (self.weights / self.plan.repeats)[part.references, None, None]
+        if self.values.ndim == 3:
+            cells = part.players[:, :, None], part.players[:, None, :]
+            np.add.at(self.values, cells, shares[..., None] * estimates)
+        else:
+            np.add.at(self.values, part.players, shares * estimates)
+            np.add.at(self.variances, part.players, shares**2 * variances)
+
+    def finish(self, total: Array) -> None:
+        """Add the chains, whose errors only their spread can tell. `total` is what all add up to."""
+        if not self._chains:
+            return
+        references, estimates, bounds = map(np.concatenate, zip(*self._chains, strict=True))
+        if self.plan.samples_references:
+            self._add_sample(estimates, total)
+            return
+        starts = np.flatnonzero(np.diff(references, prepend=-1))
+        weights, repeats = self.weights[references[starts]], self.plan.repeats[references[starts]]
+        means = np.add.reduceat(estimates, starts) / repeats[:, None, None]
+        self.values += np.tensordot(weights, means, 1)
+
+        repeated = repeats > 1
+        if not repeated.all() and repeated.sum() < _MIN_REPEATED_REFERENCES:
+            self.variances += np.tensordot(np.repeat(weights / repeats, repeats) ** 2, bounds, 1)
+            return
+        spread = np.add.reduceat((estimates - np.repeat(means, repeats, axis=0)) ** 2, starts)
+        spread[repeated] /= repeats[repeated, None, None] - 1
+        spread[~repeated] = spread[repeated].mean(axis=0)
+        variances = np.tensordot(weights**2 / repeats, spread, 1)
+        self.variances += variances * _widening((repeats - 1).sum())
+
+    def _add_sample(self, estimates: Array, total: Array) -> None:
+        """The mean over a sample of the references, by regression on their known total."""
+        count = self.plan.repeats.sum()  # A reference equal to the row has no part, and is zero.
+        estimates = np.concatenate(
+            [estimates, np.zeros((count - len(estimates), *self.values.shape))]
+        )
+        mean = estimates.mean(axis=0)
+        centred = estimates - mean
+        totals = centred.sum(axis=1, keepdims=True)
+        spread = np.sum(totals**2, axis=0)
+        varies = spread > 1e-20 * np.sum(estimates**2, axis=(0, 1))
+        slopes = np.sum(centred * totals, axis=0) / np.where(varies, spread, 1)
+        slopes = np.where(varies, slopes, 1 / len(mean))
+        gap = total - mean.sum(axis=0)
+        self.values += mean + slopes * gap
+        residual = np.sum((centred - slopes * totals) ** 2, axis=0) / max(count - 2, 1)
+        self.variances += residual / count * _widening(max(count - 2, 1))
+        self.variances += np.where(varies, residual / np.where(varies, spread, 1), 1) * gap**2
+
+
+def _widening(degrees_of_freedom: int) -> float:
+    """What makes two standard errors a 95% interval when few numbers estimate them."""
+    return (stdtrit(degrees_of_freedom, 0.97725) / 2) ** 2

@@ -1,0 +1,105 @@
+"""The margins of many mixes of a row and a background row, without building them.
+
+One walk of each tree serves all mixes: it forks only where the two rows part, and carries the
+coalitions that reach each node as a bit set.
+"""
+
+import numpy as np
+
+from sklearn_xai._compile import kernel
+from sklearn_xai._simd import WIDE, add_to, aligned_zeros, unpack_bits
+from sklearn_xai._trees.ensemble import Ensemble
+from sklearn_xai._trees.nodes import LEAF, Nodes, goes_right
+from sklearn_xai._typing import Array
+
+_WORDS = 32
+
+
+@kernel
+def _add_margins(
+    nodes: Nodes,
+    player: Array,
+    pool: Array,
+    first: Array,
+    second: Array,
+    starts: Array,
+    coalitions: Array,
+    present: Array,
+    pending: Array,
+    reaching: Array,
+    sums: Array,
+    out: Array,
+) -> None:
+    for run in range(len(starts) - 1):
+        row, other = pool[first[starts[run]]], pool[second[starts[run]]]
+        for start in range(starts[run], starts[run + 1], _WORDS * WIDE):
+            count = min(_WORDS * WIDE, starts[run + 1] - start)
+            n_words = (count + WIDE - 1) // WIDE
+            for j in range(len(present)):
+                for word in range(n_words):
+                    bits = 0
+                    for bit in range(min(WIDE, count - word * WIDE)):
+                        bits |= coalitions[start + word * WIDE + bit, j] << bit
+                    present[j, word] = bits
+            for tree in range(len(nodes.first_output)):
+                pending[0], top = nodes.roots[tree], 0
+                for word in range(_WORDS):
+                    reaching[0, word] = 0xFFFFFFFF
+                while top >= 0:
+                    node = pending[top]
+                    feature = nodes.feature[node]
+                    if feature == LEAF:
+                        for k in range(nodes.value.shape[1]):
+                            at = (nodes.first_output[tree] + k) * _WORDS * WIDE
+                            for word in range(n_words):
+                                lanes = unpack_bits(reaching[top, word]) * nodes.value[node, k]
+                                add_to(sums, at + word * WIDE, lanes)
+                        top -= 1
+                        continue
+                    right = goes_right(nodes, node, row[feature])
+                    pending[top] = nodes.right[node] if right else node + 1
+                    if player[feature] < 0 or right == goes_right(nodes, node, other[feature]):
+                        continue
+                    with_row, with_other = 0, 0
+                    for word in range(n_words):
+                        both = reaching[top, word]
+                        reaching[top, word] = both & present[player[feature], word]
+                        reaching[top + 1, word] = both ^ reaching[top, word]
+                        with_row |= reaching[top, word]
+                        with_other |= reaching[top + 1, word]
+                    if with_other and with_row:
+                        top += 1
+                    elif with_other:
+                        for word in range(n_words):
+                            reaching[top, word] = reaching[top + 1, word]
+                    if with_other:
+                        pending[top] = node + 1 if right else nodes.right[node]
+            for k in range(len(sums)):
+                for mix in range(n_words * WIDE):
+                    if mix < count:
+                        out[start + mix, k] += sums[k, mix]
+                    sums[k, mix] = 0.0
+
+
+def mixed_margins(
+    ensemble: Ensemble,
+    player_of_feature: Array,
+    pool: Array,
+    first: Array,
+    second: Array,
+    starts: Array,
+    coalitions: Array,
+) -> Array:
+    """The margins (m, k) of rows `first` where `coalitions` hold a player, and else `second`.
+
+    `pool` is (rows, used columns), and `starts` delimits the runs that mix the same two rows.
+    """
+    out = np.tile(ensemble.intercept, (len(first), 1))
+    n_players = coalitions.shape[1]  # Each fork on a path is at another player.
+    present = np.empty((n_players, _WORDS), dtype=np.uint32)
+    pending = np.empty(n_players + 2, dtype=np.int32)
+    reaching = np.empty((n_players + 2, _WORDS), dtype=np.uint32)
+    sums = aligned_zeros((ensemble.n_outputs, _WORDS * WIDE))
+    mixes = player_of_feature, pool, first, second, starts, coalitions
+    _add_margins(ensemble.nodes, *mixes, present, pending, reaching, sums, out)
+    return out
