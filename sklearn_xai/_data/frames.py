@@ -123,7 +123,8 @@ class PolarsTable(Table):
         return type(self)(frame.to_native())
 
     def _from_series(self, columns: list[nw.Series[Any]]) -> Self:
-        named = dict(zip(self.labels, columns, strict=True))
+        # Native series, because an Enum would come back from a narwhals one as a Categorical.
+        named = {name: s.to_native() for name, s in zip(self.labels, columns, strict=True)}
         return self._new(nw.from_dict(named, backend=self._frame.implementation))
 
     def take(self, rows: Array | slice) -> Self:
