@@ -4,10 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_xai._compile import kernel
+from sklearn_xai._moments import (
+    BLOCK,
+    add_jackknife_squares,
+    add_moments,
+    shift_and_scale,
+)
+from sklearn_xai._simd import WIDE, aligned_zeros, padded
 from sklearn_xai._typing import Array
 
-_RIDGE = 1e-12  # On the scale of correlations: it only settles ties between equal columns.
+_RIDGE = 1e-10  # On the scale of correlations: it only settles ties between equal columns.
 _ROUNDING = 1e-13
 
 
@@ -39,7 +45,9 @@ def fit_surrogate(
     """
     n_features, n_outputs = design.shape[1], targets.shape[1]
     stacked, origin = _stack(design, sample_weights, targets)
-    moments = stacked @ stacked.T
+    moments = np.zeros((len(stacked), len(stacked)))
+    add_moments(stacked, moments)
+    moments = moments[: len(origin) + 1, : len(origin) + 1]
     means = moments[0, 1:] / moments[0, 0]
     scatter = moments[1:, 1:] - np.outer(moments[0, 1:], means)
     cross, spread = scatter[:n_features, n_features:], scatter.diagonal()[n_features:]
@@ -51,9 +59,8 @@ def fit_surrogate(
         cells = features[:, None], outputs
         weights[cells] = inverse @ cross[cells]
         if errors is not None:
-            rows = stacked[: n_features + 1], stacked[n_features + 1 + outputs]
-            fitted = weights[:, outputs], means[n_features + outputs]
-            errors[cells] = _jackknife(*rows, *fitted, features, inverse, means[:n_features])
+            fitted = weights[cells], means
+            errors[cells] = _jackknife(stacked, features, n_features + outputs, inverse, *fitted)
 
     centre = origin + means
     intercept = centre[n_features:] - centre[:n_features] @ weights
@@ -81,19 +88,12 @@ def _stack(design: Array, sample_weights: Array, targets: Array) -> tuple[Array,
     Each is measured from the heaviest sample, which keeps the moments from cancelling.
     """
     heaviest, n_features = int(sample_weights.argmax()), design.shape[1]
-    stacked = np.empty((1 + n_features + targets.shape[1], len(targets)))
-    roots = np.sqrt(sample_weights / sample_weights.sum(), out=stacked[0])
-    _shift_and_scale(np.ascontiguousarray(design.T), heaviest, roots, stacked[1 : n_features + 1])
-    _shift_and_scale(np.ascontiguousarray(targets.T), heaviest, roots, stacked[n_features + 1 :])
+    n_rows = padded(1 + n_features + targets.shape[1], BLOCK)
+    stacked = aligned_zeros((n_rows, padded(len(targets), WIDE)))
+    roots = np.sqrt(sample_weights / sample_weights.sum(), out=stacked[0, : len(targets)])
+    shift_and_scale(np.ascontiguousarray(design.T), heaviest, roots, stacked[1:])
+    shift_and_scale(np.ascontiguousarray(targets.T), heaviest, roots, stacked[1 + n_features :])
     return stacked, np.concatenate([design[heaviest], targets[heaviest]])
-
-
-@kernel
-def _shift_and_scale(rows: Array, origin: int, scales: Array, out: Array) -> None:
-    for row in range(len(rows)):
-        values, scaled, shift = rows[row], out[row], np.float64(rows[row, origin])
-        for sample in range(len(values)):
-            scaled[sample] = (values[sample] - shift) * scales[sample]
 
 
 def _inverse(scatter: Array) -> Array:
@@ -135,38 +135,19 @@ def _select(scatter: Array, cross: Array, count: int) -> list[int]:
 
 
 def _jackknife(
-    design: Array,
-    targets: Array,
-    weights: Array,
-    target_means: Array,
-    features: Array,
-    inverse: Array,
-    means: Array,
+    stacked: Array, features: Array, targets: Array, inverse: Array, weights: Array, means: Array
 ) -> Array:
     """Standard errors from how far leaving out each sample would move the weights (HC3).
 
     The classical formula would not do: the sample weights are not inverse variances.
+    `features` and `targets` are positions in `means`.
     """
-    residuals = targets - np.column_stack([target_means - means @ weights, weights.T]) @ design
-    solution = np.zeros((len(features), len(design)))
-    solution[:, features + 1] = inverse
-    solution[:, 0] = -inverse @ means[features]
-    influence = solution @ design
-    leverage = np.square(design[0])
-    _add_leverage_and_square(design, features, means, influence, leverage)
-    residuals /= np.maximum(1 - leverage, _RIDGE)
-    return np.sqrt(influence @ np.square(residuals).T)
-
-
-@kernel
-def _add_leverage_and_square(
-    design: Array, features: Array, means: Array, influence: Array, leverage: Array
-) -> None:
-    roots = design[0]
-    for position in range(len(features)):
-        values, mean = design[features[position] + 1], means[features[position]]
-        pulls = influence[position]
-        for sample in range(len(roots)):
-            pull = pulls[sample]
-            leverage[sample] += pull * (values[sample] - mean * roots[sample])
-            pulls[sample] = pull * pull
+    n_features, n_maps = len(features), len(features) + len(targets)
+    # From a sample's centred features to its influence on each weight, and to its fitted values.
+    maps = np.zeros((padded(n_maps, BLOCK), n_features))
+    maps[:n_features], maps[n_features:n_maps] = inverse, weights.T
+    rows = np.concatenate([features, targets])
+    tiles = aligned_zeros((2, len(maps), WIDE))
+    squares = aligned_zeros((n_features, len(targets), WIDE))
+    add_jackknife_squares(stacked, rows + 1, means[rows], maps, tiles[0], tiles[1], squares)
+    return np.sqrt(squares.sum(axis=2))

@@ -43,8 +43,10 @@ class Intervals:
     @classmethod
     def of_quartiles(cls, ascending: Array, weights: Array) -> Self:
         """As `np.quantile` would place them if rows were repeated by weight, the lightest once."""
-        is_finite = np.isfinite(ascending)
-        values, weights = ascending[is_finite], weights[is_finite]
+        finite = slice(
+            np.searchsorted(ascending, -np.inf, "right"), np.searchsorted(ascending, np.inf)
+        )
+        values, weights = ascending[finite], weights[finite]
         if not len(values):
             return cls(np.zeros(1))
         ends = np.cumsum(weights / weights.min())
@@ -60,7 +62,9 @@ class Intervals:
         return len(self.edges) + 2
 
     def codes(self, values: Array) -> Array:
-        return (values > self.edges[:, None]).sum(axis=0) + np.isnan(values) * (len(self) - 1)
+        codes = (values > self.edges[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
+        codes[np.isnan(values)] = len(self) - 1
+        return codes
 
     def conditions(self, name: str, values: Array) -> Array:
         """Edges are rounded to 4 digits, or as many as keep a condition true of its row."""

@@ -15,11 +15,12 @@ from sklearn_xai._explainers.base import TabularExplainer
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._lazy import Lazy
 from sklearn_xai._models.response import Response
-from sklearn_xai._models.structure import Term, read_structure
+from sklearn_xai._models.splits import read_splits
+from sklearn_xai._models.structure import Term
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.nodes import LEAF
-from sklearn_xai._trees.paths import add_leaf_weights, add_path_credit, complete_reach
+from sklearn_xai._trees.paths import add_leaf_weights, add_path_credit, complete_reach, fill_parents
 from sklearn_xai._typing import Array, Rows
 
 _WALKS_PER_BLOCK = 2**20
@@ -132,15 +133,12 @@ class GiniImportance(TabularExplainer):
             sample = table.take(slice(2))
             response = Response.of(response.model, sample, output=self.output, prefer_additive=True)
         try:
-            structure = read_structure(response, table)
-            if not structure.is_made_of(Ensemble):
-                raise UnsupportedModelError("it is not made of trees alone")
+            return read_splits(response, table)
         except UnsupportedModelError as error:
             raise UnsupportedModelError(
                 f"GiniImportance cannot read the splits of this model: {error}. "
                 "PermutationImportance works on any model."
             ) from error
-        return structure.terms
 
     def _compute_importances(self) -> Array:
         totals = sum(splits.totals() for splits in self._splits)
@@ -181,6 +179,7 @@ class _Splits:
     n_players: int
     outputs: Array
     """From a tree's first output to the explained ones. A row's mean is the ensemble's weight."""
+    parents: Array | None = None
 
     @classmethod
     def of(cls, term: Term, players: Players, by_gain: bool) -> Self:
@@ -216,17 +215,26 @@ class _Splits:
         for start in range(0, len(background), self.block_size):
             block = slice(start, start + self.block_size)
             columns = self._columns(background.table.take(block))
-            add_leaf_weights(trees.nodes, columns, background.weights[block], reach)
+            add_leaf_weights(
+                trees.nodes, columns, background.weights[block], _scratch(columns), reach
+            )
         complete_reach(trees.nodes, trees.cover, reach)
-        return replace(self, worth=self.worth / np.where(reach > 0, reach, 1.0))
+        parents = np.zeros(len(reach), dtype=np.uint32)
+        fill_parents(trees.nodes, parents)
+        return replace(self, worth=self.worth / np.where(reach > 0, reach, 1.0), parents=parents)
 
     def along_paths(self, table: Table) -> Array:
-        out = np.zeros((len(table), self.n_players, len(self.outputs)))
-        add_path_credit(self.term.core.nodes, self._columns(table), self.worth, self.player, out)
-        return out @ self.outputs
+        out = np.zeros((len(self.outputs), len(table), self.n_players))
+        columns, credits = self._columns(table), (self.parents, self.worth, self.player)
+        add_path_credit(self.term.core.nodes, columns, *credits, _scratch(columns), out)
+        return out.transpose(1, 2, 0) @ self.outputs
 
     def _columns(self, table: Table) -> Array:
         return self.term.core.columns(self.term.encode(table.native))
+
+
+def _scratch(columns: Array) -> Array:
+    return np.empty((2, columns.shape[1]), dtype=np.uint32)
 
 
 def _along_paths(credits: list[_Splits], table: Table) -> Array:

@@ -3,20 +3,19 @@
 import numpy as np
 
 from sklearn_xai._compile import kernel
-from sklearn_xai._trees.nodes import LEAF, Nodes, goes_right
+from sklearn_xai._trees.nodes import LEAF, Nodes, find_leaves
 from sklearn_xai._typing import Array
 
 
 @kernel
-def add_leaf_weights(nodes: Nodes, columns: Array, weights: Array, reach: Array) -> None:
+def add_leaf_weights(
+    nodes: Nodes, columns: Array, weights: Array, scratch: Array, reach: Array
+) -> None:
     """Add each row's weight to `reach` (n_nodes,) at its leaves."""
-    for root in nodes.roots[:-1]:
+    for tree in range(len(nodes.first_output)):
+        find_leaves(nodes, tree, columns, scratch)
         for row in range(len(weights)):
-            node = root
-            while nodes.feature[node] != LEAF:
-                right = goes_right(nodes, node, columns[nodes.feature[node], row])
-                node = nodes.right[node] if right else node + 1
-            reach[node] += weights[row]
+            reach[scratch[0, row]] += weights[row]
 
 
 @kernel
@@ -34,14 +33,28 @@ def complete_reach(nodes: Nodes, cover: Array, reach: Array) -> None:
 
 
 @kernel
-def add_path_credit(nodes: Nodes, columns: Array, credit: Array, player: Array, out: Array) -> None:
-    """Add the `credit` of each split on a row's paths to `out[row, player, first output]`."""
+def fill_parents(nodes: Nodes, parents: Array) -> None:
+    for node in range(len(parents)):
+        if nodes.feature[node] != LEAF:
+            parents[node + 1] = parents[nodes.right[node]] = node
+
+
+@kernel
+def add_path_credit(
+    nodes: Nodes,
+    columns: Array,
+    parents: Array,
+    credit: Array,
+    player: Array,
+    scratch: Array,
+    out: Array,
+) -> None:
+    """Add the `credit` of each split on a row's paths to `out[first output, row, player]`."""
     for tree in range(len(nodes.first_output)):
-        output = nodes.first_output[tree]
+        find_leaves(nodes, tree, columns, scratch)
+        sums, root = out[nodes.first_output[tree]], nodes.roots[tree]
         for row in range(columns.shape[1]):
-            node = nodes.roots[tree]
-            while nodes.feature[node] != LEAF:
-                feature = nodes.feature[node]
-                out[row, player[feature], output] += credit[node]
-                right = goes_right(nodes, node, columns[feature, row])
-                node = nodes.right[node] if right else node + 1
+            node = scratch[0, row]
+            while node != root:
+                node = parents[node]
+                sums[row, player[np.uint32(nodes.feature[node])]] += credit[node]

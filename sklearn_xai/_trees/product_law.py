@@ -79,13 +79,16 @@ class Scratch(NamedTuple):
         n_rows, n_slots, size = lanes.slot.shape[1], len(lanes.bin), depth + 2
         ends = np.where(atoms.numbers_end < 0, atoms.start[1:], atoms.numbers_end)
         return cls(
-            np.arange(len(atoms.bin), dtype=np.int32),
-            np.column_stack([atoms.start[:-1], ends, np.ones_like(ends)]),
-            np.zeros((size, 6), dtype=np.int64),
-            np.zeros((2, max(n_bins, SORTED_BINS))),
-            *np.empty((2, n_slots)),
-            *np.ones((3, size, n_rows)),
-            np.empty((size, 2, nodes.value.shape[1], n_rows)),
+            atom=np.arange(len(atoms.bin), dtype=np.int32),
+            ranges=np.column_stack([atoms.start[:-1], ends, np.ones_like(ends)]),
+            path=np.zeros((size, 6), dtype=np.int64),
+            bin_mass=np.zeros((2, max(n_bins, SORTED_BINS))),
+            slot_left=np.empty(n_slots),
+            slot_slope=np.empty(n_slots),
+            reach=np.ones((size, n_rows)),
+            left=np.empty((size, n_rows)),
+            slope=np.empty((size, n_rows)),
+            means=np.empty((size, 2, nodes.value.shape[1], n_rows)),
         )
 
 
@@ -244,6 +247,7 @@ def add_means_and_slopes(
 ) -> None:
     """Add some trees to `means` (n_outputs, n_rows) and `slopes` (n_players, n_outputs, n_rows)."""
     path, width = work.path, nodes.value.shape[1]
+    # A root reads its side from the last row of `path`, which stays zero.
     for tree in trees:
         first, depth = nodes.first_output[tree], 0
         path[0, 0] = nodes.roots[tree]
@@ -265,7 +269,6 @@ def add_means_and_slopes(
             if not depth:
                 break
             _enter(nodes, atoms, work, depth - 1, 1)
-        # The root reads its side from the last row of `path`, which stays zero.
         for k in range(width):
             for row in range(means.shape[1]):
                 means[first + k, row] += work.means[0, 0, k, row]

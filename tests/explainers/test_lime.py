@@ -142,6 +142,20 @@ def test_routes_agree_on_native_categories_and_sparse_rows(library):
         assert_within_errors(sampled, exact.values)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_routes_agree_on_a_committee_with_groups_and_weights(seed):
+    members = [("forest", forest()), ("boosted", ensemble.GradientBoostingRegressor(max_depth=2))]
+    model = ensemble.VotingRegressor(members, weights=[1, 3]).fit(X, curved(X))
+    mass = np.random.default_rng(seed).exponential(size=60)
+    exact, sampled = (
+        LIMEExplainer(model, algorithm=route, feature_groups={"g": [seed, 3]}, random_state=seed)
+        .fit(X[:60], sample_weight=mass)
+        .explain(X[50:80])
+        for route in ("exact", "sampling")
+    )
+    assert_within_errors(sampled, exact.values)
+
+
 def test_standard_errors_match_the_spread_over_seeds():
     rows = np.column_stack([X, np.arange(400) < 2])  # The last column is rarely set.
     model = forest(rows, curved(X) + 5 * rows[:, 4], bootstrap=False, max_depth=7)
@@ -306,6 +320,26 @@ def test_columns_that_never_vary_get_no_weight(params):
     assert_allclose(single.fidelity, 1)
 
 
+@pytest.mark.parametrize("container", ["polars", "pyarrow", "objects"])
+def test_other_containers_give_the_same_explanation(container):
+    polars = pytest.importorskip("polars")
+    frame, _ = mixed_frame()
+    model, seasons = mixed_model(Ridge()), polars.Enum(["Winter", "Summer", "Spring"])
+    other = polars.from_pandas(frame).cast({"Season": seasons})
+    rows = {"polars": other, "pyarrow": other.to_arrow(), "objects": frame.astype(object)}[
+        container
+    ]
+
+    def predict(samples):
+        assert container != "polars" or samples.schema == other.schema
+        return model.predict(samples if container == "objects" else samples.to_pandas())
+
+    found = LIMEExplainer(predict, n_samples=300, categorical_features="Hour").fit(rows)
+    expected = LIMEExplainer(model, n_samples=300).fit(frame).explain(frame[:20])
+    assert_allclose(found.transform(rows[:20]), expected.values)
+    assert_array_equal(found.explain(rows[:20]).conditions, expected.conditions)
+
+
 def test_a_column_piled_up_at_its_maximum_still_has_two_bins():
     rows = np.minimum(X, -1.0)
     explanation = LIMEExplainer(lambda r: r[:, 0]).fit(rows).explain(np.full((1, 4), -1.0))
@@ -335,7 +369,9 @@ def test_bad_parameters_are_refused(params, message):
 
 def test_bad_rows_are_refused():
     lime = LIMEExplainer(curved, discretize=False).fit(X)
+    with pytest.raises(ValueError, match="contains infinity"):
+        LIMEExplainer(Ridge()).fit(X, curved(X)).transform([[0, np.inf, 0, 0]])
     with pytest.raises(ValueError, match="takes one row"):
         lime.neighborhood(X[:2])
     with pytest.raises(ValueError, match="'x1' holds an infinity"):
-        lime.transform([[0, np.inf, 0, 0]])
+        lime.explain([[0, np.inf, 0, 0]])

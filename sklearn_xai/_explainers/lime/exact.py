@@ -14,6 +14,7 @@ from sklearn_xai._data.bins import Levels
 from sklearn_xai._data.table import Table
 from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._explainers.lime.law import Law
+from sklearn_xai._models.outputs import Outputs
 from sklearn_xai._models.response import Response, margin_reader
 from sklearn_xai._models.structure import Term, read_structure
 from sklearn_xai._models.wrappers import unwrap
@@ -41,6 +42,8 @@ class ExactRoute:
     kernel_width: float
     offsets: Array
     walks: list["_Walk"]
+    response: Response
+    """Predicts by the parsed trees, which is faster than most libraries do."""
 
     @classmethod
     def of(cls, law: Law, kernel_width: float, response: Response) -> Self:
@@ -54,7 +57,12 @@ class ExactRoute:
         if structure.link is not None or not structure.is_made_of(Ensemble):
             raise UnsupportedModelError("it is not a sum of trees on this scale")
         walks = [_Walk.of(term, law) for term in structure.terms]
-        return cls(law, kernel_width, structure.offsets, walks)
+        parsed = replace(
+            response,
+            outputs=Outputs.of_regressor(response.n_outputs, None, None),
+            predict_columns=replace(response.predict_columns, function=structure),
+        )
+        return cls(law, kernel_width, structure.offsets, walks, parsed)
 
     def __call__(self, table: Table, codes: Array, max_features: int | None) -> tuple[Array, Array]:
         """The weights (n_rows, n_players, K) and the intercepts (n_rows, K)."""
@@ -62,15 +70,19 @@ class ExactRoute:
         theta = special.expit(special.logit(shares) + 0.5 / self.kernel_width**2)
         theta = np.where(shares < 1, np.clip(theta, _MARGIN, 1 - _MARGIN), 1.0)
         lanes = _lanes(codes, shares, theta)
-        parts = [walk(table, lanes) for walk in self.walks]
-        means, weights = (sum(part) for part in zip(*parts, strict=True))
+        means = np.tile(self.offsets, (len(table), 1))
+        weights = np.zeros((len(table), len(codes), len(self.offsets)))
+        for walk in self.walks:
+            mean, slopes = walk(table, lanes)
+            means += mean
+            weights += slopes
         theta = theta.T[:, :, None]
         if max_features is not None:
             # Independent features explain separate parts of the variance, so this is optimal.
             explained = np.square(weights) * theta * (1 - theta)
             dropped = np.argsort(-explained, axis=1, kind="stable")[:, max_features:]
             np.put_along_axis(weights, dropped, 0.0, axis=1)
-        return weights, self.offsets + means - (theta * weights).sum(axis=1)
+        return weights, means - (theta * weights).sum(axis=1)
 
 
 @dataclass(frozen=True)
@@ -104,7 +116,7 @@ class _Walk:
         means = np.repeat(trees.intercept[:, None], len(table), axis=1)
         slopes = np.zeros((len(lanes.slot), *means.shape))
         steps = self.partition_steps + trees.nodes.value.size * (len(table) + 50)
-        for some in np.array_split(np.arange(trees.n_trees), 1 + steps // _STEPS_PER_CALL):
+        for some in np.array_split(np.arange(trees.n_trees), 1 + int(steps / _STEPS_PER_CALL)):
             add_means_and_slopes(trees.nodes, some, self.atoms, lanes, work, means, slopes)
         return self.term.to_outputs(means.T), self.term.to_outputs(slopes.transpose(2, 0, 1))
 

@@ -164,9 +164,11 @@ class LIMEExplainer(TabularExplainer):
             raise ValueError(f"neighborhood takes one row, such as X[:1]; got {len(table)}.")
         row, sample = self._law.encode(table), self._get_sample()
         design, weights, predictions = next(sample.around_each(table, row))
-        own = self.explain(table.native)
+        own, samples = self.explain(table.native), sample.rows_around(table, row).native
+        if self._exact is not None:  # Show the model's own rounding, and not the parsed trees'.
+            predictions = self._response(samples)
         return Neighborhood(
-            samples=sample.rows_around(table, row).native,
+            samples=samples,
             weights=weights / weights.max(),
             predictions=np.array(predictions[:, 0] if own.n_outputs == 1 else predictions),
             design=design.astype(np.float64),
@@ -270,12 +272,16 @@ class LIMEExplainer(TabularExplainer):
         if n_cells > _MAX_SAMPLE_CELLS:
             raise ValueError(
                 f"{size:,} samples of {n_players:,} features take {n_cells:,} cells, and the "
-                f"limit is {_MAX_SAMPLE_CELLS:,}. Lower n_samples, or use feature_groups."
+                f"limit is {_MAX_SAMPLE_CELLS:,}. Lower n_samples, or have fewer features: "
+                "use feature_groups, or explain a Pipeline after its selection step."
             )
-        mixer = Mixer.whole(self._response, self._background.table)
+        response = self._response if self._exact is None else self._exact.response
+        mixer = Mixer.whole(response, self._background.table)
         return Sample.draw(self._law, mixer, self.kernel_width_, *self._draws, self._workers)
 
     def _attribute(self, table: Table) -> Array:
+        if self._exact is None:  # The bins would take rows that the model refuses.
+            self._response(table.native)
         return self._surrogates(table, with_quality=False)["values"]
 
     def _explain(self, table: Table) -> dict[str, Any]:

@@ -140,11 +140,14 @@ class Law:
 
     def draw(self, rows: Array, uniforms: Array) -> Array:
         """One of some background rows for each number in [0, 1), in proportion to their weights."""
-        weights = self.background.weights[rows]
-        if weights.min() == weights.max():
-            return rows[(uniforms * len(rows)).astype(np.intp)]
-        ends = np.cumsum(weights)
+        if self._is_uniform:
+            return rows.take((uniforms * len(rows)).astype(np.intp))
+        ends = np.cumsum(self.background.weights[rows])
         return rows[np.searchsorted(ends[:-1], uniforms * ends[-1], side="right")]
+
+    @cached_property
+    def _is_uniform(self) -> bool:
+        return bool(np.ptp(self.background.weights) == 0)
 
     def rows(self, donors: Array) -> Table:
         """New rows from each player's background row, `donors` (n_players, n_rows)."""
@@ -152,11 +155,9 @@ class Law:
 
     def code(self, donors: Array) -> Coded:
         """The same rows, coded."""
-        codes, scores = self.coded
-        return Coded(
-            np.take_along_axis(codes, donors, axis=1),
-            np.take_along_axis(scores, donors[self.continuous], axis=1),
-        )
+        starts = np.arange(len(donors))[:, None] * len(self.background)
+        scores = self.coded.scores.take(donors[self.continuous] + starts[: len(self.continuous)])
+        return Coded(self.coded.codes.take(donors + starts), scores)
 
 
 def _cut(

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from sklearn_xai._compile import kernel
 from sklearn_xai._data.table import Table
 from sklearn_xai._explainers.lime.law import Coded, Law
 from sklearn_xai._models.mixing import Mixer
@@ -108,15 +109,18 @@ class Sample:
         if not len(row.scores):
             closeness = self._kernel(np.arange(len(design) + 1.0))
             return design.T, closeness.take(distances - distances.min())
-        design, distances = design.astype(np.float64), distances.astype(np.float64)
-        for position in np.flatnonzero(~np.isnan(row.scores[:, 0])):
-            score, values = row.scores[position, 0], samples.scores[position]
-            gaps = np.minimum(np.square(values - score), _MAX_SQUARED_GAP)
-            if (missing := np.isnan(values)).any():  # They have counted as one mismatch.
-                gaps[missing] = 0.0
-                values = np.where(missing, self._local_mean(position, score), values)
-            design[self.law.continuous[position]] = values
-            distances += gaps
+        are_all_numbers = len(row.scores) == len(design) and not distances.any()
+        distances, continuous = distances.astype(np.float64), self.law.continuous
+        scores, values = row.scores[:, 0].copy(), np.ascontiguousarray(samples.scores)
+        _add_squared_gaps(values, scores, distances)
+        if are_all_numbers and not np.isnan(scores).any():
+            return values.T, self._kernel(distances - distances.min())
+        design = design.astype(np.float64)
+        for position in np.flatnonzero(~np.isnan(scores)).tolist():
+            column = design[continuous[position]]
+            missing, column[:] = column == 0, values[position]
+            if missing.any():
+                column[missing] = self._local_mean(position, scores[position])
         return design.T, self._kernel(distances - distances.min())
 
     def _kernel(self, squared_distances: Array) -> Array:
@@ -127,7 +131,8 @@ class Sample:
         known = self.coded.scores[position][~np.isnan(self.coded.scores[position])]
         if not len(known):
             return 0.0
-        gaps = np.minimum(np.square(known - score), _MAX_SQUARED_GAP)
+        gaps = np.zeros(len(known))
+        _add_squared_gaps(known[None], np.array([score]), gaps)
         return float(np.average(known, weights=self._kernel(gaps - gaps.min())))
 
     def _extras(self, rows: Coded) -> list[list[_Extra]]:
@@ -196,6 +201,16 @@ class Sample:
             is_on_side = (samples.codes[extra.player] == extra.code) == extra.is_inside
             odds[is_on_side] += extra.size / (len(self) * extra.share)
         return Around(design, weights / odds, np.concatenate([values for _, values in parts]))
+
+
+@kernel
+def _add_squared_gaps(values: Array, centres: Array, out: Array) -> None:
+    """Missing values add nothing here: they differ from a number by their bin."""
+    for feature in range(len(centres)):
+        column, centre = values[feature], centres[feature]
+        for sample in range(len(out)):
+            square = (column[sample] - centre) ** 2
+            out[sample] += min(square, _MAX_SQUARED_GAP) if square == square else 0.0
 
 
 def _predict(law: Law, mixer: Mixer, donors: Array) -> Array:

@@ -184,6 +184,15 @@ class AdaBoostReader(_CommitteeReader):
         return _Member(tree, share * votes, _gain_shares(tree, share))
 
 
+class AdaBoostMeanReader(_CommitteeReader, ForestReader):
+    """An `AdaBoostRegressor`'s splits. The model predicts its trees' median, and not this mean."""
+
+    def _member(self, index: int, estimator: Any) -> _Member:
+        tree, weights = estimator.tree_, self.model.estimator_weights_
+        share = weights[index] / weights.sum()
+        return _Member(tree, share * _node_outputs(tree), _gain_shares(tree, share))
+
+
 class GradientBoostingReader(_ClassicReader):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
