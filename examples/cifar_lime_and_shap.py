@@ -1,7 +1,9 @@
 """Train a small ResNet on CIFAR-10 images, and show LIME beside SHAP for its two best guesses.
 
 Needs sklearn_xai[torch,images], and an .npz file with `images` (n, 32, 32, 3) of uint8, `labels`
-and `class_names`. CIFAR-10: Krizhevsky (2009), Learning Multiple Layers of Features from Tiny Images.
+and `class_names`.
+
+CIFAR-10: Krizhevsky (2009), Learning Multiple Layers of Features from Tiny Images.
 """
 
 import argparse

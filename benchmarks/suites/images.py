@@ -6,6 +6,7 @@ import numpy as np
 from skimage import data, segmentation, transform
 from sklearn.linear_model import LogisticRegression
 
+from benchmarks.harness import best_time, duration
 from sklearn_xai.images import ImageLIMEExplainer
 
 N_SAMPLES = 1000
@@ -37,6 +38,10 @@ def lime_of_network(bench, name, X):
             return model(torch.from_numpy(images).permute(0, 3, 1, 2)).numpy()
 
     lime(bench, name, X, predict)
+    work, batches = f"{name} alone on as many images", np.tile(X, (len(X) * 10, 25, 1, 1, 1))
+    if bench.wants(work):
+        seconds, _ = best_time(lambda: list(map(predict, batches)))
+        bench.row(work, duration(seconds), "", "", "")
 
 
 def lime(bench, name, X, model):

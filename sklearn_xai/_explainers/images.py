@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from sklearn_xai._models.network import Network
 
 _MOST_VALUES = 2**30
+_LARGEST_REUSED_BYTES = 31 * 2**20
 
 
 class ImageExplainer(TransformerMixin, ModelProxy, ABC):
@@ -139,6 +140,9 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
 
     @property
     def _workers(self) -> Workers:
+        # Once glibc has freed a block this large, it reuses the memory of smaller ones. Before, a
+        # network's activations get fresh pages for every batch, which can double its time.
+        np.empty(_LARGEST_REUSED_BYTES, dtype=np.uint8)
         return Workers(self.n_jobs, self.progress)
 
     def _load_network(self, X: Any, sample: Array, y: Any, picks_class: bool = True) -> "Network":

@@ -1,5 +1,7 @@
 """Explainers of any model on images, over superpixels."""
 
+from sklearn_xai._results.images import ImageExplanation
 from sklearn_xai.images._lime import ImageLIMEExplainer
+from sklearn_xai.images._shap import ImageSHAPExplainer
 
-__all__ = ["ImageLIMEExplainer"]
+__all__ = ["ImageExplanation", "ImageLIMEExplainer", "ImageSHAPExplainer"]

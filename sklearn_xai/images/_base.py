@@ -1,7 +1,7 @@
 """What the explainers over superpixels share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -20,7 +20,7 @@ from sklearn_xai._typing import Array
 from sklearn_xai.images._hiding import Filler, MaskedModel, Masking
 from sklearn_xai.images._segments import Segmenter, as_labels
 
-_CELLS_PER_BATCH = 2**19
+_CELLS_PER_BATCH = 2**18
 _LEAST_IN_BATCH = 8
 _BATCHES_PER_TASK = 4
 _MOST_SEGMENTS = 2000
@@ -44,8 +44,7 @@ class SuperpixelExplainer(ImageExplainer):
     n_segments: int | str
     fill: Any
 
-    _predict: Callable[[Array], Array]
-    _batch_size: int
+    _masked_model: MaskedModel
     _is_flat: bool
 
     @abstractmethod
@@ -83,7 +82,9 @@ class SuperpixelExplainer(ImageExplainer):
         self._dtype, self._is_flat = images.dtype, False
         if is_torch_module(thaw(self.estimator)):
             network = self._load_network(X, images, y)
-            self._predict, self._batch_size = network.predict, network.batch_size
+            self._masked_model = MaskedModel(
+                network.predict, self.channel_axis_, network.batch_size, network.channels_last
+            )
             return network.labels
         self.estimator_ = self._fitted_model(images, from_tensor(y), params)
         model = as_model(self.estimator_)
@@ -91,10 +92,11 @@ class SuperpixelExplainer(ImageExplainer):
         response = _with_all_classes(
             model, self._model_input(images[:2].copy()), self.response_method
         )
-        self._predict = partial(_on_flat, response) if self._is_flat else response
+        predict = partial(_on_flat, response) if self._is_flat else response
         self._scale = response.scale
         fitting = max(_CELLS_PER_BATCH // images[0].size, _LEAST_IN_BATCH)
-        self._batch_size = fitting if self.batch_size == "auto" else self.batch_size
+        batch_size = fitting if self.batch_size == "auto" else self.batch_size
+        self._masked_model = MaskedModel(predict, self.channel_axis_, batch_size)
         return response.outputs.names
 
     def _model_input(self, X: Any) -> Array:
@@ -119,7 +121,7 @@ class SuperpixelExplainer(ImageExplainer):
             segments = np.array(list(labels))
         counts = (segments.max(axis=(1, 2)) + 1).tolist()
         designs = {count: self._checked_design(count) for count in set(counts)}
-        most = self._batch_size * _BATCHES_PER_TASK
+        most = self._masked_model.batch_size * _BATCHES_PER_TASK
         blocks = {count: workers.blocks(len(designs[count].masks), most) for count in designs}
 
         def maskings() -> Iterator[Masking]:
@@ -129,7 +131,7 @@ class SuperpixelExplainer(ImageExplainer):
                     yield Masking(image, hidden, labels, designs[count].masks[block])
 
         results = workers.map(
-            MaskedModel(self._predict, self.channel_axis_, self._batch_size),
+            self._masked_model,
             maskings(),
             sum(len(blocks[count]) for count in counts),
             label=self._method,

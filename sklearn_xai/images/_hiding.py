@@ -93,11 +93,15 @@ class MaskedModel:
     predict: Callable[[Array], Array]
     channel_axis: int | None
     batch_size: int
+    channels_last: bool = False
+    """Whether to store the images' first axis last in memory, as a `Network` may want it."""
 
     def __call__(self, masking: Masking) -> Array:
         image, hidden, segments, shown = masking
         owners = np.empty(image.shape, dtype=np.int32)
         colours_last(owners[None], self.channel_axis)[0] = segments[..., None]
+        if self.channels_last:
+            image, hidden, owners = (np.moveaxis(part, 0, -1) for part in (image, hidden, owners))
         # Values are only moved, so one kernel per item size serves every dtype.
         bits = np.dtype(f"u{image.itemsize}")
         sources = np.stack([hidden, image], axis=-1, dtype=image.dtype).view(bits).reshape(-1, 2)
@@ -106,7 +110,8 @@ class MaskedModel:
             masks = np.ascontiguousarray(shown[start : start + self.batch_size], dtype=np.uint8)
             batch = np.empty((len(masks), image.size), bits)
             _compose(sources, owners.ravel().view(np.uint32), masks, batch)
-            results.append(self.predict(batch.view(image.dtype).reshape(-1, *image.shape)))
+            batch = batch.view(image.dtype).reshape(-1, *image.shape)
+            results.append(self.predict(np.moveaxis(batch, -1, 1) if self.channels_last else batch))
         return np.concatenate(results)
 
 

@@ -6,6 +6,7 @@ from sklearn_xai.plots._boruta import boruta
 from sklearn_xai.plots._curves import ale, partial_dependence
 from sklearn_xai.plots._decision import decision
 from sklearn_xai.plots._force import force
+from sklearn_xai.plots._images import image, image_grid
 from sklearn_xai.plots._importances import importances
 from sklearn_xai.plots._interactions import dependence, interaction_matrix
 from sklearn_xai.plots._lime import lime, neighborhood
@@ -21,6 +22,8 @@ __all__ = [
     "dependence",
     "force",
     "heatmap",
+    "image",
+    "image_grid",
     "importances",
     "interaction_matrix",
     "lime",

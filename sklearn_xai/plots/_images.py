@@ -26,7 +26,7 @@ _FOR_AND_AGAINST = LinearSegmentedColormap.from_list(
     ],
 )
 _EVIDENCE = LinearSegmentedColormap.from_list(
-    "evidence", [to_rgba(style.ORANGE, 0), to_rgba(style.ORANGE, 0.55), to_rgba(style.RED, 0.85)]
+    "evidence", [to_rgba(style.OCHRE, 0), to_rgba(style.OCHRE, 0.55), to_rgba(style.RED, 0.85)]
 )
 _PANEL_INCHES = 1.9
 _MOST_COLUMNS = 24

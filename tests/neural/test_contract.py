@@ -30,7 +30,7 @@ KINDS = {
     "guided": neural.GuidedBackprop,
     "guided cam": neural.GuidedGradCAM,
     "lime": partial(images.ImageLIMEExplainer, segmentation="grid", n_segments=4),
-    "shap": lambda *a, **k: images.ImageSHAPExplainer(*a, **k, segmentation="grid", n_segments=4),
+    "shap": partial(images.ImageSHAPExplainer, segmentation="grid", n_segments=4),
 }
 X = noise(4, 3, 12, 12)
 

@@ -11,8 +11,8 @@ import keras
 from torch import nn
 
 import sklearn_xai
-from sklearn_xai import images, neural
-from tests.support.networks import built, noise
+from sklearn_xai import neural
+from tests.support.networks import KINDS, SUPERPIXEL_KINDS, built, noise
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*maps are all zero")
 
@@ -42,10 +42,9 @@ def twins():
 
 
 @pytest.mark.parametrize("method", ["auto", "raw"])
-@pytest.mark.parametrize("name", [*neural.__all__, *images.__all__])
-def test_a_keras_model_equals_its_pytorch_twin(twins, name, method):
-    kind = getattr(neural if name in neural.__all__ else images, name)
-    options = {"n_segments": 4, "segmentation": "grid"} if name in images.__all__ else {}
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_keras_model_equals_its_pytorch_twin(twins, kind, method):
+    options = {"n_segments": 4, "segmentation": "grid"} if kind in SUPERPIXEL_KINDS else {}
     results = [
         kind(model, response_method=method, **options).fit(batch).explain(batch)
         for model, batch in zip(twins, [X.transpose(0, 2, 3, 1), X], strict=True)

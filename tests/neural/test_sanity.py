@@ -10,8 +10,7 @@ pytest.importorskip("torch")
 import torch
 from torch import nn
 
-from sklearn_xai import images, neural
-from tests.support.networks import conv3
+from tests.support.networks import KINDS, conv3
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*maps are all zero")
 
@@ -43,9 +42,8 @@ def model():
     return model
 
 
-@pytest.mark.parametrize("name", [*neural.__all__, *images.__all__])
-def test_the_patch_is_found_and_random_weights_lose_it(model, name):
-    kind = getattr(neural if name in neural.__all__ else images, name)
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_patch_is_found_and_random_weights_lose_it(model, kind):
     X, y, inside = planted(8, seed=1)
 
     def share_of_hits(network):

@@ -11,6 +11,11 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from sklearn_xai import images, neural
+
+SUPERPIXEL_KINDS = [images.ImageLIMEExplainer, images.ImageSHAPExplainer]
+KINDS = [*(getattr(neural, name) for name in neural.__all__), *SUPERPIXEL_KINDS]
+
 relu = partial(nn.ReLU, inplace=True)
 conv3 = partial(nn.Conv2d, kernel_size=3, padding=1)
 
