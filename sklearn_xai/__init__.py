@@ -22,11 +22,14 @@ if TYPE_CHECKING:
     from sklearn_xai._results.explanation import Explanation as Explanation
     from sklearn_xai._results.lime import LIMEExplanation as LIMEExplanation
     from sklearn_xai._results.lime import Neighborhood as Neighborhood
+    from sklearn_xai._selection.boruta import BorutaSelector as BorutaSelector
+    from sklearn_xai._selection.shap import SHAPSelector as SHAPSelector
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "AccumulatedLocalEffects": "_explainers.dependence.accumulated",
+    "BorutaSelector": "_selection.boruta",
     "Curves": "_results.curves",
     "Explanation": "_results.explanation",
     "GiniImportance": "_explainers.gini",
@@ -36,6 +39,7 @@ _HOMES = {
     "PartialDependence": "_explainers.dependence.partial",
     "PermutationImportance": "_explainers.permutation.explainer",
     "SHAPExplainer": "_explainers.shap",
+    "SHAPSelector": "_selection.shap",
 }
 _MODULES = ("images", "metrics", "neural", "plots", "value_functions")
 

@@ -1,0 +1,1 @@
+"""Choosing features by an explainer's importances."""

@@ -1,0 +1,111 @@
+"""What the selectors share: they keep columns, in the container that those came in."""
+
+import copy
+import warnings
+from abc import abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from sklearn.feature_selection import SelectorMixin
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, _safe_indexing, assert_all_finite, get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_xai._data.players import Players
+from sklearn_xai._data.validation import check_option
+from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.meta import ModelHolder
+from sklearn_xai._typing import Array, Rows
+
+Split = tuple[Array, Array]
+
+
+class Selector(SelectorMixin, ModelHolder):
+    """A method implements `_check_parameters` and `_select`."""
+
+    feature_groups: Any
+    cv: Any
+    progress: bool | str
+    support_: Array
+
+    @abstractmethod
+    def _check_parameters(self) -> None: ...
+
+    @abstractmethod
+    def _select(self, data: TrainingSet, players: Players) -> None:
+        """Set `support_` and the method's other attributes."""
+
+    def fit(self, X: Rows, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
+        """Choose the features.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (n_rows, n_features)
+        y : array-like, optional
+            Needed to fit the model.
+        sample_weight : array-like of shape (n_rows,), optional
+            Weights the model's fit and the importances.
+        **params
+            `groups` for `cv`; anything else goes to the model's `fit`.
+
+        Returns
+        -------
+        self
+        """
+        check_option("progress", self.progress, ["auto", True, False])
+        self._check_parameters()
+        data = self._checked_arguments(self.estimator, X, y, sample_weight, params)
+        new = copy.copy(self)  # A failure leaves this selector as it was.
+        new._remember_columns(data.table)
+        new._select(data, Players.of(data.table, self.feature_groups))
+        # Wrappers, above all pipelines, say that they take no NaN even where they do.
+        takes_nan = get_tags(self).input_tags.allow_nan or isinstance(self.estimator, Pipeline)
+        new._needs_finite = not takes_nan and _is_float_array(X) and np.isfinite(X).all()
+        self.__dict__ = new.__dict__
+        self._warn_if_empty()
+        return self
+
+    def transform(self, X: Rows) -> Rows:
+        """The kept columns. A frame stays a frame, with its dtypes, names and index."""
+        table = self._check_columns(X)
+        if self._needs_finite and _is_float_array(X):
+            assert_all_finite(X, input_name="X")
+        self._warn_if_empty()
+        return _safe_indexing(table.native, self.support_, axis=1)
+
+    def _get_support_mask(self) -> Array:
+        check_is_fitted(self)
+        return self.support_
+
+    def _warn_if_empty(self) -> None:
+        if not self.support_.any():
+            warnings.warn(f"No features were selected: {self._why_empty()}", stacklevel=3)
+
+    @abstractmethod
+    def _why_empty(self) -> str: ...
+
+    def _splits(self, data: TrainingSet, model: Any) -> list[Split]:
+        """The folds of `cv` that hold out any weight."""
+        splits = data.splits(self.cv, model)
+        splits = [split for split in splits if held_out_weight(data, split) > 0]
+        if not splits:
+            raise ValueError("cv holds out no rows. If it is a generator, it has been used up.")
+        return splits
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def held_out_weight(data: TrainingSet, split: Split) -> float:
+    return len(split[1]) if data.weights is None else data.weights[split[1]].sum()
+
+
+def ranks(*keys: Array) -> Array:
+    """1 for the largest by the first key, then by the next; of equals, the earlier comes first."""
+    return np.lexsort([-key.astype(np.float64) for key in reversed(keys)]).argsort() + 1
+
+
+def _is_float_array(X: Rows) -> bool:
+    return isinstance(X, np.ndarray) and X.dtype.kind == "f"

@@ -1,0 +1,201 @@
+"""Selection by the mean absolute SHAP value."""
+
+import copy
+import re
+from functools import partial
+from numbers import Integral, Real
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_memory
+
+from sklearn_xai._data.background import Background
+from sklearn_xai._data.players import Players
+from sklearn_xai._data.validation import check_count
+from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.shap import SHAPExplainer
+from sklearn_xai._models.wrappers import as_model, needs_fit
+from sklearn_xai._parallel import Workers
+from sklearn_xai._selection.base import Selector, Split, held_out_weight, ranks
+from sklearn_xai._typing import Array
+
+_RULE = re.compile(r"(?:((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\*)?(mean|median)")
+_SHAP_PARAMETERS = ("value_function", "response_method", "output", "max_background", "random_state")
+
+
+class SHAPSelector(Selector):
+    """Keep the features with the largest mean absolute SHAP value.
+
+    Parameters
+    ----------
+    estimator : estimator, Pipeline, native booster or function
+        Any model that `SHAPExplainer` takes. An unfitted one is cloned and fitted.
+    max_features : int or float, default=None
+        A count, or a share that is rounded down to at least one. A group counts once. Alone, it
+        keeps exactly that many; with `threshold`, at most that many.
+    threshold : float or str, default=None
+        The least importance that is kept: a number, "mean", "median", or a multiple such as
+        "0.5*mean". Where neither is given, "mean".
+    cv : int or splitter, default=None
+        Average the held-out rows' values over the folds. It needs an unfitted model.
+    memory : str, path or joblib.Memory, default=None
+        Where to cache the importances, so that a search over `max_features` or `threshold`
+        computes them once for each training set.
+    feature_groups : dict, "correlated" or function, default=None
+        Columns that are kept or dropped together.
+    value_function, response_method, output, max_background
+        As in `SHAPExplainer`.
+    n_jobs : int, default=None
+        The count of workers, as in joblib.
+    random_state : int, RandomState or None, default=0
+        Seeds the explainer. The model keeps its own seed.
+    progress : "auto" or bool, default="auto"
+        Whether to show a bar during long work.
+
+    Attributes
+    ----------
+    support_ : ndarray of bool, shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        The mean absolute value over the outputs and up to 1,000 rows of each fold (100 where the
+        model has to be asked for predictions). A group's members repeat its score.
+    importances_ : ndarray of shape (n_features_in_, n_folds)
+        The same in each fold. Without `cv` there is one.
+    importances_std_ : ndarray of shape (n_features_in_,)
+        The standard deviation over the folds.
+    ranking_ : ndarray of shape (n_features_in_,)
+        1 for the most important feature or group, 2 for the next, and so on.
+    threshold_ : float
+        The threshold as a number; -inf where `max_features` alone decides.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.ensemble import RandomForestRegressor
+    >>> from sklearn_xai import SHAPSelector
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> forest = RandomForestRegressor(20, max_depth=4, random_state=0)
+    >>> SHAPSelector(forest, max_features=2).fit_transform(X, y).columns.tolist()
+    ['bmi', 's5']
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        max_features: float | None = None,
+        threshold: float | str | None = None,
+        cv: Any = None,
+        memory: Any = None,
+        feature_groups: Any = None,
+        value_function: Any = "marginal",
+        response_method: str = "auto",
+        output: Any = None,
+        max_background: int | str | None = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.max_features = max_features
+        self.threshold = threshold
+        self.cv = cv
+        self.memory = memory
+        self.feature_groups = feature_groups
+        self.value_function = value_function
+        self.response_method = response_method
+        self.output = output
+        self.max_background = max_background
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.progress = progress
+
+    def _check_parameters(self) -> None:
+        as_model(self.estimator)
+        check_count("max_background", self.max_background, also=["auto", None])
+        if self.cv is not None and not needs_fit(self.estimator):
+            raise ValueError(
+                "cv needs an unfitted model, to fit in each fold. Pass clone(model), or no cv."
+            )
+        self._threshold(np.zeros(1))
+
+    def _select(self, data: TrainingSet, players: Players) -> None:
+        count = self._count(len(players))
+        options = {name: getattr(self, name) for name in _SHAP_PARAMETERS}
+        splits = None if self.cv is None else self._splits(data, self.estimator)
+        memory = check_memory(
+            str(self.memory) if isinstance(self.memory, PurePath) else self.memory
+        )
+        by_fold = memory.cache(_importances_by_fold, ignore=["workers"])(
+            SHAPExplainer(self.estimator, **options),
+            data,
+            players,
+            splits,
+            Workers(self.n_jobs, self.progress),
+        )
+        weights = splits and [held_out_weight(data, split) for split in splits]
+        scores = np.average(by_fold, axis=1, weights=weights)
+        ranking, self.threshold_ = ranks(scores), self._threshold(scores)
+        # The mean of equal scores may round to just above them.
+        is_kept = (ranking <= count) & (scores * (1 + 1e-12) >= self.threshold_)
+        self.support_, self.ranking_ = is_kept[players.of_column], ranking[players.of_column]
+        self.feature_importances_ = scores[players.of_column]
+        self.importances_ = by_fold[players.of_column]
+        self.importances_std_ = self.importances_.std(axis=1)
+
+    def _count(self, n_players: int) -> int:
+        most: Any = n_players if self.max_features is None else self.max_features
+        if isinstance(most, Integral):
+            if 0 <= int(most) <= n_players and not isinstance(most, bool):
+                return int(most)
+        elif isinstance(most, Real) and 0 < float(most) <= 1:
+            return max(int(round(float(most) * n_players, 6)), 1)
+        raise ValueError(
+            f"max_features must be a count of at most the {n_players} feature(s) or groups, a "
+            f"share in (0, 1], or None; got {most!r}."
+        )
+
+    def _threshold(self, scores: Array) -> float:
+        rule: Any = self.threshold
+        if rule is None:
+            return float(scores.mean()) if self.max_features is None else -np.inf
+        if isinstance(rule, Real) and not np.isnan(float(rule)):
+            return float(rule)
+        if isinstance(rule, str) and (match := _RULE.fullmatch(rule.replace(" ", ""))):
+            return float(match[1] or 1) * float(getattr(np, match[2])(scores))
+        raise ValueError(
+            "threshold must be a number, 'mean', 'median', a multiple such as '0.5*mean', or "
+            f"None; got {rule!r}."
+        )
+
+    def _why_empty(self) -> str:
+        return (
+            f"the largest importance is {self.feature_importances_.max():.3g}. Lower threshold, "
+            "or set max_features alone to a positive count."
+        )
+
+
+def _importances_by_fold(
+    explainer: SHAPExplainer,
+    data: TrainingSet,
+    players: Players,
+    splits: list[Split] | None,
+    workers: Workers,
+) -> Array:
+    """(n_players, n_folds). The arguments but `workers` are the cache's key."""
+    if splits is None:
+        explainer.set_params(n_jobs=workers.n_jobs, progress=workers.progress)
+        return explainer._fit(data, players).group_importances_[:, None]
+    work = partial(_held_out_importances, explainer.set_params(progress=False), data, players)
+    folds = workers.map(work, splits, len(splits), label="Folds", calls_model=True)
+    return np.column_stack(list(folds))
+
+
+def _held_out_importances(
+    explainer: SHAPExplainer, data: TrainingSet, players: Players, split: Split
+) -> Array:
+    train, test = (data.take(rows) for rows in split)
+    fold = copy.deepcopy(explainer)._fit(train, players)
+    table, rng = fold._conformed(test.table.native), np.random.default_rng(0)
+    fold._importance_sample = Background.sample(table, test.weights, fold._importance_rows(), rng)
+    return fold.group_importances_
