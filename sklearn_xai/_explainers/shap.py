@@ -133,8 +133,8 @@ class SHAPExplainer(TabularExplainer):
     def expected_value_(self) -> Any:
         """The background's mean output."""
         check_is_fitted(self)
-        route = self._chosen_route
-        mean = route.mean_output() if isinstance(route, AdditiveRoute) else self._mean_output()
+        if (mean := self._chosen_route.mean_output()) is None:
+            mean = self._mean_output()
         return float(mean[0]) if len(mean) == 1 else mean.copy()
 
     def interactions(self, X: Rows) -> Explanation:
@@ -182,6 +182,8 @@ class SHAPExplainer(TabularExplainer):
         self._check_route(additive, obstacle)
         if self.value_function == "tree_path":
             self._background = Background(data.table.take(np.arange(0)), np.zeros(0))
+        elif isinstance(self.value_function, ValueFunction):
+            self._choose_background(data, rng, self.value_function._background_rows)
         else:
             is_cheap = self.max_background == "auto" and self._is_cheap(additive, data)
             self._choose_background(data, rng, None if is_cheap else SAMPLED_BACKGROUND_ROWS)
@@ -192,7 +194,7 @@ class SHAPExplainer(TabularExplainer):
         )
         self._chosen_route: Route
         if isinstance(self.value_function, ValueFunction):
-            self._chosen_route = self.value_function._route(problem, data)
+            self._chosen_route = self.value_function._route(problem, self._names)
         elif callable(self.value_function):
             self._chosen_route = function_route(problem, self.value_function)
         elif additive and self.algorithm in ("auto", *_STRUCTURAL):

@@ -34,6 +34,10 @@ class Route(ABC):
     def values(self, table: Table, workers: Workers) -> Array:
         return self.solve(table, workers).values
 
+    def mean_output(self) -> Array | None:
+        """The mean output with no feature present, if the route has its own way to it."""
+        return None
+
     @property
     def is_exact(self) -> bool:
         return self.name != "kernel"

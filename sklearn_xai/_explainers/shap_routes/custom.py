@@ -13,7 +13,6 @@ from sklearn.base import BaseEstimator
 from sklearn_xai._data.players import expand_coalitions
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table
-from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.shap_routes.base import Problem, Route
 from sklearn_xai._explainers.shap_routes.games import GameRoute
 from sklearn_xai._shapley.game import Game, runs
@@ -25,9 +24,12 @@ _MODEL_CELLS_PER_CALL = 2**23
 class ValueFunction(BaseEstimator, ABC):
     """A meaning of "absent" with parameters that can be cloned and searched."""
 
+    _background_rows = 20_000
+    """The size of `max_background="auto"`. The rows are learnt from, not played one by one."""
+
     @abstractmethod
-    def _route(self, problem: Problem, data: TrainingSet) -> Route:
-        """Learn what is needed from all of `fit`'s rows, without changing `self`."""
+    def _route(self, problem: Problem, names: list[str]) -> Route:
+        """Learn from the background, without changing `self`. `names` are the user's columns."""
 
 
 def function_route(problem: Problem, function: Callable[..., Any]) -> GameRoute:
