@@ -55,15 +55,15 @@ def similarity_order(points: Array, heights: Array) -> Array:
 
 def bin_codes(column: pd.Series, n_bins: int) -> Array:
     """Each value's bin, from 0: a quantile range of numbers, a level, or that of missing values."""
-    column = column.infer_objects()
-    if column.dtype.kind in "iufmM":
-        # Ties share a middle rank, and both ends of their span set a frequent value apart.
-        ends = [column.rank(method=end, pct=True) for end in ("min", "max")]
-        codes = sum(np.ceil(n_bins * end.to_numpy(np.float64, na_value=-1.0)) for end in ends)
-    else:
+    numbers = _as_numbers(column)
+    if numbers is None:
         codes = column.factorize(use_na_sentinel=False)[0]
-        codes = np.minimum(np.argsort(np.argsort(-np.bincount(codes)))[codes], _MAX_LEVELS)
-    return np.unique(codes, return_inverse=True)[1]
+        return np.minimum(np.argsort(np.argsort(-np.bincount(codes)))[codes], _MAX_LEVELS)
+    distinct, codes, counts = np.unique(numbers, return_inverse=True, return_counts=True)
+    # Counting both ends of a value's ranks gives a frequent value a bin of its own.
+    ends = np.cumsum(counts)
+    bins = n_bins * (ends - counts) // len(codes) + n_bins * (ends - 1) // len(codes)
+    return np.unique(np.where(np.isnan(distinct), -1, bins), return_inverse=True)[1][codes]
 
 
 def explained_spread(values: Array, cells: Array, n_given: int = 1) -> float:
@@ -71,10 +71,11 @@ def explained_spread(values: Array, cells: Array, n_given: int = 1) -> float:
 
     The values were centred in `n_given` groups, which the cells subdivide.
     """
-    between = np.sum(_cell_means(values, cells) ** 2)
-    n_cells = len(np.unique(cells))
+    counts = np.bincount(cells)
+    n_cells = np.count_nonzero(counts)
     if n_cells == len(values):
         return 0.0
+    between = np.sum(_cell_sums(values, cells) ** 2 / np.maximum(counts, 1)[:, None])
     chance = (np.sum(values**2) - between) * (n_cells - n_given) / (len(values) - n_cells)
     return float(np.sqrt(max(between - chance, 0) / values.size))
 
@@ -121,13 +122,11 @@ def _estimated_interactions(values: Array, data: pd.DataFrame, feature: int) -> 
 
 def _beyond_own_effect(values: Array, own: pd.Series) -> Array:
     """What a piecewise linear curve leaves. A trend left in would be credited to correlates."""
-    own = own.infer_objects()
-    if own.dtype.kind not in "iufmM":
+    if (numbers := _as_numbers(own)) is None:
         return values - _cell_means(values, own.factorize(use_na_sentinel=False)[0])
     pieces = bin_codes(own, int(np.sqrt(len(own)) / 2) + 1)
     values = values - _cell_means(values, pieces)
-    x = pd.to_numeric(own).to_numpy(np.float64, na_value=np.nan)[:, None]
-    x = np.where(np.isfinite(x), x, 0.0)
+    x = np.where(np.isfinite(numbers), numbers, 0.0)[:, None]
     x = x - _cell_means(x, pieces)
     spread = _cell_means(x * x, pieces)
     return values - x * _cell_means(x * values, pieces) / np.where(spread > 0, spread, 1)
@@ -135,5 +134,16 @@ def _beyond_own_effect(values: Array, own: pd.Series) -> Array:
 
 def _cell_means(values: Array, cells: Array) -> Array:
     """Each row's cell's mean, (n, K)."""
-    sums = np.column_stack([np.bincount(cells, column) for column in values.T])
-    return sums[cells] / np.bincount(cells)[cells, None]
+    return _cell_sums(values, cells)[cells] / np.bincount(cells)[cells, None]
+
+
+def _cell_sums(values: Array, cells: Array) -> Array:
+    return np.column_stack([np.bincount(cells, column) for column in values.T])
+
+
+def _as_numbers(column: pd.Series) -> Array | None:
+    """Numbers and times as floats; None for levels."""
+    column = column.infer_objects()
+    if column.dtype.kind in "mM":
+        column = (column - column.min()).dt.total_seconds()
+    return column.to_numpy(np.float64, na_value=np.nan) if column.dtype.kind in "iuf" else None

@@ -98,7 +98,7 @@ def write_amounts(ax: Axes, amounts: Array, right_ends: Array, *, signed: bool =
     for row, text in enumerate(format_amounts(amounts, signed=signed)):
         style.write(ax, text, (right_ends[row], row), (4, 0), color=style.MUTED)
     left, right = ax.get_xlim()
-    ax.set_xlim(left, right + 0.1 * (right - left))
+    ax.set_xlim(left, right + 0.5 / style.plot_width(ax) * (right - left))
 
 
 def _stack(ax: Axes, sizes: Array, explanation: Explanation) -> None:

@@ -87,11 +87,7 @@ def beeswarm(
         style.scatter(ax, x, y, colors, rasterized=style.is_dense(values.size))
     _write_tags(ax, tags, low - 0.04 * span, high + 0.04 * span)
     if any(column.levels is None and not column.missing.all() for column in columns):
-        reach = min(3 / len(leading.names), 0.5)
-        middle = (0.5 - reach, 0.5 + reach)
-        key = style.colorbar(ax, Normalize(0, 1), style.LOW_TO_HIGH, "feature value", span=middle)
-        key.set_ticks([0, 1], labels=["low", "high"])
-        key.ax.yaxis.labelpad = -14
+        _draw_key(ax)
     style.name_axes(ax, value_label(explanation))
     style.note(ax, style.share(len(rows), len(explanation)))
     return ax
@@ -104,9 +100,19 @@ def swarm(bins: Array) -> Array:
     turn[np.argsort(codes, kind="stable")] = np.arange(len(bins))
     turn -= (np.cumsum(counts) - counts)[codes]
     # The root keeps a spike of equal values from flattening the rest of the swarm.
-    reach = np.minimum(np.sqrt((counts - 1) / max(counts.max() - 1, 1)), (counts - 1) / 6)
+    reach = np.minimum(np.sqrt((counts - 1) / np.maximum(counts.max() - 1, 1)), (counts - 1) / 6)
     # Golden-ratio steps fill the height evenly, whatever the order of drawing.
     return _HALF_HEIGHT * reach[codes] * (2 * ((0.5 + 0.6180339887 * turn) % 1) - 1)
+
+
+def _draw_key(ax: Axes) -> None:
+    inches = max(style.room(ax)[1] - 1.2, 0.3)
+    reach = min(1.2 / inches, 0.5)
+    middle = (0.5 - reach, 0.5 + reach)
+    key = style.colorbar(ax, Normalize(0, 1), style.LOW_TO_HIGH, "feature value", span=middle)
+    key.set_ticks([0, 1], labels=["low", "high"])
+    if inches > 1.6:  # The name fits between the two.
+        key.ax.yaxis.labelpad = -14
 
 
 def _colors(row: int, x: Array, column: Column, tags: list[_Tag]) -> Array:
@@ -126,7 +132,7 @@ def _colors(row: int, x: Array, column: Column, tags: list[_Tag]) -> Array:
 
 def _write_tags(ax: Axes, tags: list[_Tag], left: float, right: float) -> None:
     """Name levels beyond the ends of their swarms, and widen the x axis to hold the names."""
-    letters = (style.plot_width(ax) - 0.8) / (0.8 * LETTER)
+    letters = max(style.plot_width(ax) - 1.2, 1) / (0.8 * LETTER)
     texts = [fit(tag.level, max(int(0.3 * letters), 6)) for tag in tags]
     for tag, text in zip(tags, texts, strict=True):
         look = {"ha": "left" if tag.side > 0 else "right", "color": tag.color}

@@ -1,11 +1,13 @@
 """Boruta's history: the features against their shadows."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import AsinhLocator, FuncFormatter, NullLocator
+from matplotlib.transforms import offset_copy
 
 from sklearn_xai._typing import Array
 from sklearn_xai.plots import _style as style
@@ -79,7 +81,9 @@ def boruta(selector: Any, *, max_features: int | None = 15, ax: Axes | None = No
     ]
     samples = [*map(style.line, [*_COLORS.values(), style.INK]), Patch(color=style.FAINT)]
     n_columns = int(np.clip(style.room(ax)[0] // 1.6, 2, 5))
-    style.legend(ax, labels, samples, loc="lower left", bbox_to_anchor=(0, 1), ncols=n_columns)
+    below = offset_copy(ax.transAxes, cast(Figure, ax.figure), y=-0.45)
+    placing: style.Look = {"loc": "upper left", "bbox_to_anchor": (0, 0), "bbox_transform": below}
+    style.legend(ax, labels, samples, ncols=n_columns, **placing)
     style.name_axes(ax, "iteration", "importance" + " (compressed scale)" * is_compressed)
     return ax
 
@@ -110,6 +114,6 @@ def _name_lines(ax: Axes, names: list[str], history: Array, decisions: Array) ->
     for text, end, slot, decision in zip(
         texts, heights, style.spread_out(heights, gap), decisions, strict=False
     ):
-        look = {"color": _COLORS[decision], "transform": ax.transAxes, "clip_on": False}
+        look: style.Look = {"color": _COLORS[decision], "transform": ax.transAxes, "clip_on": False}
         ax.plot([1, 1.035], [end, slot], linewidth=0.5, **look)
         style.write(ax, text, (1.035, slot), (3, 0), xycoords=ax.transAxes, color=look["color"])

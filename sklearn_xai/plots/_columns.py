@@ -44,6 +44,11 @@ class Column:
             levels = [*(levels[i] for i in kept), f"{len(levels) - len(kept):,} others"]
         return cls(np.append(places, np.nan)[codes], levels)
 
+    @classmethod
+    def with_flags_as_levels(cls, values: pd.Series, max_levels: int) -> Self:
+        """As `of`, but two numbers, such as 0 and 1, count as levels."""
+        return cls.of(values.astype("category") if values.nunique() == 2 else values, max_levels)
+
     @property
     def missing(self) -> Array:
         return np.isnan(self.numbers)
@@ -64,7 +69,7 @@ def place(ax: Axes, column: Column, side: str = "x") -> Array:
     if column.levels is not None:
         names = column.levels + [MISSING] * bool(column.missing.any())
         (style.name_columns if side == "x" else style.name_rows)(ax, names)
-        ax.set(**{f"{side}lim": (-0.6, len(names) - 0.4)})
+        ax.set(**{f"{side}lim": (-0.6, len(names) - 0.4)[:: 1 if side == "x" else -1]})
         return np.where(column.missing, len(column.levels), column.numbers)
     axis = ax.xaxis if side == "x" else ax.yaxis
     if column.is_date:
@@ -96,7 +101,7 @@ def place_apart(ax: Axes, column: Column, side: str = "x") -> Array:
 
 def paint(ax: Axes, values: pd.Series, name: str) -> Array:
     """Each value's colour, with a legend or a colour bar that decodes it."""
-    column = Column.of(values.astype("category") if values.nunique() <= 2 else values, 7)
+    column = Column.with_flags_as_levels(values, 7)
     has_missing = bool(column.missing.any())
     if column.levels is None:
         norm = column.norm()

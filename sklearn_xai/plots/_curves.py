@@ -119,12 +119,12 @@ def _plot(
         column = grid_column(np.array([*(column.levels or ()), None])[kept], is_categorical=True)
         heights, traces = heights[:, kept], None if traces is None else traces[:, kept]
 
-    ax = style.prepare(ax, height=4.4 + 0.8 * (len(column.levels or ()) > 6))
+    ax = style.prepare(ax, height=4.6 + 0.8 * (len(column.levels or ()) > 6))
     x = place(ax, column)
     is_point = column.missing | (column.levels is not None)
     if traces is not None:
         _draw_traces(ax, x, traces, is_point)
-    _draw_averages(ax, x, heights, is_point)
+    _draw_averages(ax, x, heights, is_point, style.PALETTE if traces is None else [style.DARK_BLUE])
     if centered or first.centered:
         ax.axhline(0, color=style.NEUTRAL, linewidth=0.8, zorder=0.8)
     if rug:
@@ -143,7 +143,7 @@ def _plot(
 
 
 def _as_lines(curves: Any, output: Any) -> tuple[Curves, dict[str, Curves], str | None]:
-    """What names the scale; the one-feature lines, if any; their legend's title, if they need one."""
+    """What names the scale, the lines (none for a surface), and their legend's title if any."""
     if isinstance(curves, Mapping):
         lines = _overlaid(curves, output)
         return next(iter(lines.values())), lines, ""
@@ -214,10 +214,10 @@ def _draw_traces(ax: Axes, x: Array, traces: Array, is_point: Array) -> None:
         )
 
 
-def _draw_averages(ax: Axes, x: Array, heights: Array, is_point: Array) -> None:
+def _draw_averages(ax: Axes, x: Array, heights: Array, is_point: Array, colors: Any) -> None:
     count = len(heights)
     shifts = (np.arange(count) - (count - 1) / 2) * min(0.12, 0.7 / count) * is_point.all()
-    for y, shift, color in zip(heights, shifts, style.PALETTE, strict=False):
+    for y, shift, color in zip(heights, shifts, colors, strict=False):
         if (joined := ~is_point & ~np.isnan(y)).any():
             marker = "o" if joined.sum() <= 12 else ""
             ax.plot(x[joined], y[joined], color=color, linewidth=2.2, marker=marker, markersize=4)

@@ -80,7 +80,7 @@ def decision(
         zorder=0,
     )
     base = explanation.base_values.mean()
-    ax.axvline(base, color=style.MUTED, linewidth=0.8, linestyle="--")
+    ax.axvline(base, zorder=3, color=style.MUTED, linewidth=0.8, linestyle="--")
     if highlight is None:
         predictions = explanation.predictions[plain]
         _draw(ax, leading, steps, plain, style.LOW_TO_HIGH(Column(predictions).norm()(predictions)))

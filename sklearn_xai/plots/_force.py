@@ -35,7 +35,7 @@ def force(
     explanation : Explanation
         One row or many.
     max_features : int or None, default=7
-        How many features to name, ten at most. The others are summed, in grey.
+        How many features to name: ten at most, or fewer on narrow axes. The others are summed.
     order : {"clustered", "prediction", "given"}, default="clustered"
         The order of many rows. "clustered" puts those with like attributions side by side.
     max_rows : int or None, default=500
@@ -60,8 +60,11 @@ def force(
     """
     explanation = single(explanation, output)
     leading = Leading.of(explanation, max_features)
-    if len(leading.features) > len(style.PALETTE):
-        leading = Leading.of(explanation, len(style.PALETTE) - 1)
+    most = len(style.PALETTE) - 1
+    if len(explanation) == 1 and isinstance(ax, Axes):
+        most = int(np.clip(style.room(ax)[0] - 2, 1, most))  # A name needs about an inch.
+    if len(leading.features) > most + 1:
+        leading = Leading.of(explanation, most)
     leading = leading.closed()
     rows = ordered_rows(explanation, order, max_rows)
     if len(explanation) == 1:
@@ -94,7 +97,7 @@ def _arrows(ax: Axes, leading: Leading) -> Axes:
     _name_arrows(ax, leading, (tails + tips) / 2, colors)
 
     first, last = format_amounts([base, prediction], like=values)
-    is_near = abs(prediction - base) / span * style.room(ax)[0] < 1.7
+    is_near = abs(prediction - base) / span * style.room(ax)[0] < 2.4
     height = 0.8 if is_near else 0.42
     ax.vlines([prediction, base], [-_HALF, _HALF], [height, 0.42], [style.INK, style.MUTED], lw=1)
     mark(ax, f"prediction {last}", prediction, height + 0.17, fontweight="bold")
@@ -113,7 +116,7 @@ def _name_arrows(ax: Axes, leading: Leading, middles: Array, colors: list[str]) 
     if not len(shown):
         return
     left, right = ax.get_xlim()
-    gap = 1 / max(len(shown), 5)
+    gap = 1 / max(len(shown), 3)
     slots = left + (right - left) * style.spread_out((middles[shown] - left) / (right - left), gap)
     letters = max(int(gap * (style.room(ax)[0] - 0.3) / (0.92 * LETTER)), 6)
     names = fit_all(leading.names, letters, lines=2)
@@ -137,9 +140,13 @@ def _stacks(ax: Axes, leading: Leading, rows: Array) -> None:
         levels = base + np.cumsum([np.zeros(len(rows)), *part.T], axis=0)
         levels = np.column_stack([levels, levels[:, -1]])
         for near, far, color in zip(levels[:-1], levels[1:], colors, strict=True):
-            look = {"color": color, "alpha": 0.85, "rasterized": style.is_dense(values.size)}
+            look: style.Look = {
+                "color": color,
+                "alpha": 0.85,
+                "rasterized": style.is_dense(values.size),
+            }
             ax.fill_between(edges, near, far, step="post", linewidth=0, **look)
-    steps = {"edges": edges, "baseline": None, "color": style.INK}
+    steps: style.Look = {"edges": edges, "baseline": None, "color": style.INK}
     ax.stairs(explanation.predictions[rows], linewidth=0.9, **steps)
     ax.stairs(base, linewidth=0.7, linestyle="--", **steps)
     samples = [style.line(style.INK), style.line(style.INK, linestyle="--", linewidth=0.7)]

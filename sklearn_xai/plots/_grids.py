@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, Normalize
+from matplotlib.patheffects import withStroke
 
 from sklearn_xai._results.curves import Curves
 from sklearn_xai._typing import Array
@@ -42,7 +43,8 @@ def draw_rug(ax: Axes, deciles: Array, side: str) -> None:
         )
         limits = ax.get_xlim() if side == "x" else ax.get_ylim()
         places = Column.of(pd.Series(deciles)).numbers
-        draw(places, 0, 0.025, style.INK, linewidth=0.9, transform=across())
+        outline = withStroke(linewidth=2, foreground="white")  # For dark surfaces.
+        draw(places, 0, 0.025, style.INK, linewidth=0.9, transform=across(), path_effects=[outline])
         ax.set(**{f"{side}lim": limits})
 
 
@@ -101,4 +103,4 @@ def _draw_cells(
     ]
     gaps = {"edgecolors": "white", "linewidth": 1} if all(has_levels) else {"rasterized": True}
     ax.pcolormesh(*edges, heights, **colors, **gaps)
-    ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
+    ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[-1, 0] if has_levels[1] else [0, -1]])

@@ -29,8 +29,8 @@ def importances(
 ) -> Axes:
     """Importances as bars, largest first, with error bars where the method repeats itself.
 
-    The error bars are one standard deviation over repeats and folds. A group of columns has
-    one bar. What a selector drops is grey.
+    The error bars are one standard deviation over repeats and folds. An explainer's group of
+    columns has one bar. What a selector drops is grey.
 
     Parameters
     ----------
@@ -64,7 +64,8 @@ def importances(
         raise ValueError("There must be at least one importance, and none may be infinite.")
     spreads = scores.spreads if errors is None else _aligned(errors, scores.means.index)
     shown = largest(means, max_features)
-    is_kept = _kept(source, scores.means.index)[shown]
+    is_kept = source.get_support() if hasattr(source, "get_support") else np.full(len(means), True)
+    is_kept = is_kept[shown]
     lengths = np.zeros(len(shown)) if spreads is None else np.nan_to_num(spreads[shown])
 
     ax = style.prepare_rows(ax, [str(name) for name in scores.means.index[shown]])
@@ -105,9 +106,11 @@ def _read(source: Any, scoring: str | None) -> _Scores:
         history = pd.DataFrame(source.importance_history_)
         spreads = history.std(ddof=0).to_numpy()
         return _Scores(_named(source, history.mean()), "mean importance over iterations", spreads)
+    spreads = getattr(source, "importances_std_", 0)  # Zero without folds.
+    spreads = spreads if np.any(spreads) else None
     for attribute in ("group_importances_", "feature_importances_"):
         if hasattr(source, attribute):
-            return _Scores(_named(source, getattr(source, attribute)), _unit(source))
+            return _Scores(_named(source, getattr(source, attribute)), _unit(source), spreads)
     raise TypeError(
         "This plot takes a fitted explainer or selector, or a Series such as "
         f"explanation.importances(); got {type(source).__name__}."
@@ -132,22 +135,10 @@ def _named(source: Any, scores: Any) -> pd.Series:
 
 
 def _unit(source: Any) -> str:
-    """An explanation of no rows still names its method and scale."""
-    explainer = getattr(source, "explainer_", source)
-    if not hasattr(explainer, "background_"):
-        return "importance"
-    empty = explainer.explain(explainer.background_[:0])
+    if not hasattr(source, "background_"):
+        return f"importance in {type(source).__name__}"
+    empty = source.explain(source.background_[:0])  # It still names its method and scale.
     return f"{empty.method} importance ({empty.scale_label})"
-
-
-def _kept(source: Any, names: pd.Index) -> Array:
-    if not hasattr(source, "get_support"):
-        return np.ones(len(names), dtype=bool)
-    support = source.get_support()
-    if len(support) == len(names):
-        return support
-    by_column = dict(zip(input_names(source, len(support)), support, strict=True))
-    return np.array([by_column[columns[0]] for columns in source.feature_groups_.values()])
 
 
 def _aligned(errors: Any, names: pd.Index) -> Array:

@@ -31,7 +31,8 @@ def dependence(
 ) -> Axes:
     """A feature's attribution against its value, coloured by the feature it interacts with most.
 
-    Missing values have a band of their own. Unordered levels are sorted by mean attribution.
+    Missing values have a band of their own. Unordered levels, if more than two, are sorted by
+    their mean attribution.
 
     Parameters
     ----------
@@ -69,15 +70,15 @@ def dependence(
     rows = sample_rows(len(explanation), max_rows, extremes_of=values)
     rows = np.random.default_rng(0).permutation(rows)
     data, y = _data_of(explanation, position).iloc[rows], values[rows, 0]
-    column = Column.of(data, _MAX_LEVELS)
-    if column.levels is not None and not getattr(data.dtype, "ordered", data.dtype.kind == "b"):
+    column = Column.with_flags_as_levels(data, _MAX_LEVELS)
+    if len(column.levels or ()) > 2 and not getattr(data.dtype, "ordered", False):
         column = _sorted_by_mean(column, y)
     is_auto = isinstance(color, str) and color == "auto"
     partner = _strongest_partner(explanation, position) if is_auto else color
     if partner is not None:
         partner = _data_of(explanation, find_feature(partner, names, "color")).iloc[rows]
 
-    ax = style.prepare(ax, height=4.4 + 0.8 * (len(column.levels or ()) > 6))
+    ax = style.prepare(ax, height=4.6 + 0.8 * (len(column.levels or ()) > 6))
     ax.axhline(0, color=style.NEUTRAL, linewidth=0.8, zorder=0.8)
     x = place_apart(ax, column)
     colors = style.BLUE if partner is None else paint(ax, partner, str(partner.name))
@@ -136,7 +137,7 @@ def interaction_matrix(
 
     ax = style.prepare(ax, 8, float(np.clip(2.4 + 0.42 * len(shown), 4, 7.5)))
     norm, blues = Normalize(0, pairs.filled(0).max() or 1), colormaps["Blues"]
-    cells = {"edgecolors": "white", "linewidth": 1.5 if len(shown) < 30 else 0}
+    cells: style.Look = {"edgecolors": "white", "linewidth": 1.5 if len(shown) < 30 else 0}
     edges = np.arange(len(shown) + 1) - 0.5
     ax.pcolormesh(edges, edges, pairs, cmap=blues, norm=norm, **cells)
     mains = np.ma.masked_array(sizes, ~is_main)

@@ -64,7 +64,7 @@ def lime(
     explanation = single(explanation, output)
     check_one_row(explanation)
     weights = explanation.values[0]
-    n_used = np.count_nonzero(weights) or len(weights)
+    n_used = int(np.count_nonzero(weights)) or len(weights)
     shown = largest(np.abs(weights), max_features)[:n_used]
     conditions = [str(condition) for condition in explanation.conditions[0, shown]]
     leading = Leading(explanation, shown, conditions, weights[None, shown, None])
@@ -124,10 +124,11 @@ def neighborhood(
     ax = style.prepare(ax, height=5)
     places = {}
     for side, feature in (("y", pair[1]), ("x", pair[0])):
-        column = Column.of(pd.concat([samples.column(feature).iloc[rows], own.column(feature)]), 20)
+        values = pd.concat([samples.column(feature).iloc[rows], own.column(feature)])
+        column = Column.with_flags_as_levels(values, 20)
         places[side] = np.append(place_apart(ax, column, side)[:-1], place(ax, column, side)[-1])
     x, y, norm = places["x"], places["y"], Column(predictions).norm()
-    sizes = 3 + 45 * neighborhood.weights[rows]
+    sizes = 4 + 60 * neighborhood.weights[rows] ** 2
     style.scatter(
         ax, x[:-1], y[:-1], style.LOW_TO_HIGH(norm(predictions[rows])), s=sizes, alpha=0.7
     )

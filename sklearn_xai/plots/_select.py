@@ -1,17 +1,19 @@
 """Which output, features and rows of a result a plot shows."""
 
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
 from sklearn_xai._data.validation import check_count
+from sklearn_xai._results.curves import Curves
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._typing import Array
 from sklearn_xai.plots._style import NEUTRAL
 from sklearn_xai.plots._text import fit, fit_all, format_value
 
-Result = TypeVar("Result")
+Result = TypeVar("Result", bound="Explanation | Curves")
+Explained = TypeVar("Explained", bound=Explanation)
 
 UNATTRIBUTED = "not attributed"
 _ROUNDING = 1e-4
@@ -51,11 +53,11 @@ def check_output_chosen(outputs: list[Any], output: Any) -> None:
 
 def one_output(result: Result, output: Any) -> Result:
     """An explanation or curves, narrowed to the only or the chosen output."""
-    check_output_chosen(result.output_names, output)  # type: ignore[attr-defined]
-    return result if output is None else result.for_output(output)  # type: ignore[attr-defined]
+    check_output_chosen(result.output_names, output)
+    return result if output is None else cast(Result, result.for_output(output))
 
 
-def single(explanation: Explanation, output: Any) -> Explanation:
+def single(explanation: Explained, output: Any) -> Explained:
     check_explanation(explanation)
     return one_output(explanation, output)
 

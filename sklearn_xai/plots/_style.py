@@ -1,7 +1,7 @@
 """The look that all plots share. It is set on each artist, never on matplotlib's globals."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -20,7 +20,8 @@ from scipy.optimize import isotonic_regression
 from sklearn_xai._typing import Array
 from sklearn_xai.plots._text import LETTER, SIZE, fit, fit_all, literal, width_of
 
-BLUE, RED, TEAL, OCHRE, PALE_BLUE = "#2673b8", "#d1453b", "#00795f", "#c98400", "#7fa8d0"
+BLUE, RED, TEAL, OCHRE = "#2673b8", "#d1453b", "#00795f", "#c98400"
+PALE_BLUE, DARK_BLUE = "#86add4", "#0d3b69"
 INK, MUTED, NEUTRAL, FAINT = "#222222", "#666666", "#b0b0b0", "#e8e8e8"
 PALETTE = (
     BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9",
@@ -36,12 +37,15 @@ SIGNED = LinearSegmentedColormap.from_list(
 ).with_extremes(bad=NEUTRAL)
 """For values around zero."""
 
+Look = dict[str, Any]
+"""Properties of an artist."""
+
 WIDTH = 7.5
 _LINE = 1.25 * SIZE / 72
 _MAX_VECTOR_POINTS = 500
 
 
-def prepare(ax: Axes | None, width: float = WIDTH, height: float = 4.4) -> Axes:
+def prepare(ax: Axes | None, width: float = WIDTH, height: float = 4.6) -> Axes:
     """The axes to draw on, styled: the given ones, or those of a new figure of this size."""
     if ax is None:
         import matplotlib.pyplot as plt
@@ -50,7 +54,7 @@ def prepare(ax: Axes | None, width: float = WIDTH, height: float = 4.4) -> Axes:
         _, ax = plt.subplots(figsize=(width, height), layout=layout, facecolor="white")
     elif not isinstance(ax, Axes):
         raise TypeError(f"ax must be one matplotlib Axes or None; got {type(ax).__name__}.")
-    _keep_labels_inside(cast(Figure, ax.figure.figure))
+    _keep_labels_inside(ax.figure.figure)
     ax.set_facecolor("white")
     ax.grid(False)
     ax.set_axisbelow(True)
@@ -70,8 +74,8 @@ def prepare_rows(
 ) -> Axes:
     """Axes with a named row at each of y = 0, 1, ..., from the top down."""
     is_long = max(map(width_of, labels)) > 34
-    ax = prepare(ax, WIDTH + is_long, 1.1 + (len(labels) + n_spare) * max(pitch, 0.4 * is_long))
-    name_rows(ax, labels)
+    ax = prepare(ax, WIDTH + is_long, 1.2 + (len(labels) + n_spare) * max(pitch, 0.4 * is_long))
+    name_rows(ax, labels, n_spare)
     ax.spines["left"].set_visible(False)
     ax.tick_params(axis="y", length=0, pad=6)
     ax.set_ylim(len(labels) - 0.4, -0.6)
@@ -80,7 +84,7 @@ def prepare_rows(
 
 def room(ax: Axes) -> tuple[float, float]:
     """The width and height, in inches, that the axes share with their labels."""
-    width, height = ax.figure.bbox.size / ax.figure.dpi
+    width, height = (side / ax.figure.dpi for side in ax.figure.bbox.size)
     if (cell := ax.get_subplotspec()) is None:
         return width * ax.get_position().width, height * ax.get_position().height
     n_rows, n_columns = cell.get_gridspec().get_geometry()
@@ -95,33 +99,32 @@ def plot_width(ax: Axes) -> float:
 
 def _plot_height(ax: Axes) -> float:
     slanted = [label.get_text() for label in ax.get_xticklabels() if label.get_rotation()]
-    return room(ax)[1] - 0.9 - 0.7 * LETTER * max(map(width_of, slanted), default=0)
+    return room(ax)[1] - 1.0 - 0.7 * LETTER * max(map(width_of, slanted), default=0)
 
 
-def name_rows(ax: Axes, labels: Sequence[str], positions: Any = None) -> None:
-    """Name places on the y axis, in as many letters and lines as there is room for."""
+def name_rows(ax: Axes, labels: Sequence[str], n_spare: int = 0) -> None:
+    """Name y = 0, 1, ... in as many letters and lines as fit, with `n_spare` rows left free."""
     width, height = room(ax)
-    pitch = max(height - 0.9, 0.3) / len(labels)
+    pitch = max(height - 1.1, 0.3) / (len(labels) + n_spare)
     letters = int(np.clip(0.36 * width / LETTER, 12, 40))
     texts = fit_all(labels, letters, lines=2 if pitch > 2.3 * _LINE else 1)
     size = float(np.clip(SIZE * pitch / _LINE, 4, SIZE))
-    positions = range(len(labels)) if positions is None else positions
-    ax.set_yticks(positions, texts, **literal(*texts, size=size))
+    ax.set_yticks(range(len(labels)), texts, **literal(*texts, size=size))
 
 
-def name_columns(ax: Axes, labels: Sequence[str], positions: Any = None) -> None:
-    """Name places on the x axis: level if the names fit side by side, and slanted if not."""
-    pitch = (plot_width(ax) - 1.2) / len(labels)
+def name_columns(ax: Axes, labels: Sequence[str]) -> None:
+    """Name x = 0, 1, ...: level if the names fit side by side, and slanted if not."""
+    pitch = max(plot_width(ax) - 1.7, 1) / len(labels)
     letters = int(pitch / LETTER) - 1
-    positions = range(len(labels)) if positions is None else positions
+    positions = range(len(labels))
     texts = fit_all(labels, max(letters, 4), lines=2)
     is_whole = letters >= min(max(map(width_of, labels)), 12) and "…" not in "".join(texts)
     if is_whole or letters >= 15:
         ax.set_xticks(positions, texts, **literal(*texts))
         return
-    texts = fit_all(labels, 24)
+    texts = fit_all(labels, int(np.clip(0.4 * room(ax)[1] / LETTER, 10, 28)))
     size = float(np.clip(0.75 * SIZE * pitch / _LINE, 4, SIZE))
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    slant: Look = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(positions, texts, **slant, **literal(*texts, size=size))
 
 
@@ -142,13 +145,11 @@ def write(ax: Axes, text: str, at: Any, offset: Any = (0, 0), **properties: Any)
 
 
 def note(ax: Axes, *facts: str) -> None:
-    """A quiet line above the plot's right corner. It leaves the title to the user."""
-    text = fit(
-        "; ".join(filter(None, facts)),
-        max(int((plot_width(ax) - 0.6) / (0.85 * LETTER)), 20),
-        lines=3,
-    )
-    ax.set_title(text, loc="right", color=MUTED, **literal(text, size=SIZE - 1))
+    """A quiet line under the x axis's name, which leaves the top to the user's title."""
+    if text := "; ".join(filter(None, facts)):
+        text = fit(text, max(int((plot_width(ax) - 1) / (0.85 * LETTER)), 20), lines=3)
+        look = {"ha": "center", "va": "top", "color": MUTED, "fontsize": SIZE - 1}
+        write(ax, text, (0.5, 0), (0, -4), xycoords=ax.xaxis.label, **look)
 
 
 def share(shown: int, total: int, things: str = "rows") -> str:
@@ -160,14 +161,13 @@ def legend(
     ax: Axes, names: Sequence[str], samples: Sequence[Artist], title: str = "", **placing: Any
 ) -> None:
     """A key, by default beside the plot, where it hides nothing."""
-    letters = int(np.clip(0.22 * room(ax)[0] / LETTER, 12, 26))
-    texts, title = fit_all(names, letters, lines=2), fit(title, letters, lines=3)
+    letters = int(np.clip(0.22 * room(ax)[0] / LETTER, 16, 26))
+    lines = 2 if _plot_height(ax) > 0.34 * len(names) else 1
+    texts, title = fit_all(names, letters, lines), fit(title, letters, lines=3)
     placing = placing or {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    placing |= {"frameon": False, "alignment": "left", "handlelength": 1.2, "handletextpad": 0.5}
     # Labels are set afterwards, as matplotlib may leave out those that begin with "_".
-    key = ax.legend(
-        samples, [" "] * len(texts), title=title, frameon=False, fontsize=SIZE - 0.5,
-        alignment="left", handlelength=1.2, handletextpad=0.5, **placing,
-    )  # fmt: skip
+    key = ax.legend(samples, [" "] * len(texts), title=title, fontsize=SIZE - 0.5, **placing)
     for artist, text in zip([key.get_title(), *key.get_texts()], [title, *texts], strict=True):
         artist.set(text=text, color=INK, **literal(text, size=SIZE - 0.5))
 
@@ -177,19 +177,19 @@ def dot(color: Any, marker: str = "o") -> Line2D:
     return Line2D([], [], color=color, marker=marker, markersize=6, linestyle="")
 
 
-def line(color: Any, **properties: Any) -> Line2D:
-    return Line2D([], [], color=color, **{"linewidth": 1.8} | properties)
+def line(color: Any, linewidth: float = 1.8, linestyle: Any = "-") -> Line2D:
+    return Line2D([], [], color=color, linewidth=linewidth, linestyle=linestyle)
 
 
 def colorbar(
     ax: Axes, norm: Normalize, cmap: Any, label: str, *, span: Any = (0, 1), values: Any = ()
 ) -> Colorbar:
-    """A thin bar beside the axes, along `span` of their height. An end that `values` pass is pointed."""
-    inches = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, ax.transAxes)
+    """A thin bar along `span` of the axes' height. An end that `values` pass is pointed."""
+    inches = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, ax.transAxes)  # type: ignore[arg-type]
     beside = blended_transform_factory(inches, ax.transAxes)
     inset = ax.inset_axes((0.14, span[0], 0.1, span[1] - span[0]), transform=beside)
     inset.grid(False)
-    scaled = np.ma.filled(norm(np.append(values, norm.vmin)), 0)
+    scaled = np.ma.filled(norm(np.asarray(values, dtype=np.float64)), 0)
     ends = ("neither", "min", "max", "both")[int((scaled < 0).any() + 2 * (scaled > 1).any())]
     colors = ScalarMappable(norm, cmap)
     bar = ax.figure.colorbar(colors, cax=inset, format=_Numbers(), extend=ends, extendfrac=0.03)
@@ -205,7 +205,7 @@ def colorbar(
 def scatter(ax: Axes, x: Any, y: Any, colors: Any, **properties: Any) -> None:
     """Dots that shrink as they multiply, and become pixels where they would bloat an SVG."""
     size = float(np.clip(500 / np.sqrt(len(x) + 1), 6, 24))
-    defaults = {"s": size, "linewidths": 0, "rasterized": is_dense(len(x))}
+    defaults: Look = {"s": size, "linewidths": 0, "rasterized": is_dense(len(x))}
     ax.scatter(x, y, facecolors=colors, **defaults | properties)
 
 

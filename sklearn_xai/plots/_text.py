@@ -4,9 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from numbers import Integral, Real
-from os.path import commonprefix
 from typing import Any
 from unicodedata import east_asian_width
 
@@ -59,7 +58,8 @@ def fit_all(texts: Sequence[str], width: int, lines: int = 1) -> list[str]:
     for positions in alike.values():
         if len(group := [texts[position] for position in positions]) > 1 and len(set(group)) > 1:
             context = width * lines // 4
-            start = max(len(commonprefix(group)) - context, 0)
+            shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*group, strict=False))
+            start = max(len(list(shared)) - context, 0)
             for position, text in zip(positions, group, strict=True):
                 kept = _head(text[start:], 3 * context - 2)
                 ending = "…" * (start + len(kept) < len(text))
@@ -78,7 +78,7 @@ def format_value(value: Any) -> str:
     number = float(value)
     if isinstance(value, Integral) or 1e4 <= abs(number) < 1e15:
         return _with_minus(f"{round(value):{',' * (abs(number) >= 1e4)}d}")
-    return _with_minus(f"{number:.5g}")
+    return _with_minus(f"{number:.{5 if abs(number) >= 1 else 4}g}")
 
 
 def format_amounts(amounts: Any, *, like: Any = None, signed: bool = False) -> list[str]:

@@ -54,13 +54,13 @@ def waterfall(
     ends = base + np.cumsum(steps[::-1])[::-1]
     starts, rows = ends - steps, np.arange(len(steps))
 
-    ax = style.prepare_rows(ax, leading.row_labels(), pitch=0.36)
+    ax = style.prepare_rows(ax, leading.row_labels(), pitch=0.34, n_spare=2)
     ax.use_sticky_edges = False
     ax.barh(
         rows, steps, THICKNESS, starts, color=leading.with_neutral_rest(style.sign_colors(steps))
     )
     reach = THICKNESS / 2
-    links = {"color": style.MUTED, "linewidth": 0.7}
+    links: style.Look = {"color": style.MUTED, "linewidth": 0.7}
     ax.vlines(ends[1:], rows[:-1] - reach, rows[1:] + reach, **links)
     ax.vlines([ends[0], base], [-0.8, rows[-1] - reach], [reach, rows[-1] + 0.8], **links)
     errors = draw_errors(ax, leading, ends)
