@@ -44,8 +44,7 @@ X = as_input([cat])
 blurs = [filters.gaussian(cat, options.size / n, channel_axis=-1) for n in (2, 4, 8, 16)]
 background = as_input(blurs)
 
-cats = {281: "tabby", 282: "tiger cat", 285: "Egyptian cat"}
-shared = {"class_names": [cats.get(label, f"class {label}") for label in range(1000)]}
+shared = {"class_names": {281: "tabby", 282: "tiger cat", 285: "Egyptian cat"}}
 explainers = [
     ImageLIMEExplainer(model, n_samples=options.samples, **shared),
     ImageSHAPExplainer(model, max_evals=options.samples, **shared),

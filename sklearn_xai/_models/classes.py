@@ -1,6 +1,6 @@
 """Which classes are explained for an image: named ones, or its own highest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Integral
@@ -24,6 +24,8 @@ class ClassChoice:
     def of(cls, labels: Sequence[Any], class_names: Any, output: Any, top_k: Any) -> Self:
         """`labels` are the model's own, which `class_names` rename. `output` may use either."""
         check_count("top_k", top_k, also=[None])
+        if isinstance(class_names, Mapping):
+            class_names = [class_names.get(label, str(label)) for label in labels]
         names = list(labels) if class_names is None else np.asarray(class_names).tolist()
         if np.shape(names) != (len(labels),):
             raise ValueError(
@@ -65,6 +67,8 @@ def _find(key: Any, names: list[Any], labels: list[Any]) -> int:
     for known in (names, labels):
         if key in known:
             return known.index(key)
+    if labels == ["prediction"] and key == 0:  # A regressor's only target, by position.
+        return 0
     close = [] if isinstance(key, Integral) else get_close_matches(str(key), map(str, names), n=1)
     hint = f"Did you mean {close[0]!r}?" if close else f"They begin {names[:10]}."
     raise ValueError(f"output names {key!r}, which is not among the {len(names)} classes. {hint}")

@@ -168,7 +168,10 @@ class Network:
         """The columns as float64, for an array, a tensor or a numeric frame."""
         X = from_tensor(X)
         values = as_table(X).to_numpy() if np.ndim(X) == 2 else np.asarray(X)
-        size = self.batch_size if self.n_columns else len(values)
+        if not len(values):
+            raise ValueError("X has 0 sample(s), but a prediction needs at least one.")
+        # A model that was not tried is taken to have activations 8 times the size of its input.
+        size = (self if self.n_columns else replace(self, largest=8 * values[0].size)).batch_size
         with self.borrowed(), torch.no_grad():
             starts = range(0, len(values), size)
             return to_numpy(torch.cat([self(self.tensor(values[i : i + size])) for i in starts]))

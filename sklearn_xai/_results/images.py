@@ -147,7 +147,7 @@ class ImageExplanation:
         return self[image].heatmaps().reshape(-1, *self.outputs.shape[1:])[first]
 
     def __repr__(self) -> str:
-        shape = f"{len(self):,} images of shape {self.data.shape[1:]}"
+        shape = f"{len(self):,} image{'s' * (len(self) != 1)} of shape {self.data.shape[1:]}"
         if self.n_outputs > 1:
             shape += f" × {self.n_outputs} classes"
         lines = [f"ImageExplanation: {self.method}, {shape}", f"  scale: {self.scale}"]

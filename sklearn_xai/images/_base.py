@@ -171,7 +171,7 @@ class SuperpixelExplainer(ImageExplainer):
 def _with_all_classes(model: Any, sample: Array, method: str) -> Response:
     """An image's predicted class may be the negative one, which a table would leave out."""
     response = Response.of(model, DenseTable(sample), method=method)
-    classes = getattr(model, "classes_", ())
+    classes: Any = getattr(model, "classes_", ())
     if np.shape(classes) != (2,) or response.n_outputs != 1:
         return response
     negative = Response.of(model, DenseTable(sample), method=method, output=classes[0]).outputs

@@ -47,7 +47,7 @@ class ImageLIMEExplainer(SuperpixelExplainer):
         By label or name. By default each image's predicted class.
     top_k : int, optional
         Explain each image's k highest classes.
-    class_names : list, optional
+    class_names : list or dict, optional
         A name for each of the model's classes.
     channels : {"auto", "first", "last"}, default="auto"
         Where the images' colour axis is.

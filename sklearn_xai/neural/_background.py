@@ -56,7 +56,7 @@ class BackgroundExplainer(NetworkExplainer):
         check_count("max_background", self.max_background, also=["auto", None])
         new = copy.copy(self)  # A failure leaves this explainer as it was.
         for name in ("feature_names_in_", "image_shape_", "channel_axis_"):
-            vars(new).pop(name, None)
+            new.__dict__.pop(name, None)
         if _is_table(X):
             new._fit_table(X, y, sample_weight, params)
         else:
@@ -89,7 +89,9 @@ class BackgroundExplainer(NetworkExplainer):
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of `transform`'s columns."""
-        return (self._for_tables() or super()).get_feature_names_out(input_features)
+        if tables := self._for_tables():
+            return tables.get_feature_names_out(input_features)
+        return super().get_feature_names_out(input_features)
 
     @property
     def feature_importances_(self) -> Array:
@@ -195,8 +197,8 @@ class BackgroundExplainer(NetworkExplainer):
 
     def _model_input(self, X: Any) -> Any:
         if tables := self._for_tables():
-            X = as_numbers(tables._model_input(self._rows(X)))
-        return super()._model_input(X)
+            return as_numbers(tables._model_input(self._rows(X)))
+        return X
 
 
 def _is_table(X: Any) -> bool:

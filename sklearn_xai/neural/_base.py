@@ -1,14 +1,16 @@
 """What the explainers of networks share."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from sklearn_xai._data.images import from_tensor
 from sklearn_xai._explainers.images import ImageExplainer, joined
 from sklearn_xai._models.network import Network
+from sklearn_xai._models.wrappers import FunctionModel, as_model
 from sklearn_xai._typing import Array
 
 _CUT_OFF = (
@@ -27,9 +29,12 @@ class NetworkExplainer(ImageExplainer):
         self._network = self._load_network(X, images, y)
         return self._network.labels
 
-    def _model_input(self, X: Any) -> Any:
-        is_function = self._network.module is not self.estimator_
-        return self._network.tensor(from_tensor(X)) if is_function else X
+    def _ask_model(self, method: str, X: Any, *args: Any, **params: Any) -> Any:
+        check_is_fitted(self)
+        if not isinstance(as_model(self.estimator_), FunctionModel):
+            return super()._ask_model(method, X, *args, **params)
+        plain = replace(self._network, response_method="auto", is_binary=False)
+        return plain.predict(self._model_input(X))
 
     def _in_batches(
         self, work: Callable[[Array], dict[str, Array]], images: Array

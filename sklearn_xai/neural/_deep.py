@@ -29,7 +29,7 @@ class DeepSHAPExplainer(BackgroundExplainer):
         By position or name. By default all outputs of a table, and an image's predicted class.
     top_k : int, optional
         Explain each image's k highest classes.
-    class_names : list, optional
+    class_names : list or dict, optional
         A name for each of the network's outputs.
     feature_groups : dict, function or "correlated", optional
         Columns of a table whose values are summed.

@@ -44,7 +44,7 @@ class GradCAM(NetworkExplainer):
         By position or name. By default each image's predicted class.
     top_k : int, optional
         Explain each image's k highest classes.
-    class_names : list, optional
+    class_names : list or dict, optional
         A name for each of the network's outputs.
     channels : {"auto", "first", "last"}, default="auto"
         Where the images' colour axis is.

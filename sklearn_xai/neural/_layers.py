@@ -66,6 +66,8 @@ def find_layers(
 ) -> list[Layer]:
     """What `GradCAM`'s parameter `layer` stands for."""
     names = _layer_names(network)
+    if sample.ndim == 3 and any(isinstance(module, nn.Conv1d) for module in names):
+        raise ValueError("Grad-CAM is for 2-D images. For sequences, use GradientSHAPExplainer.")
     is_automatic = isinstance(layer, str) and layer in ("auto", "stages")
     keys = [] if is_automatic else layer if isinstance(layer, list | tuple) else [layer]
     modules = list(names) if is_automatic else [_find_module(key, names) for key in keys]

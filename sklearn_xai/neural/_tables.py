@@ -30,7 +30,7 @@ class NetworkTables(TabularExplainer):
     @classmethod
     def around(cls, explainer: Any, network: Network, choice: ClassChoice) -> Self:
         tables = cls()
-        vars(tables).update(
+        tables.__dict__.update(
             {name: getattr(explainer, name) for name in (*_SHARED_PARAMETERS, "_method")},
             estimator=partial(_predict, network),
             network=network,

@@ -92,7 +92,8 @@ class Tape(TorchFunctionMode):
         reads_values = had_input and not name.endswith("_like") and not name.startswith("new")
         for part in result if isinstance(result, tuple) else [result]:
             if isinstance(part, Tensor) and part.grad_fn is not None:
-                part.grad_fn.metadata.setdefault("operation", name)
+                node: Any = part.grad_fn
+                node.metadata.setdefault("operation", name)
             elif reads_values and (isinstance(part, Tensor) or name in _CONVERSIONS):
                 self.untracked[name] = None
 

@@ -146,18 +146,18 @@ def image_grid(
         raise ValueError(f"The grid would have {ends[-1]} columns. Show fewer classes or layers.")
 
     aspect = float(np.clip(pictures[0].shape[0] / pictures[0].shape[1], 0.4, 2))
-    width = _PANEL_INCHES * ends[-1] + 0.65 * len(groups)
+    width = _PANEL_INCHES * ends[-1] + 0.72 * len(groups)
     size = width, (_PANEL_INCHES * aspect + 0.2) * len(pictures) + 0.4
     options: dict[str, Any] = {"layout": "compressed", "facecolor": "white", "squeeze": False}
-    _, axes = plt.subplots(len(pictures), ends[-1], figsize=size, **options)
+    figure, axes = plt.subplots(len(pictures), ends[-1], figsize=size, **options)
     for row, picture in enumerate(pictures):
         _show(axes[row, 0], picture)
         for group, start, end in zip(groups, ends[:-1], ends[1:], strict=True):
             heading = group.heading if row == 0 else ""
             shown = group.explanation[row]
             _draw_classes(axes[row, start:end], picture, shown, max_segments, "", heading)
-    if len(pictures) < n_images:
-        style.note(axes[0, 0], f"{len(pictures)} of {n_images:,} images")
+    if shown_share := style.share(len(pictures), n_images, "images"):
+        figure.supxlabel(shown_share, color=style.MUTED, fontsize=SIZE - 1)
     return axes
 
 
@@ -228,7 +228,7 @@ def _draw_classes(
     norm = Normalize(0 if is_evidence else -limit, limit)
     colours = _EVIDENCE if is_evidence else _FOR_AND_AGAINST
     grey = picture @ [0.299, 0.587, 0.114]
-    backdrop = np.dstack([1 - (0.7 if is_coarse else 0.35) * (1 - grey)] * 3)
+    backdrop = np.dstack([1 - (0.55 if is_coarse else 0.35) * (1 - grey)] * 3)
     names, predictions = explanation.outputs.ravel(), explanation.predictions.ravel()
     for k, ax in enumerate(axes):
         _show(ax, backdrop)
@@ -242,7 +242,7 @@ def _draw_classes(
         ax.imshow(values, colours, norm, extent=_extent(picture), origin="upper")
         name = f"class {names[k]}" if isinstance(names[k], np.integer) else str(names[k])
         _title(ax, heading, name, format_amounts(predictions)[k])
-    bar = style.colorbar(axes[-1], norm, colours, label)
+    bar = style.colorbar(axes[-1], norm, colours, label, values=[maps.min(), maps.max()])
     bar.ax.set_facecolor("white")
 
 

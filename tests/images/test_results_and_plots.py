@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_xai import plots
 from sklearn_xai.images import ImageExplanation, ImageLIMEExplainer
+from tests.support.pictures import assert_legible
 
 RNG = np.random.default_rng(0)
 LAYERED = ImageExplanation(
@@ -60,6 +61,14 @@ def test_a_grid_has_a_column_for_each_model_layer_and_class():
     assert axes[0, 2].get_title() == "one, early\n$dog$: 0.200"
     assert not axes[0, 2].title.get_parse_math()
     assert axes[0, 1].images[-1].norm.vmax == axes[0, 2].images[-1].norm.vmax
+
+
+def test_long_names_stay_legible():
+    named = replace(LAYERED, outputs=np.char.add(LAYERED.outputs, ", of a very long breed" * 4))
+    assert_legible(plots.image(named[0].for_rank(0), layer="late").figure)
+    figure = plots.image_grid({"a long name " * 8: named}, max_images=1)[0, 0].figure
+    assert_legible(figure)
+    assert figure.get_supxlabel() == "1 of 2 images"
 
 
 def test_superpixels_show_their_whole_value_and_can_be_limited():

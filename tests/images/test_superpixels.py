@@ -244,17 +244,17 @@ def test_requests_that_cannot_be_met_are_refused():
         explainer.explain(large[:1], segments=np.arange(224**2).reshape(1, 224, 224))
 
 
-def test_a_missing_extra_is_named_with_its_install_command():
-    script = """
-import sys
-sys.modules.update(torch=None, skimage=None)
-import numpy as np, pytest
-from sklearn_xai import images, neural
-X = np.ones((1, 8, 8))
-with pytest.raises(ImportError, match=r'pip install "sklearn_xai.torch."'):
-    neural.GradCAM
-with pytest.raises(ImportError, match=r'pip install "sklearn_xai.images."'):
-    images.ImageLIMEExplainer(lambda x: x[:, 0]).fit(X)
-images.ImageLIMEExplainer(lambda x: x[:, 0], segmentation="grid").fit(X)
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_a_missing_extra_is_named_with_its_install_command(monkeypatch):
+    for module in ("neural", "images._segments"):
+        monkeypatch.setattr(f"sklearn_xai.{module}.find_spec", lambda name: None)
+    with pytest.raises(ImportError, match=r'pip install "sklearn_xai\[torch\]"'):
+        from sklearn_xai.neural import GradCAM  # noqa: F401
+    with pytest.raises(ImportError, match=r'pip install "sklearn_xai\[images\]"'):
+        ImageLIMEExplainer(linear).fit(X)
+    ImageLIMEExplainer(linear, segmentation="grid").fit(X)
+
+
+def test_importing_the_modules_loads_no_extra():
+    script = "import sys, sklearn_xai.images, sklearn_xai.neural; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"torch", "skimage", "keras"} & set(loaded)

@@ -90,6 +90,8 @@ def test_the_default_is_each_images_predicted_class(kind):
         named = kind(model, class_names=names, output=name).fit(X).explain(X[[image]])
         assert_same(named.values, explanation[image].values)
 
+    assert kind(model, class_names={2: "c"}, output=[2, 0]).fit(X).explain(X).outputs[0, 0] == "c"
+
     explainer = kind(model, top_k=3).fit(X)
     top = explainer.explain(X)
     assert_array_equal(top.outputs, np.argsort(-scores)[:, :3])

@@ -152,6 +152,8 @@ def test_a_bad_layer_is_refused_with_its_cause(layer, message):
 def test_a_model_without_feature_maps_is_refused():
     with pytest.raises(ValueError, match=r"No layer.*GradientSHAPExplainer"):
         GradCAM(nn.Sequential(nn.Flatten(), nn.Linear(3072, 2))).fit(IMAGES)
+    with pytest.raises(ValueError, match="for 2-D images"):
+        GradCAM(nn.Sequential(nn.Conv1d(8, 4, 3), nn.Flatten())).fit(noise(2, 8, 8))
 
 
 def test_guided_methods_on_an_in_place_net_agree_with_captum_on_its_twin():

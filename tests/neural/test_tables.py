@@ -12,6 +12,7 @@ pytest.importorskip("torch")
 import torch
 from scipy import sparse
 from sklearn.feature_selection import SelectFromModel
+from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
 
 import sklearn_xai
@@ -21,6 +22,20 @@ from tests.support.networks import built, mlp, noise, outputs
 pytestmark = pytest.mark.parametrize("kind", [DeepSHAPExplainer, GradientSHAPExplainer])
 
 X = pd.DataFrame(noise(30, 6), columns=list("abcdef"), index=np.arange(30)[::-1])
+
+
+def any_width(rows):
+    return rows.tanh().sum(1)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_scikit_learn_checks(kind):
+    inexact = "Weights and repeats agree only up to float32 rounding, or the sampling error."
+    expected = {
+        f"check_sample_weight_equivalence_on_{x}_data": inexact for x in ("dense", "sparse")
+    }
+    expected["check_dtype_object"] = "The error names the column, in other words than NumPy's."
+    check_estimator(kind(any_width), expected_failed_checks=expected)
 
 
 def test_a_linear_model_gets_its_closed_form(kind):
