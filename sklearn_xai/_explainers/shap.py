@@ -200,9 +200,9 @@ class SHAPExplainer(TabularExplainer):
         elif additive and self.algorithm in ("auto", *_STRUCTURAL):
             self._chosen_route = AdditiveRoute(problem, additive)
         else:
-            self._chosen_route = marginal_route(
-                problem, None if additive else structure, data.table
-            )
+            is_trees = structure and not additive and structure.is_made_of(Ensemble)
+            trees = structure if is_trees else None
+            self._chosen_route = marginal_route(problem, trees, data.table)
         self.algorithm_ = self._chosen_route.name
 
     def _check_parameters(self) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from sklearn_xai._trees.links import BothClasses, Link, Sigmoid, Softmax
 from sklearn_xai._typing import Array, Rows
 
 _MODULES = ("linear_model", "svm", "discriminant_analysis", "cross_decomposition")
@@ -33,8 +34,11 @@ class LinearReader:
         self.is_classifier = hasattr(model, "classes_")
         self.has_log_link = _has_log_link(model)
         self.scale = "log of prediction" if self.has_log_link else "prediction"
+        self.link: Link | None = np.exp if self.has_log_link else None
         if self.is_classifier:
             self.scale = "log-odds" if _is_logistic(model) else "decision function"
+        if self.scale == "log-odds":
+            self.link = BothClasses(Sigmoid()) if len(model.classes_) == 2 else Softmax()
 
     def margin(self, X: Rows) -> Array:
         if self.is_classifier:

@@ -156,7 +156,7 @@ def _decompose_predictor(model: Any, method: str, n_columns: int) -> _Sum:
     )
     if is_margin:
         return _Sum(single(reader.read(), reader.encode))
-    if method == linked_method(model) and not isinstance(reader, LinearReader):
+    if method == linked_method(model) and (reader.link or not isinstance(reader, LinearReader)):
         return _Sum(single(reader.read(), reader.encode), reader.link)
     raise UnsupportedModelError(f"its {method} is not additive; its margin, 'raw', is")
 
