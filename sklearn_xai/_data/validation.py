@@ -109,6 +109,18 @@ def find_columns(keys: Any, names: Sequence[str], parameter: str) -> list[int]:
     return positions
 
 
+def categorical_columns(categorical_features: Any, names: Sequence[str]) -> list[int]:
+    """The positions that `categorical_features` gives by name, by position or as a mask."""
+    keys = [] if categorical_features is None else categorical_features
+    if np.ndim(keys) == 1 and np.asarray(keys).dtype == bool:
+        if len(keys) != len(names):
+            raise ValueError(
+                f"categorical_features is a mask of {len(keys)} columns, but X has {len(names)}."
+            )
+        return np.flatnonzero(keys).tolist()
+    return find_columns(keys, names, "categorical_features")
+
+
 def check_option(parameter: str, value: Any, options: Sequence[Any]) -> None:
     if not any(type(value) is type(option) and value == option for option in options):
         allowed = ", ".join(map(repr, options))

@@ -14,6 +14,8 @@ from sklearn_xai._typing import Array
 
 _MAX_COMPARED_COLUMNS = 64
 _MAX_SWAPPED_PLAYERS = 64
+_MANY_ROWS = 4096
+_MOST = 0.8
 
 Encoded = Any
 """Rows as an overwriter's `encode` gives them. They have `len` and `take`."""
@@ -99,13 +101,18 @@ class ModelOverwriter(Overwriter):
     def swapped(
         self, rows: Table, predictions: Array, players: Sequence[Sequence[int]], donors: Array
     ) -> Array:
-        changes = np.zeros(donors.shape, dtype=bool)
-        for player, columns in enumerate(players):
-            for key in self.keys(rows, columns):
-                changes[player] |= key.take(donors[player]) != key
-        kept = np.array([~np.isin(self.mixer.sources, columns) for columns in players])
-        masks, _, first = np.nonzero(changes)
+        labels, changes = label_columns(self.mixer.sources, players), np.zeros(donors.shape, bool)
         out = np.tile(predictions, (*donors.shape[:2], 1, 1))
+        for player, chosen in enumerate(donors):
+            columns = np.flatnonzero(labels == player)
+            for key in value_keys(rows, columns):
+                changes[player] |= key.take(chosen) != key
+            if len(rows) >= _MANY_ROWS and changes[player].mean() > _MOST:
+                changes[player] = False  # Overwriting columns is quicker than picking rows.
+                for draw, order in enumerate(chosen):
+                    out[player, draw] = self.predict(rows.shuffled(columns.tolist(), order))
+        masks, _, first = np.nonzero(changes)
+        kept = labels != np.arange(len(players))[:, None]
         out[changes] = self._predict_mixed(rows, first, donors[changes], kept, masks)
         return out
 
@@ -124,7 +131,7 @@ class ModelOverwriter(Overwriter):
 def value_keys(table: Table, columns: Array) -> list[Array]:
     if len(columns) > _MAX_COMPARED_COLUMNS:
         return [np.arange(len(table))]
-    return [table.codes(column) for column in columns]
+    return [table.codes(column) for column in columns.tolist()]
 
 
 def label_columns(sources: Array, players: Sequence[Sequence[int]]) -> Array:

@@ -3,19 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from math import prod
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from sklearn_xai._data.validation import check_count
+from sklearn_xai._memory import check_fits
 from sklearn_xai._results.explanation import describe_scale, find_output, output_label
 from sklearn_xai._typing import Array
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_MAX_INDIVIDUAL_BYTES = 2 * 10**9
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -151,12 +149,8 @@ class Curves:
     def _traced(self, rows: Array) -> Array | None:
         if self.trace is None:
             return None
-        shape = (len(rows), *self.average.shape)
-        if 8 * prod(shape) > _MAX_INDIVIDUAL_BYTES:
-            raise ValueError(
-                f"Individual curves of shape {shape} would take {8 * prod(shape) / 1e9:.1f} GB. "
-                "Use sample_individual(size), give curves fewer rows, or lower grid_resolution."
-            )
+        remedy = "Use sample_individual(size), give curves fewer rows, or lower grid_resolution."
+        check_fits((len(rows), *self.average.shape), "The individual curves", remedy)
         return self.trace(rows)
 
 

@@ -15,7 +15,15 @@ from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.forks import Forks, find_forks, reach
 from sklearn_xai._trees.nodes import Nodes
 from sklearn_xai._trees.runs import Runs, find_runs
-from sklearn_xai._trees.walkers import make_queues, unpack
+from sklearn_xai._trees.walkers import (
+    STAGE,
+    Queues,
+    enqueue,
+    make_queues,
+    row_space,
+    unpack,
+    walker,
+)
 from sklearn_xai._typing import Array, Rows
 
 _MAX_SCANNED = 2**24
@@ -34,12 +42,16 @@ class ForkedEnsemble:
 
     def crossed(self, rows: Rows, runs: Runs) -> Array:
         """The output (n_rows, n_donors, n_outputs) with the only player taken from each donor."""
-        steps = np.zeros((rows.shape[0], len(runs.order) + 1, self.ensemble.n_outputs))
-        steps[:, 0] = self.ensemble.intercept
+        out = np.empty((rows.shape[0], len(runs.order), self.ensemble.n_outputs))
         for block, arguments in self._walks(rows):
-            _add_steps(*arguments, runs, steps[block])
-        out = np.empty((len(steps), len(runs.order), steps.shape[2]))
-        _sum_steps(steps, runs.order, out)
+            n_rows, n_donors, n_outputs = out[block].shape
+            constant, steps = (
+                np.zeros((n_outputs, n_rows)),
+                np.zeros((n_outputs, n_rows, n_donors + 1)),
+            )
+            _add_steps(*arguments, runs, constant, steps)
+            steps[..., 0] += constant + self.ensemble.intercept[:, None]
+            _sum_steps(steps, runs.order, out[block])
         return out
 
     def weigh_rows(self, rows: Rows, weights: Array) -> tuple[Array, Array]:
@@ -61,8 +73,8 @@ class ForkedEnsemble:
         entries = self._entries(player)
         out = np.empty((donors.shape[0], self.ensemble.n_outputs))
         for block, runs in self._blocks_of_runs(donors, player):
-            steps = np.zeros((1, len(runs.order) + 1, out.shape[1]))
-            _add_mean_steps(self.ensemble.nodes, self.forks, entries, runs, arriving, own, steps[0])
+            steps = np.zeros((out.shape[1], 1, len(runs.order) + 1))
+            _add_mean_steps(self.ensemble.nodes, self.forks, entries, runs, arriving, own, steps)
             _sum_steps(steps, runs.order, out[None, block])
         return out
 
@@ -83,12 +95,13 @@ class ForkedEnsemble:
         return out
 
     def _walks(self, rows: Rows) -> Iterator[tuple[slice, tuple]]:
-        step, queues = make_queues(self.ensemble.nodes, 3)
-        own_leaf = np.empty(step, dtype=np.uint32)
+        step, queues = make_queues(self.ensemble.nodes)
         for start in range(0, rows.shape[0], step):
             block = slice(start, start + step)
             columns = self.ensemble.columns(rows[block])
-            yield block, (self.ensemble.nodes, self.forks, columns, queues, own_leaf)
+            own_leaf, space = row_space(columns.shape[1])
+            queues = queues._replace(own_leaf=own_leaf, rows=space)
+            yield block, (self.ensemble.nodes, self.forks, columns, queues)
 
     @cached_property
     def _entries_by_player(self) -> tuple[Array, Array]:
@@ -120,11 +133,10 @@ class ForkedEnsemble:
 
 
 @helper
-def _note_runs(runs: Runs, position: int, value: Array, weight: float, steps: Array) -> None:
-    for run in range(runs.start[position], runs.start[position + 1]):
-        for k in range(len(value)):
-            steps[runs.bounds[run, 0], k] += weight * value[k]
-            steps[runs.bounds[run, 1], k] -= weight * value[k]
+def _note_runs(runs: Runs, position: int, value: float, steps: Array) -> None:
+    for run in range(runs.start[np.uint64(position)], runs.start[np.uint64(position + 1)]):
+        steps[runs.bounds[np.uint64(run), 0]] += value
+        steps[runs.bounds[np.uint64(run), 1]] -= value
 
 
 @kernel
@@ -133,7 +145,7 @@ def _sum_steps(steps: Array, order: Array, out: Array) -> None:
         for k in range(out.shape[2]):
             total = 0.0
             for position, donor in enumerate(order):
-                total += steps[row, position, k]
+                total += steps[k, row, position]
                 out[row, donor, k] = total
 
 
@@ -142,24 +154,29 @@ def _add_steps(
     nodes: Nodes,
     forks: Forks,
     columns: Array,
-    queues: Array,
-    own_leaf: Array,
+    queues: Queues,
     runs: Runs,
+    constant: Array,
     steps: Array,
 ) -> None:
+    """Leaves without the player on their path go to `constant` (n_outputs, n_rows)."""
+    n_rows = columns.shape[1]
     for tree, first in enumerate(nodes.first_output):
-        for packed in queues[
-            1, : reach(nodes, forks, nodes.roots[tree], columns, queues, own_leaf)
-        ]:
-            leaf, row, _ = unpack(packed)
-            _note_runs(runs, forks.start[leaf], nodes.value[leaf], 1.0, steps[row, :, first:])
-        for row in range(len(steps)):
-            leaf = own_leaf[row]
-            if forks.n_slots[leaf]:
-                _note_runs(runs, forks.start[leaf], nodes.value[leaf], 1.0, steps[row, :, first:])
-            else:
-                for k in range(nodes.value.shape[1]):
-                    steps[row, 0, first + k] += nodes.value[leaf, k]
+        count = reach(nodes, forks, tree, columns, queues)
+        for start in range(0, n_rows, STAGE):
+            has_entry = 0
+            for i, leaf in enumerate(queues.own_leaf[start : start + STAGE]):
+                queues.onward[i] = walker(np.int64(leaf), start + i, 0)
+                has_entry |= np.int64(forks.n_slots[leaf]) << i
+            count = enqueue(queues.onward, has_entry, queues.arrived, count)
+        for k in range(nodes.value.shape[1]):
+            values, sums = nodes.value[:, k], constant[first + k]
+            for row in range(n_rows):
+                leaf = queues.own_leaf[row]
+                sums[row] += values[leaf] * (1 - forks.n_slots[leaf])
+            for packed in queues.arrived[:count]:
+                leaf, row, _ = unpack(packed)
+                _note_runs(runs, forks.start[leaf], values[leaf], steps[first + k, row])
 
 
 @kernel
@@ -167,18 +184,17 @@ def _add_weights(
     nodes: Nodes,
     forks: Forks,
     columns: Array,
-    queues: Array,
-    own_leaf: Array,
+    queues: Queues,
     weights: Array,
     arriving: Array,
     own: Array,
 ) -> None:
-    for root in nodes.roots[:-1]:
-        for packed in queues[1, : reach(nodes, forks, root, columns, queues, own_leaf)]:
+    for tree in range(len(nodes.first_output)):
+        for packed in queues.arrived[: reach(nodes, forks, tree, columns, queues)]:
             leaf, row, slot = unpack(packed)
             arriving[np.uint64(forks.start[leaf] + slot)] += weights[row]
         for row in range(len(weights)):
-            own[own_leaf[row]] += weights[row]
+            own[queues.own_leaf[row]] += weights[row]
 
 
 @kernel
@@ -196,10 +212,10 @@ def _add_mean_steps(
         leaf = forks.leaf[entry]
         while nodes.roots[tree + 1] <= leaf:
             tree += 1
-        outputs = steps[:, nodes.first_output[tree] :]
-        _note_runs(runs, position, nodes.value[leaf], arriving[entry] + own[leaf], outputs)
-        for k in range(nodes.value.shape[1]):
-            outputs[0, k] -= own[leaf] * nodes.value[leaf, k]
+        for k, value in enumerate(nodes.value[leaf]):
+            of_output = steps[nodes.first_output[tree] + k, 0]
+            _note_runs(runs, position, (arriving[entry] + own[leaf]) * value, of_output)
+            of_output[0] -= own[leaf] * value
 
 
 @kernel
@@ -214,17 +230,14 @@ def _add_redrawn(
     nodes: Nodes,
     forks: Forks,
     columns: Array,
-    queues: Array,
-    own_leaf: Array,
+    queues: Queues,
     fitting: Array,
     out: Array,
 ) -> None:
     for tree, first in enumerate(nodes.first_output):
-        for packed in queues[
-            1, : reach(nodes, forks, nodes.roots[tree], columns, queues, own_leaf)
-        ]:
+        for packed in queues.arrived[: reach(nodes, forks, tree, columns, queues)]:
             leaf, row, slot = unpack(packed)
             entry = forks.start[leaf] + slot
             for k in range(nodes.value.shape[1]):
-                change = nodes.value[leaf, k] - nodes.value[own_leaf[row], k]
+                change = nodes.value[leaf, k] - nodes.value[queues.own_leaf[row], k]
                 out[row, forks.player[entry], first + k] += fitting[entry] * change

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_xai._compile import helper, kernel
-from sklearn_xai._trees.nodes import LEAF, Nodes
-from sklearn_xai._trees.walkers import children, push, unpack, walker
+from sklearn_xai._trees.nodes import LEAF, Nodes, find_leaves
+from sklearn_xai._trees.walkers import Queues, branch, children, is_leaf, unpack, walker
 from sklearn_xai._typing import Array
 
 NONE = -1
@@ -26,6 +26,8 @@ class Forks(NamedTuple):
     """(n_nodes,): how many players there are above a node."""
     previous: Array
     """(n_nodes,): the nearest edge above a split that is of the same player, or `NONE`."""
+    above: Array
+    """(n_nodes,): the nearest edge above a node that is of any player, or `NONE`."""
     start: Array
     """(n_nodes + 1,): a leaf's first entry. The others follow by slot."""
     leaf: Array
@@ -44,8 +46,10 @@ def find_forks(nodes: Nodes, player_of: Array) -> Forks:
     _rank_players(nodes, player, slot, n_slots, previous, above)
     start = np.zeros(n_nodes + 1, dtype=np.int64)
     np.cumsum(n_slots * (nodes.feature == LEAF), out=start[1:])
-    forks = Forks(slot, n_slots, previous, start, *np.full((3, start[-1]), NONE, dtype=np.int32))
-    _list_entries(player, above, forks)
+    forks = Forks(
+        slot, n_slots, previous, above, start, *np.full((3, start[-1]), NONE, dtype=np.int32)
+    )
+    _list_entries(player, forks)
     return forks
 
 
@@ -53,7 +57,6 @@ def find_forks(nodes: Nodes, player_of: Array) -> Forks:
 def _rank_players(
     nodes: Nodes, player: Array, slot: Array, n_slots: Array, previous: Array, above: Array
 ) -> None:
-    """`above` becomes each node's nearest edge that has a player."""
     for root in nodes.roots[:-1]:
         above[root], n_slots[root] = NONE, 0
     for node in range(len(player)):
@@ -72,7 +75,8 @@ def _rank_players(
 
 
 @kernel
-def _list_entries(player: Array, above: Array, forks: Forks) -> None:
+def _list_entries(player: Array, forks: Forks) -> None:
+    above = forks.above
     for leaf in range(len(player)):
         edge = above[leaf] if forks.start[leaf + 1] > forks.start[leaf] else NONE
         while edge != NONE:
@@ -83,37 +87,39 @@ def _list_entries(player: Array, above: Array, forks: Forks) -> None:
 
 
 @helper
-def reach(
-    nodes: Nodes, forks: Forks, root: int, columns: Array, queues: Array, own_leaf: Array
-) -> int:
+def reach(nodes: Nodes, forks: Forks, tree: int, columns: Array, queues: Queues) -> int:
     """Find each row's own leaf, and count the entries of other leaves that it reaches.
 
-    These are left in `queues[1]` as walkers, tagged with the entry's slot.
+    These are left in `queues.arrived`, tagged with the entry's slot. Walkers go down a level
+    at a time, and stop at leaves and at splits on their own player, where they divide.
     """
-    own, head, tail = queues[2], 0, columns.shape[1]
-    for row in range(tail):
-        own[row], own_leaf[row] = walker(root, row, 0), root
-    if nodes.feature[root] == LEAF:
-        tail = 0
-    n_walking = n_arrived = 0
-    while head < tail:
-        node, row, _ = unpack(own[head])
-        head += 1
-        child, other = children(nodes, node, columns[np.uint32(nodes.feature[node]), row])
-        slot = np.int64(forks.slot[node])
-        fork = walker(other, row, slot)
-        n_walking, n_arrived = push(nodes, fork, slot != NONE, queues, n_walking, n_arrived)
-        own_leaf[row] = child
-        own[np.uint64(tail)] = walker(child, row, 0)
-        tail += nodes.feature[child] != LEAF
-    head = 0
-    while head < n_walking:
-        node, row, slot = unpack(queues[0, head])
-        head += 1
-        child, other = children(nodes, node, columns[np.uint32(nodes.feature[node]), row])
-        onward = walker(child, row, slot)
-        n_walking, n_arrived = push(nodes, onward, True, queues, n_walking, n_arrived)
-        if forks.slot[node] == slot:
-            fork = walker(other, row, slot)
-            n_walking, n_arrived = push(nodes, fork, True, queues, n_walking, n_arrived)
+    find_leaves(nodes, tree, columns, queues.rows)
+    walking, stopped = queues.walking, queues.own
+    n_walking = n_stopped = n_arrived = 0
+    for row in range(columns.shape[1]):
+        edge = forks.above[queues.own_leaf[row]]
+        while edge != NONE:
+            split = np.uint32(edge >> 1)
+            other = branch(nodes, split, 1 - (edge & 1))
+            stopped[np.uint64(n_stopped)] = walker(other, row, np.int64(forks.slot[split]))
+            n_stopped, edge = n_stopped + 1, forks.above[split]
+    while n_stopped or n_walking:
+        while n_stopped:
+            n_stopped -= 1
+            packed = stopped[np.uint64(n_stopped)]
+            node, _, slot = unpack(packed)
+            while forks.slot[node] == slot:
+                stopped[np.uint64(n_stopped)] = packed + (nodes.right[node] - node)
+                n_stopped, node, packed = n_stopped + 1, node + 1, packed + 1
+            on_leaf = is_leaf(nodes, node)
+            queues.arrived[np.uint64(n_arrived)] = walking[np.uint64(n_walking)] = packed
+            n_arrived, n_walking = n_arrived + on_leaf, n_walking + 1 - on_leaf
+        count, n_walking = n_walking, 0
+        for turn in range(count):
+            packed = walking[turn]
+            node, row, slot = unpack(packed)
+            child = children(nodes, node, columns[np.uint32(nodes.feature[node]), row])[0]
+            stops = is_leaf(nodes, child) | np.int64(forks.slot[child] == slot)
+            stopped[np.uint64(n_stopped)] = walking[np.uint64(n_walking)] = packed + child - node
+            n_stopped, n_walking = n_stopped + stops, n_walking + 1 - stops
     return n_arrived

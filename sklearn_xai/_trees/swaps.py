@@ -5,16 +5,48 @@ walk begin. A row's donors share that walk, as the bits of a mask, until a split
 """
 
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba.core import types
 
 from sklearn_xai._compile import helper, kernel
+from sklearn_xai._simd import NARROW, add_to, aligned_zeros, intrinsic, load, lowest_bit, splat
 from sklearn_xai._trees.ensemble import Ensemble
-from sklearn_xai._trees.nodes import LEAF, Nodes, goes_right, is_categorical, number_goes_right
-from sklearn_xai._trees.walkers import children, make_queues, push, unpack, walker
+from sklearn_xai._trees.nodes import Nodes, goes_right, is_categorical
+from sklearn_xai._trees.walkers import (
+    STAGE,
+    Queues,
+    children,
+    dispatch,
+    first_bits,
+    follow_own,
+    is_leaf,
+    make_queues,
+    start_at_root,
+    unpack,
+    walker,
+)
 from sklearn_xai._typing import Array, Rows
 
-LANES = 8
+LANES = NARROW
+_ALL = 2**LANES - 1
+
+
+class _Swaps(NamedTuple):
+    """A fork's tag is its player, and below that the mask of its donors."""
+
+    player: Array
+    """(n_used_columns,). Columns that stay belong to an extra, last player."""
+    place: Array
+    """(n_used_columns,): a swapped column's position in `lanes`."""
+    lanes: Array
+    """(n_swapped_columns, n_rows, LANES): the donors' values."""
+    on_path: Array
+    """(n_players + 1, n_rows): the donors that have not left the row's own path yet."""
+    ones: Array
+    """(2**LANES, LANES): each mask as a vector of 0.0 and 1.0."""
 
 
 def swap_changes(ensemble: Ensemble, encoded: Rows, player_of: Array, donors: Array) -> Array:
@@ -29,22 +61,24 @@ def swap_changes(ensemble: Ensemble, encoded: Rows, player_of: Array, donors: Ar
     if not is_swapped.any():
         return out
     values = replace(ensemble, used_columns=ensemble.used_columns[is_swapped]).columns(encoded)
-    # Columns that stay belong to an extra player, who has no donors.
-    places = np.where(is_swapped, [player, np.cumsum(is_swapped) - 1], [[n_players], [0]])
-    places = np.ascontiguousarray(places.T, dtype=np.uint32)
-    step, queues = make_queues(ensemble.nodes, 3)
-    lanes = np.zeros((len(values), step, LANES))
-    sums = np.empty((n_players, ensemble.n_outputs, step, LANES))
-    scratch = queues, np.empty((n_players + 1, step), np.uint8), np.empty(step, np.uint32)
+    step, queues = make_queues(ensemble.nodes)
+    swaps = _Swaps(
+        player=np.where(is_swapped, player, n_players).astype(np.uint32),
+        place=np.where(is_swapped, np.cumsum(is_swapped) - 1, 0),
+        lanes=aligned_zeros((len(values), step, LANES)),
+        on_path=np.empty((n_players + 1, step), np.uint8),
+        ones=(np.arange(_ALL + 1)[:, None] >> np.arange(LANES) & 1).astype(np.float64),
+    )
+    sums = aligned_zeros((n_players, ensemble.n_outputs, step, LANES))
     for start in range(0, n_rows, step):
         rows = slice(start, start + step)
         columns = ensemble.columns(encoded[rows])
         for first in range(0, n_draws, LANES):
             chosen = np.ascontiguousarray(donors[:, first : first + LANES, rows])
             _, n_lanes, size = chosen.shape
-            _fill_lanes(values, player[is_swapped], chosen, lanes)
+            _fill_lanes(values, player[is_swapped], chosen, swaps.lanes)
             sums.fill(0)
-            _add_changes(ensemble.nodes, columns, places, lanes, 2**n_lanes - 1, *scratch, sums)
+            _add_changes(ensemble.nodes, columns, swaps, 2**n_lanes - 1, queues, sums)
             out[:, first : first + LANES, rows] = sums[..., :size, :n_lanes].transpose(0, 3, 2, 1)
     return out
 
@@ -57,104 +91,105 @@ def _fill_lanes(values: Array, player: Array, donors: Array, lanes: Array) -> No
                 lanes[column, row, lane] = values[column, donors[player[column], lane, row]]
 
 
+@intrinsic
+def _numbers_going_right(typing: Any, values: Any, thresholds: Any, missing_left: Any) -> Any:
+    """`number_goes_right` for a vector, as a bit mask."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        masks = (
+            builder.bitcast(compare(">", *arguments[:2]), ir.IntType(LANES))
+            for compare in (builder.fcmp_ordered, builder.fcmp_unordered)
+        )
+        return builder.zext(builder.select(arguments[2], *masks), ir.IntType(64))
+
+    return types.int64(values, thresholds, types.boolean), build
+
+
 @helper
-def _lanes_going_right(nodes: Nodes, node: int, values: Array) -> int:
+def _lanes_going_right(nodes: Nodes, node: int, lanes: Array, column: int, row: int) -> int:
+    if not is_categorical(nodes, node):
+        values = load(lanes, (column * lanes.shape[1] + row) * LANES, LANES)
+        thresholds = splat(nodes.threshold[node], LANES)
+        return _numbers_going_right(values, thresholds, nodes.missing_left[node])
     mask = 0
-    if is_categorical(nodes, node):
-        for lane in range(LANES):
-            mask |= goes_right(nodes, node, values[lane]) << lane
-    else:
-        threshold, missing_left = nodes.threshold[node], nodes.missing_left[node]
-        for lane in range(LANES):
-            mask |= number_goes_right(values[lane], threshold, missing_left) << lane
+    for lane in range(LANES):
+        mask |= goes_right(nodes, node, lanes[column, row, lane]) << lane
     return mask
 
 
 @kernel
 def _add_changes(
-    nodes: Nodes,
-    columns: Array,
-    places: Array,
-    lanes: Array,
-    all_lanes: int,
-    queues: Array,
-    on_path: Array,
-    own_leaf: Array,
-    sums: Array,
+    nodes: Nodes, columns: Array, swaps: _Swaps, all_lanes: int, queues: Queues, sums: Array
 ) -> None:
-    """`places` holds each used column's player and its position in `lanes`."""
-    for tree in range(len(nodes.first_output)):
-        root = nodes.roots[tree]
-        if nodes.feature[root] == LEAF:
-            continue
-        for player in range(len(on_path)):
-            on_path[player].fill(all_lanes if player < len(sums) else 0)
-        counts = _walk_own_paths(nodes, root, columns, places, lanes, queues, on_path, own_leaf)
-        for packed in queues[1, : _walk_forks(nodes, columns, places, lanes, queues, *counts)]:
-            leaf, row, tag = unpack(packed)
-            for k in range(nodes.value.shape[1]):
-                change = nodes.value[leaf, k] - nodes.value[own_leaf[row], k]
-                cell = sums[tag >> LANES, nodes.first_output[tree] + k, row]
-                for lane in range(LANES):
-                    cell[lane] += change if tag & (1 << lane) else 0.0
+    n_players, n_outputs, stride, _ = sums.shape
+    for tree, first in enumerate(nodes.first_output):
+        swaps.on_path.fill(all_lanes)
+        counts = _walk_own_paths(nodes, nodes.roots[tree], columns, swaps, n_players, queues)
+        arrived = queues.arrived[: _walk_forks(nodes, columns, swaps, queues, counts)]
+        for k in range(nodes.value.shape[1]):
+            values = nodes.value[:, k]
+            for packed in arrived:
+                leaf, row, tag = unpack(packed)
+                change = values[leaf] - values[queues.own_leaf[row]]
+                cell = (((tag >> LANES) * n_outputs + first + k) * stride + row) * LANES
+                add_to(sums, cell, load(swaps.ones, (tag & _ALL) * LANES, LANES) * change)
 
 
 @helper
 def _walk_own_paths(
-    nodes: Nodes,
-    root: int,
-    columns: Array,
-    places: Array,
-    lanes: Array,
-    queues: Array,
-    on_path: Array,
-    own_leaf: Array,
+    nodes: Nodes, root: int, columns: Array, swaps: _Swaps, n_players: int, queues: Queues
 ) -> tuple[int, int]:
-    """Find each row's leaf, and start a fork wherever donors that were `on_path` leave it."""
-    own, head, tail = queues[2], 0, columns.shape[1]
-    for row in range(tail):
-        own[row] = walker(root, row, 0)
-    n_walking = n_arrived = 0
+    """Find each row's leaf, and start a fork wherever donors leave the way to it."""
+    head, tail, counts = 0, start_at_root(nodes, root, columns.shape[1], queues), (0, 0)
     while head < tail:
-        node, row, _ = unpack(own[head])
-        head += 1
-        feature = np.uint32(nodes.feature[node])
-        child, other = children(nodes, node, columns[feature, row])
-        player = np.int64(places[feature, 0])
-        right = _lanes_going_right(nodes, node, lanes[places[feature, 1], row])
-        leaving = (right ^ -np.int64(child > other)) & on_path[player, row]
-        on_path[player, row] ^= leaving
-        fork = walker(other, row, (player << LANES) | leaving)
-        n_walking, n_arrived = push(nodes, fork, leaving != 0, queues, n_walking, n_arrived)
-        own_leaf[row] = child
-        own[np.uint64(tail)] = walker(child, row, 0)
-        tail += nodes.feature[child] != LEAF
-    return n_walking, n_arrived
+        staged = queues.own[head : min(head + STAGE, tail)]
+        head += len(staged)
+        ends = is_swapped = 0
+        for i in range(len(staged)):
+            node, row, _ = unpack(staged[i])
+            feature = np.uint32(nodes.feature[node])
+            child, other = children(nodes, node, columns[feature, row])
+            player = np.int64(swaps.player[feature])
+            right = _lanes_going_right(nodes, node, swaps.lanes, swaps.place[feature], row)
+            differing = (right ^ -np.int64(child > other)) & swaps.on_path[player, row]
+            queues.onward[i] = walker(child, row, 0)
+            queues.aside[i] = walker(other, row, (player << LANES) | differing)
+            ends |= is_leaf(nodes, child) << i
+            is_swapped |= np.int64((differing != 0) & (player < n_players)) << i
+        tail = follow_own(ends, len(staged), queues, tail)
+        for packed in queues.aside[: len(staged)]:  # A row is staged once at most.
+            _, row, tag = unpack(packed)
+            swaps.on_path[tag >> LANES, row] ^= tag & _ALL
+        counts = dispatch(nodes, queues.aside, is_swapped, queues, counts)
+    return counts
 
 
 @helper
 def _walk_forks(
-    nodes: Nodes,
-    columns: Array,
-    places: Array,
-    lanes: Array,
-    queues: Array,
-    n_walking: int,
-    n_arrived: int,
+    nodes: Nodes, columns: Array, swaps: _Swaps, queues: Queues, counts: tuple[int, int]
 ) -> int:
     head = 0
-    while head < n_walking:
-        node, row, tag = unpack(queues[0, head])
-        head += 1
-        feature = np.uint32(nodes.feature[node])
-        if places[feature, 0] != tag >> LANES:
-            onward = walker(children(nodes, node, columns[feature, row])[0], row, tag)
-            n_walking, n_arrived = push(nodes, onward, True, queues, n_walking, n_arrived)
-            continue
-        right = _lanes_going_right(nodes, node, lanes[places[feature, 1], row]) & tag
-        left = (tag & (2**LANES - 1)) ^ right
-        onward = walker(node + 1, row, tag ^ right)
-        n_walking, n_arrived = push(nodes, onward, left != 0, queues, n_walking, n_arrived)
-        onward = walker(nodes.right[node], row, tag ^ left)
-        n_walking, n_arrived = push(nodes, onward, right != 0, queues, n_walking, n_arrived)
-    return n_arrived
+    while head < counts[0]:
+        staged = queues.walking[head : min(head + STAGE, counts[0])]
+        head += len(staged)
+        same_player = parted = 0
+        for i in range(len(staged)):
+            node, row, tag = unpack(staged[i])
+            feature = np.uint32(nodes.feature[node])
+            queues.onward[i] = walker(children(nodes, node, columns[feature, row])[0], row, tag)
+            same_player |= np.int64(swaps.player[feature] == tag >> LANES) << i
+        going_on = first_bits(len(staged))
+        while same_player:  # Here the donors decide, not the row.
+            i = lowest_bit(same_player) & (STAGE - 1)
+            same_player &= same_player - 1
+            node, row, tag = unpack(staged[i])
+            place = swaps.place[np.uint32(nodes.feature[node])]
+            right = _lanes_going_right(nodes, node, swaps.lanes, place, row) & tag
+            left = (tag & _ALL) ^ right
+            queues.onward[i] = walker(node + 1, row, tag ^ right)
+            queues.aside[i] = walker(nodes.right[node], row, tag ^ left)
+            going_on ^= np.int64(left == 0) << i
+            parted |= np.int64(right != 0) << i
+        counts = dispatch(nodes, queues.onward, going_on, queues, counts)
+        counts = dispatch(nodes, queues.aside, parted, queues, counts)
+    return counts[1]

@@ -1,25 +1,55 @@
 """Many walks through one tree, advanced in turn from a queue.
 
-Following one row to its leaf waits on each load and mispredicts every other branch. Here a step
-is free of branches and independent of the step before, so the processor overlaps them.
+Following one row to its leaf waits on each load and mispredicts every other branch. Here 64
+walkers at a time take a step into fixed places, free of branches, and bit masks then say which
+queue each joins. No step waits for another, so the processor overlaps them.
 A walker is one int64: its node, its row in the block, and a tag that is the kernel's own.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
+from llvmlite import ir
+from numba.core import types
 
 from sklearn_xai._compile import helper
+from sklearn_xai._simd import intrinsic, lowest_bit
 from sklearn_xai._trees.nodes import LEAF, Nodes, goes_right
 from sklearn_xai._typing import Array
 
+STAGE = 64
 _MAX_ROWS = 256
 _MAX_WALKERS = 2**24
 
 
-def make_queues(nodes: Nodes, count: int) -> tuple[int, Array]:
+class Queues(NamedTuple):
+    own: Array
+    """Rows on their own paths."""
+    walking: Array
+    """Rows that have forked off them."""
+    arrived: Array
+    """Forks that have reached a leaf."""
+    onward: Array
+    """(STAGE,): where the present walkers go."""
+    aside: Array
+    """(STAGE,): where they would fork to."""
+    own_leaf: Array
+    """(n_rows,): where each row's own path ends."""
+    rows: Array
+    """(2, n_rows): the scratch space of `find_leaves`. Its first row is `own_leaf`."""
+
+
+def make_queues(nodes: Nodes) -> tuple[int, Queues]:
     """How many rows can walk together, and queues in which each may visit every node once."""
     size = int(np.diff(nodes.roots).max(initial=1))
     n_rows = min(max(_MAX_WALKERS // size, 1), _MAX_ROWS)
-    return n_rows, np.empty((count, n_rows * size + 1), dtype=np.int64)
+    queues, stages = np.empty((3, n_rows * size + 1), np.int64), np.empty((2, STAGE), np.int64)
+    return n_rows, Queues._make([*queues, *stages, *row_space(n_rows)])
+
+
+def row_space(n_rows: int) -> tuple[Array, Array]:
+    rows = np.empty((2, n_rows), np.uint32)
+    return rows[0], rows
 
 
 @helper
@@ -32,20 +62,80 @@ def unpack(packed: int) -> tuple[int, int, int]:
     return packed & 0xFFFFFFFF, (packed >> 32) & 0xFF, (packed >> 40) & 0x7FFFFF
 
 
+@intrinsic
+def _opaque(typing: Any, number: Any) -> Any:
+    """Hide where a number came from. LLVM would turn arithmetic on a bool back into a branch."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = arguments[0].type
+        return builder.asm(ir.FunctionType(word, [word]), "", "=r,0", arguments, side_effect=False)
+
+    return types.int64(types.int64), build
+
+
+@helper
+def branch(nodes: Nodes, node: int, is_right: int) -> int:
+    left = np.int64(node) + 1
+    return (left ^ ((left ^ nodes.right[node]) & -_opaque(is_right))) & 0xFFFFFFFF
+
+
 @helper
 def children(nodes: Nodes, node: int, value: float) -> tuple[int, int]:
     """The child that a value goes to, and the other one."""
-    left, right = node + 1, nodes.right[node] & 0xFFFFFFFF
-    swap = (left ^ right) * goes_right(nodes, node, value)
-    return left ^ swap, right ^ swap
+    child = branch(nodes, node, goes_right(nodes, node, value))
+    return child, (child ^ (node + 1) ^ nodes.right[node]) & 0xFFFFFFFF
 
 
 @helper
-def push(
-    nodes: Nodes, packed: int, wanted: bool, queues: Array, n_walking: int, n_arrived: int
+def is_leaf(nodes: Nodes, node: int) -> int:
+    return np.int64(nodes.feature[node] == LEAF)
+
+
+@helper
+def enqueue(staged: Array, chosen: int, queue: Array, count: int) -> int:
+    """Append the staged walkers whose bits are set, and return the queue's new length."""
+    while chosen:
+        queue[np.uint64(count)] = staged[lowest_bit(chosen) & (STAGE - 1)]
+        chosen &= chosen - 1
+        count += 1
+    return count
+
+
+@helper
+def first_bits(count: int) -> int:
+    return (2 << (count - 1)) - 1
+
+
+@helper
+def dispatch(
+    nodes: Nodes, staged: Array, chosen: int, queues: Queues, counts: tuple[int, int]
 ) -> tuple[int, int]:
-    """If `wanted`, add a walker to `queues[0]`, or to `queues[1]` if it stands on a leaf."""
-    has_arrived = nodes.feature[packed & 0xFFFFFFFF] == LEAF
-    queues[0, np.uint64(n_walking)] = packed
-    queues[1, np.uint64(n_arrived)] = packed
-    return n_walking + (wanted & (not has_arrived)), n_arrived + (wanted & has_arrived)
+    """Send the chosen walkers on, or to `arrived`. `counts` are those two queues' lengths."""
+    on_leaf, left = 0, chosen
+    while left:
+        i = lowest_bit(left) & (STAGE - 1)
+        on_leaf |= is_leaf(nodes, staged[i] & 0xFFFFFFFF) << i
+        left &= left - 1
+    return (
+        enqueue(staged, chosen ^ on_leaf, queues.walking, counts[0]),
+        enqueue(staged, on_leaf, queues.arrived, counts[1]),
+    )
+
+
+@helper
+def follow_own(on_leaf: int, n_staged: int, queues: Queues, count: int) -> int:
+    """Note the own paths that have ended, queue the others, and return the queue's length."""
+    count = enqueue(queues.onward, first_bits(n_staged) ^ on_leaf, queues.own, count)
+    while on_leaf:
+        leaf, row, _ = unpack(queues.onward[lowest_bit(on_leaf) & (STAGE - 1)])
+        queues.own_leaf[row] = leaf
+        on_leaf &= on_leaf - 1
+    return count
+
+
+@helper
+def start_at_root(nodes: Nodes, root: int, n_rows: int, queues: Queues) -> int:
+    """Fill the queue of own paths, and return its length."""
+    for row in range(n_rows):
+        queues.own[row], queues.own_leaf[row] = walker(root, row, 0), root
+    return 0 if is_leaf(nodes, root) else n_rows

@@ -9,7 +9,7 @@ import numpy as np
 
 from sklearn_xai._data.arrays import SparseTable
 from sklearn_xai._data.table import Table
-from sklearn_xai._data.validation import as_table, find_columns
+from sklearn_xai._data.validation import as_table
 from sklearn_xai._typing import Array
 
 if TYPE_CHECKING:
@@ -139,11 +139,3 @@ def check_percentiles(percentiles: Any) -> None:
             f"percentiles must be two rising numbers from 0 to 1, such as (0.05, 0.95); "
             f"got {percentiles!r}."
         )
-
-
-def categorical_columns(categorical_features: Any, names: Sequence[str]) -> set[int]:
-    """From names, positions or a mask."""
-    keys = [] if categorical_features is None else categorical_features
-    if np.shape(keys) == (len(names),) and np.asarray(keys).dtype == bool:
-        keys = np.flatnonzero(keys)
-    return set(find_columns(keys, names, "categorical_features"))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_xai._data.validation import check_count, find_columns
-from sklearn_xai._explainers.dependence.axes import Axis, categorical_columns
+from sklearn_xai._data.validation import categorical_columns, check_count, find_columns
+from sklearn_xai._explainers.dependence.axes import Axis
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.overwriting import OverwritingExplainer
 from sklearn_xai._results.curves import Curves
@@ -21,7 +21,7 @@ class CurveExplainer(OverwritingExplainer, ABC):
 
     def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
         check_count("grid_resolution", self.grid_resolution, least=2)
-        self._as_levels = categorical_columns(self.categorical_features, self._names)
+        self._as_levels = set(categorical_columns(self.categorical_features, self._names))
         self._choose_route(data, rng)
 
     def _find_features(self, feature: Any, most: int) -> list[int]:

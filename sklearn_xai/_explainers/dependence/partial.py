@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MAX_GRID_POINTS = 10**6
+_FEW_VALUES = 2**18
+_MAX_KEPT_VALUES = 2**21
 _MAX_CENTRING_ROWS = 1000
 _PAIRED_PLAYERS = 10
 
@@ -63,7 +66,7 @@ class PartialDependence(CurveExplainer):
         Columns that `transform` and `interaction_strength` overwrite together.
     max_background : int, "auto" or None, default="auto"
         How many of `fit`'s rows are averaged over. "auto" takes all for trees and linear models
-        on their additive scale, 1,000 for trees with a link and RBF kernels, and 200 otherwise.
+        on their additive scale, 1,000 for these behind a link and RBF kernels, and 200 otherwise.
     cv : int or splitter, optional
         Makes `fit_transform` out-of-fold.
     n_jobs : int, optional
@@ -166,13 +169,28 @@ class PartialDependence(CurveExplainer):
             averages, player = self._averages, self._players.members.index(columns)
         else:
             averages, player = Averages.of(self._overwriter, rows, [columns]), 0
-        trace = _Trace(
-            self._overwriter, averages.rows, donors, columns, shape, centered, self._workers
+        workers = self._workers
+        trace: Any = _Trace(
+            self._overwriter, averages.rows, donors, columns, shape, centered, workers
         )
-        average = averages.dependence(donors, player, self._workers)
-        average = (average - average[0] if centered else average).reshape(*shape, -1)
+        # Where the mean costs as much as the individual curves, keep those.
+        n_values = len(rows) * len(donors) * self._response.n_outputs
+        if n_values <= (_FEW_VALUES if self._is_additive else _MAX_KEPT_VALUES):
+            individual = trace(np.arange(len(rows)))
+            average, trace = (
+                np.tensordot(rows.weights, individual, 1),
+                partial(np.take, individual, axis=0),
+            )
+        else:
+            average = averages.dependence(donors, player, workers)
+            average = average - average[0] if centered else average
         return self._curves(
-            columns, axes, average, centered=centered, n_rows=len(rows), trace=trace
+            columns,
+            axes,
+            average.reshape(*shape, -1),
+            centered=centered,
+            n_rows=len(rows),
+            trace=trace,
         )
 
     def interaction_strength(

@@ -7,7 +7,11 @@ import numpy as np
 
 from sklearn_xai._data.background import Background
 from sklearn_xai._data.table import Table
-from sklearn_xai._data.validation import check_count, check_option, find_columns
+from sklearn_xai._data.validation import (
+    categorical_columns,
+    check_count,
+    check_option,
+)
 from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS, TabularExplainer
 from sklearn_xai._explainers.folds import TrainingSet
@@ -213,7 +217,11 @@ class LIMEExplainer(TabularExplainer):
         sources = trace_steps(unwrap(self._response.model)[0], table.n_columns)[1]
         n_encoded = np.bincount(sources, minlength=table.n_columns)
         self._law = Law.of(
-            self._background, self._players, self._categorical(), n_encoded, self.discretize
+            self._background,
+            self._players,
+            categorical_columns(self.categorical_features, self._names),
+            n_encoded,
+            self.discretize,
         )
         self._exact = self._exact_route()
         self.algorithm_ = "sampling" if self._exact is None else "exact"
@@ -239,17 +247,6 @@ class LIMEExplainer(TabularExplainer):
                 f"n_samples={self.n_samples} cannot determine {n_weights:,} weights. Raise it "
                 "to several times as many, or set max_features or feature_groups."
             )
-
-    def _categorical(self) -> list[int]:
-        keys = [] if self.categorical_features is None else self.categorical_features
-        if np.ndim(keys) == 1 and np.asarray(keys).dtype == bool:
-            if len(keys) != self.n_features_in_:
-                raise ValueError(
-                    f"categorical_features is a mask of {len(keys)} columns, but X has "
-                    f"{self.n_features_in_}."
-                )
-            return np.flatnonzero(keys).tolist()
-        return find_columns(keys, self._names, "categorical_features")
 
     def _exact_route(self) -> ExactRoute | None:
         if self.algorithm == "sampling":

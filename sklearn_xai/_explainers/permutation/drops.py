@@ -19,6 +19,7 @@ from sklearn_xai._explainers.permutation.scorers import (
     find_metric,
     sees_only_predictions,
 )
+from sklearn_xai._memory import check_fits
 from sklearn_xai._parallel import Workers
 from sklearn_xai._typing import Array
 
@@ -40,6 +41,7 @@ class Shuffling:
         self, model: Any, table: Table, y: Any, weights: Array | None, workers: Workers
     ) -> tuple[Scores, Scores]:
         """Each scorer's own score, and its drops (n_players, n_repeats)."""
+        check_fits((self.n_repeats, len(table)), "The permutations", "Lower n_repeats.")
         trial = _Trial(model, table, y, weights)
         for key, scoring in self.scorings.items():
             trial.add(key, default_scoring(model) if scoring is None else scoring, self.may_read)

@@ -54,7 +54,7 @@ class PermutationImportance(OverwritingExplainer):
         Columns that are shuffled together. "correlated" finds them by clustering.
     max_background : int, "auto" or None, default="auto"
         How many of `fit`'s rows `transform` draws from. "auto" takes all for trees and linear
-        models on their additive scale, 1,000 for trees with a link and RBF kernels, and 200
+        models on their additive scale, 1,000 for these behind a link and RBF kernels, and 200
         otherwise. Scores always use all rows.
     cv : "auto", int, splitter or None, default="auto"
         The folds on which an unfitted model is scored. "auto" makes five shuffled ones,
