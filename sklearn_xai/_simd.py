@@ -77,7 +77,7 @@ def _ones_where(builder: Any, mask: Any) -> Any:
 
 
 def _disjoint(context: Any, builder: Any, signature: Any, arguments: Any, lanes: int) -> Any:
-    words, offset, bits = arguments
+    words, offset, bits = arguments[:3]
     loaded = builder.load(
         _address(context, builder, signature.args[0], words, offset, lanes), align=4
     )
@@ -161,13 +161,14 @@ def load_columns(typing: Any, array: Any, offset: Any, rows: Any, first: Any) ->
 
 
 @intrinsic
-def ones_where_clear(typing: Any, words: Any, offset: Any, bits: Any) -> Any:
-    """For `WIDE` uint32 words: 1.0 where none of `bits` is set, else 0.0."""
+def ones_where_clear(typing: Any, words: Any, offset: Any, bits: Any, lanes: Any) -> Any:
+    """For some uint32 words: 1.0 where none of `bits` is set, else 0.0."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _ones_where(builder, _disjoint(context, builder, signature, arguments, WIDE))
+        mask = _disjoint(context, builder, signature, arguments, lanes.literal_value)
+        return _ones_where(builder, mask)
 
-    return Vector(WIDE)(words, types.intp, types.uint32), build
+    return Vector(lanes.literal_value)(words, types.intp, types.uint32, lanes), build
 
 
 @intrinsic
@@ -182,14 +183,29 @@ def mask_where_clear(typing: Any, words: Any, offset: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def unpack_bits(typing: Any, word: Any) -> Any:
-    """The 32 bits of a word, as a `WIDE` vector of 0.0 and 1.0."""
+def unpack_bits(typing: Any, word: Any, lanes: Any) -> Any:
+    """The lowest bits of a word, as 0.0 and 1.0."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        mask = builder.bitcast(arguments[0], ir.VectorType(ir.IntType(1), WIDE))
+        bits = builder.trunc(arguments[0], ir.IntType(lanes.literal_value))
+        mask = builder.bitcast(bits, ir.VectorType(ir.IntType(1), lanes.literal_value))
         return _ones_where(builder, mask)
 
-    return Vector(WIDE)(types.uint32), build
+    return Vector(lanes.literal_value)(types.int64, lanes), build
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Ask for an element's cache line. This is a hint, so the offset need not exist."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, _INT32(0), _INT32(3), _INT32(1)])
+
+    return types.none(array, types.intp), build
 
 
 @intrinsic

@@ -52,8 +52,8 @@ def _add_margins(
                         for k in range(nodes.value.shape[1]):
                             at = (nodes.first_output[tree] + k) * _WORDS * WIDE
                             for word in range(n_words):
-                                lanes = unpack_bits(reaching[top, word]) * nodes.value[node, k]
-                                add_to(sums, at + word * WIDE, lanes)
+                                lanes = unpack_bits(reaching[top, word], WIDE)
+                                add_to(sums, at + word * WIDE, lanes * nodes.value[node, k])
                         top -= 1
                         continue
                     right = goes_right(nodes, node, row[feature])

@@ -3,9 +3,9 @@
 A plan depends on the model and the count of rows only: never on timings, `n_jobs` or earlier calls.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -23,7 +23,17 @@ _TASK_ENTRIES = 4_000_000
 _BLOCK_CELLS = 4_000_000
 _CHEAP_CYCLES = 4e9
 _TASK_CYCLES = (5e7, 1e9)
-_FEW_ROWS = 5
+
+
+class TreeGroup(NamedTuple):
+    """Some trees, by the kernel that explains them."""
+
+    resident: Array
+    """Their tables are kept."""
+    tabled: Array
+    """Their tables pay off within one block of rows, and are built for it."""
+    direct: Array
+    row_by_row: Array
 
 
 @dataclass(frozen=True)
@@ -31,9 +41,7 @@ class Schedule:
     """Every block of rows meets every group of trees."""
 
     row_blocks: list[slice]
-    tree_groups: list[tuple[Array, ...]]
-    """Trees with kept tables, with tables built for the block, and without tables."""
-    few_rows: bool
+    tree_groups: list[TreeGroup]
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,12 @@ class Costs:
     """Per row."""
     direct: Array
     """Per row."""
+    row_by_row: Array
+    """Per row; infinite where that kernel does not apply."""
+    steps: Array
+    """How many nodes a lookup visits; each costs the same for one row as for a few."""
     is_resident: Array
+    _few_row_schedules: dict[int, Schedule] = field(default_factory=dict)
 
     @classmethod
     def of(cls, nodes: Nodes, paths: Paths, pairs: bool, n_background: int) -> Self:
@@ -64,8 +77,8 @@ class Costs:
         n_cells = n_slots * (n_slots + 1) / 2 if pairs else n_slots
         walk = np.where(is_oblivious, n_bits, n_leaves)
         if n_background:
-            meeting = n_background * (0.1 + 20 * 0.72**n_slots * (n_slots if pairs else 1))
-            direct = n_leaves * (10 + 2 * n_cells + meeting)
+            meeting = n_background * (0.1 + 8 * 0.72**n_slots * (n_slots if pairs else 1))
+            direct = n_leaves * (10 + n_cells + meeting)
         else:
             direct = n_leaves * (1 + (n_cells + n_slots) * (n_slots + 4) / 16)
         fits = (n_bits <= tables.MAX_BITS) & (n_entries <= _TASK_ENTRIES) & (n_entries > 0)
@@ -76,7 +89,10 @@ class Costs:
         order = np.argsort(payoff, kind="stable")
         is_resident = (payoff <= _RESIDENT_ROWS) & (not pairs)
         is_resident[order] &= np.cumsum(n_entries[order]) <= _RESIDENT_ENTRIES
-        return cls(is_oblivious, n_bits, n_indices, n_entries, build, look_up, direct, is_resident)
+        row_by_row = n_leaves * (25 + 15 * nodes.value.shape[1]) * np.ceil((n_bits + 1) / 16)
+        row_by_row[:] = np.inf if pairs or n_background else row_by_row
+        per_row = look_up, direct, row_by_row
+        return cls(is_oblivious, n_bits, n_indices, n_entries, build, *per_row, walk, is_resident)
 
     @property
     def resident(self) -> Array:
@@ -90,10 +106,24 @@ class Costs:
         return tables.Tables(self.is_oblivious, starts[0], entries, starts[1], mass)
 
     def schedule(self, n_rows: int, cells_per_row: int) -> Schedule:
+        if n_rows > WIDE:
+            return self._schedule(n_rows, cells_per_row)
+        if n_rows not in self._few_row_schedules:  # Planning would take longer than the work.
+            self._few_row_schedules[n_rows] = self._schedule(n_rows, cells_per_row)
+        return self._few_row_schedules[n_rows]
+
+    def _schedule(self, n_rows: int, cells_per_row: int) -> Schedule:
         block = min(max(_BLOCK_CELLS // cells_per_row, 1), n_rows, 2**15)
-        is_tabled = ~self.is_resident & (self.build < block * (self.direct - self.look_up))
-        is_direct = ~self.is_resident & ~is_tabled
-        per_row = np.where(is_direct, self.direct, self.look_up)
+        looking_up = block * self.look_up + 120 * self.steps
+        options = [
+            np.where(self.is_resident, looking_up, np.inf),
+            looking_up + self.build,
+            np.where(self.is_resident, np.inf, (block + WIDE) * self.direct),
+            block * self.row_by_row,
+        ]
+        kind = np.argmin(options, axis=0)
+        is_tabled = kind == 1
+        per_row = np.choose(kind, [self.look_up, self.look_up, self.direct, self.row_by_row])
         building = np.where(is_tabled, self.build, 0)
         if building.sum() < 200 * per_row.sum():  # Else large blocks must spread the cost.
             block = min(block, 4096)
@@ -106,12 +136,11 @@ class Costs:
         load = np.maximum(load, is_tabled * self.n_entries / _TASK_ENTRIES)
         group = (np.cumsum(load) - load).astype(int)
         cuts = [0, *(np.flatnonzero(group[1:] != group[:-1]) + 1), len(group)]
-        kinds = self.is_resident, is_tabled, is_direct
         groups = [
-            tuple(start + np.flatnonzero(kind[start:stop]) for kind in kinds)
+            TreeGroup(*(start + np.flatnonzero(kind[start:stop] == k) for k in range(len(options))))
             for start, stop in pairwise(cuts)
         ]
-        return Schedule([slice(*pair) for pair in pairwise(ends)], groups, block <= _FEW_ROWS)
+        return Schedule([slice(*pair) for pair in pairwise(ends)], groups)
 
 
 def whole_background_is_cheap(ensemble: Ensemble, player_of_column: Array) -> bool:

@@ -12,124 +12,180 @@ import numpy as np
 
 from sklearn_xai._compile import helper, kernel
 from sklearn_xai._simd import (
-    WIDE,
+    NARROW,
     add_to,
     aligned_zeros,
     count_bits,
+    load,
+    load_columns,
     lowest_bit,
     mask_where_clear,
+    ones_where_clear,
     padded,
     splat,
     store,
     unpack_bits,
 )
 from sklearn_xai._trees.nodes import LEAF, Nodes
-from sklearn_xai._trees.shapley.paths import Paths, Walk, cell, enter, fails, nonzero_outputs
+from sklearn_xai._trees.shapley.paths import (
+    Paths,
+    Walk,
+    cell,
+    credit_rows,
+    enter,
+    fails,
+    nonzero_outputs,
+)
 from sklearn_xai._typing import Array
 
 GROUP = 64
-"""Background rows are tested this many at a time, and their walk has room for whole groups."""
+"""Background rows are tested this many at a time."""
+_SLOTS = 16
+_index = np.uint64  # Spares numba's test for negative indices in the innermost loop.
 
 
 class Reference(NamedTuple):
     columns: Array
+    """Padded to whole groups, as `walk` is."""
     weights: Array
     walk: Walk
 
 
 class Scratch(NamedTuple):
     outputs: Array
+    masks: Array
+    """For each meeting of a row with a group, the background rows that are left to play."""
+    meetings: Array
+    """(2, meetings): the row, and the group's first background row."""
     needed: Array
-    """(2 + slots, slots): a needed slot's credit alone, with one that the row fails, and with
-    each other needed one."""
+    """(rows, lines, slots): a needed slot's credit. Line 0 is its value; for interactions, line 1
+    is its credit with a slot that the row fails, and line 2 + s that with the needed slot s."""
+    lost: Array
+    """(2, rows): the credit of a slot that the row fails, and of a pair of them."""
+    row_starts: Array
+    by_slot: Array
+    """(lines, slots, NARROW): `needed`, transposed for a vector of rows."""
 
 
-def new_scratch(n_slots: int, width: int) -> Scratch:
-    needed = aligned_zeros((2 + n_slots, padded(max(n_slots, 1), WIDE)))
-    return Scratch(np.zeros(width + 1, dtype=np.intp), needed)
+def n_lines(n_slots: int, pairs: bool) -> int:
+    return 2 + n_slots if pairs else 1
 
 
-@helper
-def _compatible(failed: Array, row: int, theirs: Array, first: int, n_references: int) -> int:
-    """A bit for each of a group of background rows that fails no slot that the row fails."""
-    mask = -1 if n_references - first >= GROUP else (1 << (n_references - first)) - 1
-    for word in range(len(failed)):
-        mask &= mask_where_clear(theirs, word * theirs.shape[1] + first, failed[word, row])
-    return mask
-
-
-@helper
-def _is_reachable(paths: Paths, failed: Array, n_rows: int, theirs: Array, count: int) -> bool:
-    for row in range(n_rows):
-        if not failed[0, row] & paths.gate:
-            for first in range(0, count, GROUP):
-                if _compatible(failed, row, theirs, first, count):
-                    return True
-    return False
-
-
-@helper
-def _count_failed(failed: Array, row: int, gate: int) -> int:
-    count = count_bits(failed[0, row] >> gate)
-    for word in range(1, len(failed)):
-        count += count_bits(failed[word, row])
-    return count
+def new_scratch(n_rows: int, n_references: int, n_slots: int, width: int, pairs: bool) -> Scratch:
+    shape = n_lines(n_slots, pairs), padded(max(n_slots, 1), _SLOTS)
+    n_meetings = n_rows * -(-n_references // GROUP) + 1
+    return Scratch(
+        np.zeros(width + 1, dtype=np.intp),
+        np.zeros(n_meetings, dtype=np.int64),
+        np.zeros((2, n_meetings), dtype=np.uint32),
+        aligned_zeros((n_rows, *shape)),
+        aligned_zeros((2, n_rows)),
+        np.arange(NARROW, dtype=np.uint32) * np.uint32(shape[0] * shape[1]),
+        aligned_zeros((*shape, NARROW)),
+    )
 
 
 @helper
-def _add_needed(needed: Array, line: int, theirs: Array, other: int, credit: float) -> None:
-    for word in range(len(theirs)):
-        add_to(needed[line], word * WIDE, unpack_bits(theirs[word, other]) * credit)
+def _meet(
+    gate: int, failed: Array, n_rows: int, theirs: Array, count: int, most: int, scratch: Scratch
+) -> int:
+    """List the background rows that fail no slot that a row fails, until `most` are found."""
+    found = 0
+    for first in range(0, count, GROUP):
+        real = -1 if count - first >= GROUP else (1 << (count - first)) - 1
+        for row in range(n_rows):
+            mask = mask_where_clear(theirs, first, failed[0, row]) & real
+            mask &= (failed[0, row] & gate) - 1
+            for word in range(1, len(failed)):
+                mask &= mask_where_clear(theirs[word], first, failed[word, row])
+            at = _index(found)
+            scratch.masks[at], scratch.meetings[0, at], scratch.meetings[1, at] = mask, row, first
+            found += mask != 0
+            if found == most:
+                return found
+    return found
 
 
 @helper
-def _play_leaf(
+def _add_needed(
+    needed: Array, at: int, theirs: Array, other: int, n_slots: int, credit: float
+) -> None:
+    add_to(needed, at, unpack_bits(theirs[0, other], _SLOTS) * credit)
+    for slot in range(_SLOTS, n_slots, _SLOTS):
+        bits = theirs[slot >> 5, other] >> (slot & 31)
+        add_to(needed, at + slot, unpack_bits(bits, _SLOTS) * credit)
+
+
+@helper
+def _play(
     paths: Paths,
     leaf: int,
     failed: Array,
-    row: int,
     reference: Reference,
     chances: Array,
     pairs: bool,
-    needed: Array,
-) -> tuple[bool, float, float]:
-    """Sum over the background. Returns whether any row of it counts, and the credit of a slot
-    that the row fails and of a pair of them; the needed slots' credits are in `needed`."""
-    depth, count = paths.depth[leaf], len(reference.weights)
-    theirs = reference.walk.failed[depth]
-    is_reached, alone, together, b = False, 0.0, 0.0, _count_failed(failed, row, 0) + 2
-    for first in range(0, count, GROUP):
-        mask = _compatible(failed, row, theirs, first, count)
-        if mask and not is_reached:
-            is_reached = True
-            for line in range(2 + paths.n_slots[leaf] if pairs else 1):
-                for word in range(len(theirs)):
-                    store(needed[line], word * WIDE, splat(0.0, WIDE))
-        while mask:
-            other = first + lowest_bit(mask)
-            mask &= mask - 1
-            weight, a = reference.weights[other], _count_failed(theirs, other, paths.gate) + 2
-            alone -= weight * chances[a, b - 1]
-            _add_needed(needed, 0, theirs, other, weight * chances[a - 1, b])
+    n_meetings: int,
+    scratch: Scratch,
+) -> None:
+    """Each round plays one background row of every meeting, so no branch depends on the data."""
+    depth, n_slots = paths.depth[leaf], paths.n_slots[leaf]
+    theirs, needed, room = reference.walk.failed[depth], scratch.needed, scratch.needed.shape[2]
+    while n_meetings:
+        kept = 0
+        for meeting in range(n_meetings):
+            mask, row, first = (
+                scratch.masks[meeting],
+                scratch.meetings[0, meeting],
+                scratch.meetings[1, meeting],
+            )
+            other, rest, at = _index(first + lowest_bit(mask)), mask & (mask - 1), _index(kept)
+            scratch.masks[at], scratch.meetings[0, at], scratch.meetings[1, at] = rest, row, first
+            kept += rest != 0
+
+            a, b = count_bits(theirs[0, other] >> paths.gate) + 2, count_bits(failed[0, row]) + 2
+            for word in range(1, len(failed)):
+                a, b = a + count_bits(theirs[word, other]), b + count_bits(failed[word, row])
+            weight, line = reference.weights[other], row * needed.shape[1] * room
+            scratch.lost[0, row] -= weight * chances[_index(a), _index(b - 1)]
+            gain = weight * chances[_index(a - 1), _index(b)]
+            _add_needed(needed, line, theirs, other, n_slots, gain)
             if pairs:
-                together += weight * chances[a, b - 2]
-                _add_needed(needed, 1, theirs, other, -weight * chances[a - 1, b - 1])
-                for slot in range(paths.gate, paths.n_slots[leaf]):
-                    if fails(reference.walk, depth, slot, other):
-                        _add_needed(needed, 2 + slot, theirs, other, weight * chances[a - 2, b])
-    return is_reached, alone, together
+                scratch.lost[1, row] += weight * chances[a, b - 2]
+                mixed, both = -weight * chances[a - 1, b - 1], weight * chances[a - 2, b]
+                _add_needed(needed, line + room, theirs, other, n_slots, mixed)
+                for slot in range(n_slots):
+                    credit = both * fails(reference.walk, depth, slot, other)
+                    _add_needed(needed, line + (2 + slot) * room, theirs, other, n_slots, credit)
+        n_meetings = kept
 
 
 @helper
-def _credit(
-    needed: Array, slot: int, other: int, n_failed: int, alone: float, both: float
-) -> float:
-    """`needed` is zero for the slots that the row fails, which spares most branches."""
+def _transpose(scratch: Scratch, row: int, n_lines: int, n_slots: int) -> None:
+    """Move a vector of rows from `needed` to `by_slot`, leaving zeros."""
+    _, lines, room = scratch.needed.shape
+    for line in range(n_lines):
+        for slot in range(0, n_slots, NARROW):
+            at = (row * lines + line) * room + slot
+            found = load_columns(scratch.needed, at, scratch.row_starts, 0)
+            for i in range(NARROW):
+                store(scratch.by_slot, (line * room + slot + i) * NARROW, found[i])
+                store(scratch.needed, at + i * lines * room, splat(0.0, NARROW))
+
+
+@helper
+def _fail(failed: Array, slot: int, row: int) -> Array:
+    return 1.0 - ones_where_clear(failed[slot >> 5], row, np.uint32(1 << (slot & 31)), NARROW)
+
+
+@helper
+def _credit(scratch: Scratch, failed: Array, row: int, slot: int, other: int) -> Array:
+    room, own = scratch.by_slot.shape[1], _fail(failed, slot, row)
     if slot == other:
-        return needed[0, slot] + (n_failed >> 1) * alone
-    if n_failed == 1:
-        return needed[1, slot] + needed[1, other]
-    return both if n_failed else needed[2 + slot, other]
+        return load(scratch.by_slot, slot * NARROW, NARROW) + own * load(scratch.lost, row, NARROW)
+    credit = load(scratch.by_slot, (room + slot) * NARROW, NARROW)
+    credit = _fail(failed, other, row) * (credit + own * load(scratch.lost[1], row, NARROW))
+    credit = credit + own * load(scratch.by_slot, (room + other) * NARROW, NARROW)
+    return credit + load(scratch.by_slot, ((2 + slot) * room + other) * NARROW, NARROW)
 
 
 @kernel
@@ -150,35 +206,39 @@ def add_rows(
         for start in range(0, columns.shape[1], block):
             n_rows, dead_below = min(block, columns.shape[1] - start), len(walk.ancestors)
             for node in range(nodes.roots[tree] + 0, nodes.roots[tree + 1]):
-                depth = paths.depth[node]
+                depth, n_slots = paths.depth[node], paths.n_slots[node]
                 if depth > dead_below:
                     continue
-                dead_below = len(walk.ancestors)
+                dead_below, is_leaf = len(walk.ancestors), nodes.feature[node] == LEAF
                 outputs = scratch.outputs[: nonzero_outputs(nodes, node, scratch.outputs)]
-                if nodes.feature[node] == LEAF and not len(outputs):
+                if is_leaf and not len(outputs):
                     continue
                 enter(nodes, paths, walk, node, columns, start, n_rows)
-                enter(nodes, paths, reference.walk, node, reference.columns, 0, count)
-                failed = walk.failed[depth]
-                if nodes.feature[node] != LEAF:
-                    if not _is_reachable(
-                        paths, failed, n_rows, reference.walk.failed[depth], count
-                    ):
-                        dead_below = depth
+                enter(
+                    nodes,
+                    paths,
+                    reference.walk,
+                    node,
+                    reference.columns,
+                    0,
+                    reference.columns.shape[1],
+                )
+                failed, theirs = walk.failed[depth], reference.walk.failed[depth]
+                found = _meet(
+                    paths.gate, failed, n_rows, theirs, count, -1 if is_leaf else 1, scratch
+                )
+                if not found:
+                    dead_below = depth
+                if not (found and is_leaf):
                     continue
-                for row in range(n_rows):
-                    if failed[0, row] & paths.gate:
-                        continue
-                    is_reached, alone, both = _play_leaf(
-                        paths, node, failed, row, reference, chances, pairs, scratch.needed
-                    )
-                    for slot in range(paths.gate, paths.n_slots[node] if is_reached else 0):
+                _play(paths, node, failed, reference, chances, pairs, found, scratch)
+                for row in range(0, n_rows, NARROW):
+                    _transpose(scratch, row, 2 + n_slots if pairs else 1, n_slots)
+                    for slot in range(paths.gate, n_slots):
                         for other in range(paths.gate if pairs else slot, slot + 1):
-                            n_failed = fails(walk, depth, slot, row) + fails(
-                                walk, depth, other, row
-                            )
-                            credit = _credit(scratch.needed, slot, other, n_failed, alone, both)
                             first = cell(walk, slot, other, pairs) * paths.n_outputs
                             first += nodes.first_output[tree]
-                            for k in outputs:
-                                out[first + k, start + row] += credit * nodes.value[node, k]
+                            credit = _credit(scratch, failed, row, slot, other)
+                            credit_rows(nodes, node, outputs, out, first, start + row, credit)
+                    store(scratch.lost[0], row, splat(0.0, NARROW))
+                    store(scratch.lost[1], row, splat(0.0, NARROW))

@@ -13,13 +13,11 @@ from sklearn_xai._compile import helper, kernel
 from sklearn_xai._simd import (
     NARROW,
     WIDE,
-    add_to,
     aligned_zeros,
     load,
     ones_where_clear,
     splat,
     store,
-    total,
 )
 from sklearn_xai._trees.nodes import LEAF, Nodes
 from sklearn_xai._trees.shapley.paths import (
@@ -27,8 +25,8 @@ from sklearn_xai._trees.shapley.paths import (
     Walk,
     cell,
     cover_shares,
+    credit_rows,
     enter,
-    fails,
     nonzero_outputs,
 )
 from sklearn_xai._typing import Array
@@ -38,11 +36,11 @@ class Scratch(NamedTuple):
     outputs: Array
     shares: Array
     factors: Array
-    """(slots, 2, points): the mixed factor of a row that passes, and of one that fails."""
+    """(slots, points): the mixed factor of a row that fails; one that passes adds t."""
     slopes: Array
-    """(slots, 2, points): u, likewise."""
+    """(slots, 2, points): u for a row that passes, and for one that fails."""
     passes: Array
-    """(slots, WIDE)."""
+    """(slots + 1, WIDE)."""
     products: Array
     """(2, points, WIDE): P times the weights, and the same times one slot's u."""
 
@@ -51,7 +49,7 @@ def new_scratch(n_slots: int, n_points: int, width: int) -> Scratch:
     return Scratch(
         np.zeros(width + 1, dtype=np.intp),
         np.zeros(n_slots + 1),
-        aligned_zeros((n_slots + 1, 2, n_points)),
+        aligned_zeros((n_slots + 1, n_points)),
         aligned_zeros((n_slots + 1, 2, n_points)),
         aligned_zeros((n_slots + 1, WIDE)),
         aligned_zeros((2, n_points, WIDE)),
@@ -69,19 +67,29 @@ def _prepare_leaf(paths: Paths, walk: Walk, leaf: int, rules: Array, scratch: Sc
         for slot in range(paths.gate, paths.n_slots[leaf]):
             share, at = scratch.shares[slot], 2 * slot * room + point
             absent = (1.0 - t) * share
-            store(scratch.factors, at, t + absent)
-            store(scratch.factors, at + room, absent)
+            store(scratch.factors, slot * room + point, absent)
             store(scratch.slopes, at, (1.0 - share) / (t + absent))
             store(scratch.slopes, at + room, failed_slope)
     return n_points
 
 
 @helper
-def _credit_wide(
-    nodes: Nodes, leaf: int, outputs: Array, out: Array, first: int, row: int, credit: Array
+def _credit(
+    nodes: Nodes,
+    leaf: int,
+    outputs: Array,
+    out: Array,
+    first: int,
+    row: int,
+    credit: Array,
+    spare: Array,
 ) -> None:
-    for k in outputs:
-        add_to(out, (first + k) * out.shape[1] + row, credit * nodes.value[leaf, k])
+    if out.shape[1] >= WIDE:
+        credit_rows(nodes, leaf, outputs, out, first, row, credit)
+        return
+    store(spare, 0, credit)  # With very many cells, `out` cannot afford whole vectors.
+    for lane in range(0, out.shape[1], NARROW):
+        credit_rows(nodes, leaf, outputs, out, first, lane, load(spare, lane, NARROW))
 
 
 @helper
@@ -96,7 +104,7 @@ def _integrate(scratch: Scratch, which: int, slot: int, n_points: int) -> Array:
 
 
 @kernel
-def add_many_rows(
+def add_rows(
     nodes: Nodes,
     paths: Paths,
     trees: Array,
@@ -107,7 +115,7 @@ def add_many_rows(
     scratch: Scratch,
     out: Array,
 ) -> None:
-    """Rows lie in the vector lanes. `out` and `walk` have room for whole `WIDE` vectors."""
+    """Rows lie in the vector lanes. `walk` has room for whole `WIDE` vectors."""
     block = walk.right.shape[1]
     for tree in trees:
         for start in range(0, columns.shape[1], block):
@@ -129,7 +137,16 @@ def add_many_rows(
                             credit = _integrate(scratch, int(other < slot), other, n_points)
                             first = cell(walk, slot, other, pairs) * paths.n_outputs
                             first += nodes.first_output[tree]
-                            _credit_wide(nodes, node, outputs, out, first, start + row, credit)
+                            _credit(
+                                nodes,
+                                node,
+                                outputs,
+                                out,
+                                first,
+                                start + row,
+                                credit,
+                                scratch.passes[-1],
+                            )
 
 
 @helper
@@ -138,14 +155,14 @@ def _multiply_factors(
 ) -> None:
     failed = walk.failed[paths.depth[leaf]]
     for slot in range(paths.gate, paths.n_slots[leaf]):
-        passes = ones_where_clear(failed[slot >> 5], row, np.uint32(1 << (slot & 31)))
+        passes = ones_where_clear(failed[slot >> 5], row, np.uint32(1 << (slot & 31)), WIDE)
         store(scratch.passes, slot * WIDE, passes)
-    is_open = ones_where_clear(failed[0], row, np.uint32(paths.gate))
+    is_open = ones_where_clear(failed[0], row, np.uint32(paths.gate), WIDE)
     for point in range(n_points):
         product = is_open * rule[1, point]
         for slot in range(paths.gate, paths.n_slots[leaf]):
             passes = load(scratch.passes, slot * WIDE, WIDE)
-            product = product * (passes * rule[0, point] + scratch.factors[slot, 1, point])
+            product = product * (passes * rule[0, point] + scratch.factors[slot, point])
         store(scratch.products, point * WIDE, product)
 
 
@@ -156,46 +173,3 @@ def _multiply_by_slope(scratch: Scratch, slot: int, n_points: int) -> None:
         passed, failed = scratch.slopes[slot, 0, point], scratch.slopes[slot, 1, point]
         product = load(scratch.products, point * WIDE, WIDE)
         store(scratch.products[1], point * WIDE, product * (passes * (passed - failed) + failed))
-
-
-@kernel
-def add_few_rows(
-    nodes: Nodes,
-    paths: Paths,
-    trees: Array,
-    columns: Array,
-    pairs: bool,
-    rules: Array,
-    walk: Walk,
-    scratch: Scratch,
-    out: Array,
-) -> None:
-    """Quadrature points lie in the vector lanes. `walk` has room for all rows."""
-    for tree in trees:
-        for node in range(nodes.roots[tree] + 0, nodes.roots[tree + 1]):
-            enter(nodes, paths, walk, node, columns, 0, columns.shape[1])
-            if nodes.feature[node] != LEAF:
-                continue
-            outputs = scratch.outputs[: nonzero_outputs(nodes, node, scratch.outputs)]
-            if not len(outputs):
-                continue
-            n_points = _prepare_leaf(paths, walk, node, rules, scratch)
-            depth, room = paths.depth[node], rules.shape[2]
-            for row in range(columns.shape[1]):
-                if walk.failed[depth, 0, row] & paths.gate:
-                    continue
-                for point in range(0, n_points, NARROW):
-                    product = load(rules, (2 * n_points + 1) * room + point, NARROW)
-                    for slot in range(paths.gate, paths.n_slots[node]):
-                        at = (2 * slot + fails(walk, depth, slot, row)) * room + point
-                        product = product * load(scratch.factors, at, NARROW)
-                    for slot in range(paths.gate, paths.n_slots[node]):
-                        at = (2 * slot + fails(walk, depth, slot, row)) * room + point
-                        own = product * load(scratch.slopes, at, NARROW)
-                        for other in range(paths.gate if pairs else slot, slot + 1):
-                            at = (2 * other + fails(walk, depth, other, row)) * room + point
-                            both = own if other == slot else own * load(scratch.slopes, at, NARROW)
-                            first = cell(walk, slot, other, pairs) * paths.n_outputs
-                            first += nodes.first_output[tree]
-                            for k in outputs:
-                                out[first + k, row] += total(both) * nodes.value[node, k]

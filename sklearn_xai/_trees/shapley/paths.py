@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_xai._compile import helper, kernel
-from sklearn_xai._simd import aligned_zeros
+from sklearn_xai._simd import add_to, aligned_zeros
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.nodes import LEAF, Nodes, route
 from sklearn_xai._typing import Array
@@ -28,8 +28,11 @@ class Paths(NamedTuple):
     """int32 (n_nodes,): the slot of a split's player."""
     n_slots: Array
     """int32 (n_nodes,): how many slots the splits above a node take, with the gate."""
+    previous: Array
+    """int32 (n_nodes,): for a split, the node below the last one on its player; else the root."""
     share: Array
-    """float64 (n_nodes,): a node's share of its parent's cover."""
+    """float64 (n_nodes,): the share of the cover that passes all of the parent's player's splits
+    on the way to a node."""
     player: Array
     """int32 (n_features,): each feature's player; negative if skipped."""
     gate: int
@@ -96,10 +99,8 @@ def fails(walk: Walk, depth: int, slot: int, row: int) -> int:
 @helper
 def cover_shares(paths: Paths, walk: Walk, leaf: int, shares: Array) -> None:
     """For each slot, the share of the cover that passes its splits on the way to the leaf."""
-    for slot in range(paths.n_slots[leaf]):
-        shares[slot] = 1.0
     for depth in range(paths.depth[leaf]):
-        shares[paths.slot[walk.ancestors[depth]]] *= paths.share[walk.ancestors[depth + 1]]
+        shares[paths.slot[walk.ancestors[depth]]] = paths.share[walk.ancestors[depth + 1]]
 
 
 @helper
@@ -108,6 +109,15 @@ def cell(walk: Walk, first: int, second: int, pairs: bool) -> int:
     a, b = np.int64(walk.players[first]), np.int64(walk.players[second])
     high, low = max(a, b), min(a, b)
     return (high * (high + 1) >> 1) + low if pairs else a
+
+
+@helper
+def credit_rows(
+    nodes: Nodes, leaf: int, outputs: Array, out: Array, first: int, row: int, credit: Array
+) -> None:
+    """Add a vector of rows' credits, times the leaf's values, to a cell's outputs."""
+    for k in outputs:
+        add_to(out, (first + k) * out.shape[1] + row, credit * nodes.value[leaf, k])
 
 
 @helper
@@ -125,44 +135,52 @@ def find_paths(ensemble: Ensemble, player_of_column: Array) -> tuple[Array, Path
     player = player_of_column[ensemble.used_columns]
     used = np.unique(player[player >= 0])
     position = np.where(player >= 0, np.searchsorted(used, player), -1).astype(np.int32)
-    depth, slot, n_slots = np.zeros((3, len(ensemble.cover)), dtype=np.int32)
-    gate = int((player < 0).any())
-    paths = Paths(depth, slot, n_slots, np.zeros(len(depth)), position, gate, ensemble.n_outputs)
-    on_path, slot_of = np.zeros((2, len(used) + 1), dtype=np.int32)
-    _lay_out(ensemble.nodes, ensemble.cover, paths, on_path, slot_of)
+    counts = np.zeros((4, len(ensemble.cover)), dtype=np.int32)
+    share, gate = np.ones(len(ensemble.cover)), int((player < 0).any())
+    depth, slot, n_slots, previous = counts
+    paths = Paths(depth, slot, n_slots, previous, share, position, gate, ensemble.n_outputs)
+    ancestors = np.empty(np.diff(ensemble.nodes.roots).max(initial=0), dtype=np.int32)
+    _lay_out(ensemble.nodes, ensemble.cover, paths, ancestors, np.empty_like(ancestors))
     return used, paths
 
 
+@helper
+def _left_share(nodes: Nodes, cover: Array, node: int) -> float:
+    both = cover[node + 1] + cover[nodes.right[node]]
+    return cover[node + 1] / both if both > 0 else 0.5
+
+
 @kernel
-def _lay_out(nodes: Nodes, cover: Array, paths: Paths, on_path: Array, slot_of: Array) -> None:
-    """Fill `paths`. `on_path` has room for the players of one path, and `slot_of` for all."""
+def _lay_out(nodes: Nodes, cover: Array, paths: Paths, ancestors: Array, players: Array) -> None:
     for tree in range(len(nodes.first_output)):
-        root = nodes.roots[tree]
-        paths.depth[root], paths.n_slots[root], paths.share[root] = 0, paths.gate, 1.0
+        root = nodes.roots[tree] + 0
+        paths.n_slots[root] = paths.gate
         for node in range(root, nodes.roots[tree + 1]):
             if nodes.feature[node] == LEAF:
                 continue
-            player, n_slots = paths.player[nodes.feature[node]], paths.n_slots[node]
-            if player >= 0:
-                # An entry of `slot_of` is stale unless this very path confirms it.
-                known = paths.gate <= slot_of[player] < n_slots
-                if not (known and on_path[slot_of[player]] == player):
-                    slot_of[player], on_path[n_slots] = n_slots, player
-                    n_slots += 1
-                paths.slot[node] = slot_of[player]
-            both = cover[node + 1] + cover[nodes.right[node]]
-            for child in (np.int64(node + 1), np.int64(nodes.right[node])):
-                paths.depth[child], paths.n_slots[child] = paths.depth[node] + 1, n_slots
-                paths.share[child] = cover[child] / both if both > 0 else 0.5
+            depth, player = paths.depth[node], paths.player[nodes.feature[node]]
+            ancestors[depth], players[depth] = node, player
+            last = -1
+            for above in range(depth):
+                last = above if players[above] == player else last
+            n_slots, previous = paths.n_slots[node] + 0, root
+            if last >= 0:
+                paths.slot[node], previous = paths.slot[ancestors[last]], ancestors[last + 1]
+            elif player >= 0:
+                paths.slot[node], n_slots = n_slots, n_slots + 1
+            paths.previous[node], left = previous, _left_share(nodes, cover, node)
+            for child, share in ((node + 1, left), (nodes.right[node] + 0, 1 - left)):
+                paths.depth[child], paths.n_slots[child] = depth + 1, n_slots
+                paths.share[child] = paths.share[previous] * share
 
 
 @kernel
-def add_cover_mean(nodes: Nodes, paths: Paths, reach: Array, mean: Array) -> None:
-    """Add the mean of the leaves, weighted by cover. `reach` has room for each depth, and one."""
-    reach[0] = 1.0
+def add_cover_mean(nodes: Nodes, cover: Array, reach: Array, mean: Array) -> None:
+    """Add the mean of the leaves, weighted by cover. `reach` has a one for each node."""
     for tree in range(len(nodes.first_output)):
-        for node in range(nodes.roots[tree], nodes.roots[tree + 1]):
-            depth = paths.depth[node]
-            reach[depth + 1] = reach[depth] * paths.share[node]
+        for node in range(nodes.roots[tree] + 0, nodes.roots[tree + 1]):
+            if nodes.feature[node] != LEAF:
+                reach[node + 1] = reach[node] * _left_share(nodes, cover, node)
+                reach[nodes.right[node]] = reach[node] - reach[node + 1]
             for k in range(nodes.value.shape[1]):
-                mean[nodes.first_output[tree] + k] += reach[depth + 1] * nodes.value[node, k]
+                mean[nodes.first_output[tree] + k] += reach[node] * nodes.value[node, k]

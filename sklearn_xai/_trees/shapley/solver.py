@@ -1,7 +1,6 @@
 """Choosing a kernel for each tree, and running them over blocks of rows and trees."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,25 +11,14 @@ from sklearn_xai._quadrature import order_chances, rules_up_to
 from sklearn_xai._shapley.game import interaction_matrices
 from sklearn_xai._simd import NARROW, WIDE, aligned_zeros, padded
 from sklearn_xai._trees.ensemble import Ensemble
-from sklearn_xai._trees.shapley import marginal, path_dependent, tables
-from sklearn_xai._trees.shapley.costs import Costs, Schedule
+from sklearn_xai._trees.shapley import marginal, one_row, path_dependent, tables
+from sklearn_xai._trees.shapley.costs import Costs, Schedule, TreeGroup
 from sklearn_xai._trees.shapley.paths import Walk, add_cover_mean, find_paths, new_walk
 from sklearn_xai._typing import Array, Rows
 
 _WALK_ROWS = 256
 _REFERENCE_ROWS = 1024
 _ENCODED_CELLS = 2**23
-
-
-@dataclass(frozen=True)
-class _Task:
-    columns: Array
-    resident: Array
-    """Trees whose tables are kept."""
-    tabled: Array
-    """Trees whose tables pay off for these rows alone."""
-    direct: Array
-    few_rows: bool
 
 
 class TreeShapley:
@@ -47,6 +35,7 @@ class TreeShapley:
         self.players, self.paths = find_paths(ensemble, player_of_column)
         self.n_depths = int(self.paths.depth.max(initial=0)) + 1
         self.n_slots = int(self.paths.n_slots.max(initial=0))
+        self.most_nodes = int(np.diff(ensemble.nodes.roots).max(initial=0))
         self.chances = order_chances(self.n_slots)
         if background is None:
             self.weights, self.rules = np.zeros(0), rules_up_to(self.n_slots)
@@ -58,7 +47,9 @@ class TreeShapley:
     def cover_mean(self) -> Array:
         """The base value of "tree_path"."""
         mean = self.ensemble.intercept.copy()
-        add_cover_mean(self.ensemble.nodes, self.paths, np.zeros(self.n_depths + 1), mean)
+        add_cover_mean(
+            self.ensemble.nodes, self.ensemble.cover, np.ones(len(self.ensemble.cover)), mean
+        )
         return mean
 
     def add_to(
@@ -91,7 +82,7 @@ class TreeShapley:
 
     def _tasks(
         self, schedule: Schedule, encode: Callable[[slice], Rows], n_columns: int
-    ) -> Iterator[_Task]:
+    ) -> Iterator[tuple[Array, TreeGroup]]:
         # A pipeline's calls are slow, so many blocks are encoded at once.
         blocks = schedule.row_blocks
         step = max(_ENCODED_CELLS // (n_columns * blocks[0].stop), 1)
@@ -101,23 +92,28 @@ class TreeShapley:
             for rows in some:
                 part = encoded[rows.start - first : rows.stop - first] if some[1:] else encoded
                 columns = self.ensemble.columns(part)
-                for resident, tabled, direct in schedule.tree_groups:
-                    yield _Task(columns, resident, tabled, direct, schedule.few_rows)
+                yield from ((columns, group) for group in schedule.tree_groups)
 
-    def _run(self, pairs: bool, task: _Task) -> Array:
-        n_rows = task.columns.shape[1]
-        room = padded(n_rows, NARROW if task.few_rows else WIDE)
+    def _run(self, pairs: bool, task: tuple[Array, TreeGroup]) -> Array:
+        columns, trees = task
+        n_rows = columns.shape[1]
+        room = padded(n_rows, NARROW if n_rows <= WIDE - NARROW else WIDE)
         # A stride of a large power of two would map all of a row's cells to one cache set.
         room += NARROW * (room % 128 == 0)
         out = aligned_zeros((self._n_cells(pairs) * self.paths.n_outputs, room))
-        if len(task.resident):
+        if len(trees.resident):
             kept = self._resident.get(lambda: self._build(self.costs(pairs).resident, pairs))
-            self._look_up(task.resident, task.columns, pairs, kept, np.zeros(0), out)
-        if len(task.tabled):
-            built = self._build(task.tabled, pairs)
-            self._look_up(task.tabled, task.columns, pairs, built, np.zeros(0), out)
-        if len(task.direct):
-            (self._add_marginal if len(self.weights) else self._add_tree_path)(task, pairs, out)
+            self._look_up(trees.resident, columns, pairs, kept, np.zeros(0), out)
+        if len(trees.tabled):
+            built = self._build(trees.tabled, pairs)
+            self._look_up(trees.tabled, columns, pairs, built, np.zeros(0), out)
+        if len(trees.direct):
+            add = self._add_marginal if len(self.weights) else self._add_tree_path
+            add(trees.direct, columns, pairs, out)
+        if len(trees.row_by_row):
+            scratch = one_row.new_scratch(self.most_nodes, len(out))
+            arguments = trees.row_by_row, np.ascontiguousarray(columns.T), self.rules, scratch
+            one_row.add_rows(self.ensemble.nodes, self.paths, *arguments, out)
         cells = out[:, :n_rows].T.reshape(n_rows, -1, self.paths.n_outputs)
         return interaction_matrices(cells, len(self.players)) if pairs else cells
 
@@ -128,26 +124,32 @@ class TreeShapley:
     def _walk(self, n_rows: int) -> Walk:
         return new_walk(self.n_depths, self.n_slots, min(padded(n_rows, WIDE), _WALK_ROWS))
 
-    def _add_tree_path(self, task: _Task, pairs: bool, out: Array) -> None:
-        nodes = self.ensemble.nodes
-        add = path_dependent.add_few_rows if task.few_rows else path_dependent.add_many_rows
+    def _add_tree_path(self, trees: Array, columns: Array, pairs: bool, out: Array) -> None:
+        nodes, walk = self.ensemble.nodes, self._walk(columns.shape[1])
         scratch = path_dependent.new_scratch(
             self.n_slots, self.rules.shape[2], nodes.value.shape[1]
         )
-        walk = self._walk(task.columns.shape[1])
-        add(nodes, self.paths, task.direct, task.columns, pairs, self.rules, walk, scratch, out)
+        path_dependent.add_rows(
+            nodes, self.paths, trees, columns, pairs, self.rules, walk, scratch, out
+        )
 
-    def _add_marginal(self, task: _Task, pairs: bool, out: Array) -> None:
-        nodes, walk = self.ensemble.nodes, self._walk(task.columns.shape[1])
-        scratch = marginal.new_scratch(self.n_slots, nodes.value.shape[1])
+    def _add_marginal(self, trees: Array, columns: Array, pairs: bool, out: Array) -> None:
+        per_row = marginal.n_lines(self.n_slots, pairs) * self.n_slots
+        nodes, walk = (
+            self.ensemble.nodes,
+            self._walk(min(columns.shape[1], 1 + 2**17 // (per_row + 1))),
+        )
+        sizes = walk.right.shape[1], _REFERENCE_ROWS, self.n_slots, nodes.value.shape[1]
+        scratch = marginal.new_scratch(*sizes, pairs)
         for start in range(0, len(self.weights), _REFERENCE_ROWS):
             weights = self.weights[start : start + _REFERENCE_ROWS]
+            rows = np.arange(start, start + padded(len(weights), marginal.GROUP))
             reference = marginal.Reference(
-                np.ascontiguousarray(self.background[:, start : start + _REFERENCE_ROWS]),
+                self.background.take(rows, axis=1, mode="clip"),
                 weights,
-                new_walk(self.n_depths, self.n_slots, padded(len(weights), marginal.GROUP)),
+                new_walk(self.n_depths, self.n_slots, len(rows)),
             )
-            arguments = task.direct, task.columns, pairs, self.chances, reference, walk, scratch
+            arguments = trees, columns, pairs, self.chances, reference, walk, scratch
             marginal.add_rows(nodes, self.paths, *arguments, out)
 
     def _build(self, trees: Array, pairs: bool) -> tables.Tables:

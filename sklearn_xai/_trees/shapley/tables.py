@@ -13,12 +13,22 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_xai._compile import helper, kernel
-from sklearn_xai._simd import NARROW, add_to, aligned_zeros, count_bits, load, load_columns, store
+from sklearn_xai._simd import (
+    NARROW,
+    add_to,
+    aligned_zeros,
+    count_bits,
+    load,
+    load_columns,
+    prefetch,
+    store,
+)
 from sklearn_xai._trees.nodes import LEAF, Nodes, is_categorical
 from sklearn_xai._trees.shapley.paths import Paths, Walk, cell, cover_shares, enter, visit
 from sklearn_xai._typing import Array
 
 MAX_BITS = 18
+_AHEAD = 1024
 
 
 class Tables(NamedTuple):
@@ -168,6 +178,10 @@ def look_up(
                 length = _list_columns(nodes, paths, walk, tree, node + 1, pairs, targets)
                 step = 1 if len(weights) else length
                 n_bits = _index_rows(paths, walk, node, is_oblivious, n_rows, step, index)
+                # Kept tables are far larger than the cache; fetch ahead where most will be read.
+                is_first_pass = start == 0 and n_rows << 1 > 1 << n_bits
+                for ahead in range(0, length << n_bits if is_first_pass else 0, NARROW):
+                    prefetch(tables.entries, entry_at + _AHEAD + ahead)
                 for row in range(n_rows if len(weights) else 0):
                     tables.mass[mass_at + index[row]] += weights[start + row]
                 for column in range(0, 0 if len(weights) else length, NARROW):
