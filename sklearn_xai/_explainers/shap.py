@@ -200,8 +200,7 @@ class SHAPExplainer(TabularExplainer):
         elif additive and self.algorithm in ("auto", *_STRUCTURAL):
             self._chosen_route = AdditiveRoute(problem, additive)
         else:
-            is_trees = structure and not additive and structure.is_made_of(Ensemble)
-            trees = structure if is_trees else None
+            trees = None if additive else structure
             self._chosen_route = marginal_route(problem, trees, data.table)
         self.algorithm_ = self._chosen_route.name
 

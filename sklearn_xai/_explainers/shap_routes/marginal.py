@@ -14,12 +14,14 @@ from sklearn_xai._models.mixing import Mixer
 from sklearn_xai._models.structure import Structure
 from sklearn_xai._shapley.game import Game, runs
 from sklearn_xai._trees.coalitions import mixed_margins
+from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._typing import Array
 
 
 def marginal_route(problem: Problem, trees: Structure | None, sample: Table) -> GameRoute:
     """`trees` is the model as one ensemble and a link, if it is that."""
     background = problem.background.table
+    trees = trees if trees and trees.is_made_of(Ensemble) else None  # A linear model has links too.
     if trees is None:
         mixer = Mixer.of(problem.response, sample)
         make_game = partial(_MixedRows, problem, mixer, mixer.encode(background))
