@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sklearn_xai._results.explanation import Explanation as Explanation
     from sklearn_xai._results.lime import LIMEExplanation as LIMEExplanation
     from sklearn_xai._results.lime import Neighborhood as Neighborhood
+    from sklearn_xai.value_functions._flow import ShapleyFlow as ShapleyFlow
     from sklearn_xai._selection.boruta import BorutaSelector as BorutaSelector
     from sklearn_xai._selection.shap import SHAPSelector as SHAPSelector
 
@@ -40,6 +41,7 @@ _HOMES = {
     "PermutationImportance": "_explainers.permutation.explainer",
     "SHAPExplainer": "_explainers.shap",
     "SHAPSelector": "_selection.shap",
+    "ShapleyFlow": "value_functions._flow",
 }
 _MODULES = ("images", "metrics", "neural", "plots", "value_functions")
 

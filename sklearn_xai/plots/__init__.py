@@ -5,6 +5,7 @@ from sklearn_xai.plots._beeswarm import beeswarm
 from sklearn_xai.plots._boruta import boruta
 from sklearn_xai.plots._curves import ale, partial_dependence
 from sklearn_xai.plots._decision import decision
+from sklearn_xai.plots._flow import flow
 from sklearn_xai.plots._force import force
 from sklearn_xai.plots._images import image, image_grid
 from sklearn_xai.plots._importances import importances
@@ -20,6 +21,7 @@ __all__ = [
     "boruta",
     "decision",
     "dependence",
+    "flow",
     "force",
     "heatmap",
     "image",

@@ -1,0 +1,216 @@
+"""Value functions that compare a row with the normal rows near it."""
+
+from abc import abstractmethod
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from sklearn_xai._data.background import Background
+from sklearn_xai._data.players import expand_coalitions
+from sklearn_xai._data.table import Table
+from sklearn_xai._data.validation import check_count, check_option
+from sklearn_xai._errors import UnsupportedModelError
+from sklearn_xai._explainers.shap_routes.additive import AdditiveRoute
+from sklearn_xai._explainers.shap_routes.base import Problem, Route
+from sklearn_xai._explainers.shap_routes.custom import ValueFunction
+from sklearn_xai._explainers.shap_routes.games import GameRoute
+from sklearn_xai._explainers.shap_routes.marginal import marginal_route
+from sklearn_xai._models.mixing import Mixer
+from sklearn_xai._models.structure import read_structure
+from sklearn_xai._parallel import Workers
+from sklearn_xai._shapley.game import Game, Solution
+from sklearn_xai._typing import Array
+from sklearn_xai.value_functions._blocks import BlockRoute
+from sklearn_xai.value_functions._cells import Cells
+
+_N_TRIED = 5
+_SEARCH_CELLS = 2**22
+
+
+class NearestBackground(ValueFunction):
+    """Absent features take the values of the background rows nearest to the explained one.
+
+    The values say why a row scores unlike its own kind, and each row has its own base value.
+    The distance adds up the standardised gaps of numbers and the mismatches of categories.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=20
+        How many rows to compare with. They keep their sample weights.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.svm import OneClassSVM
+    >>> from sklearn_xai import SHAPExplainer
+    >>> from sklearn_xai.value_functions import NearestBackground
+    >>> X = np.random.default_rng(0).normal(size=(300, 3))
+    >>> explainer = SHAPExplainer(OneClassSVM(), value_function=NearestBackground()).fit(X)
+    >>> int(explainer.transform([[0.0, 5.0, 0.0]]).argmin())
+    1
+    """
+
+    def __init__(self, n_neighbors: int = 20) -> None:
+        self.n_neighbors = n_neighbors
+
+    def _route(self, problem: Problem, names: list[str]) -> Route:
+        return _NearestRoute(problem, self.n_neighbors)
+
+
+class MinimumScore(ValueFunction):
+    """Absent features take the values, near the row, that make it the least anomalous.
+
+    A feature gets credit for the anomaly that no change of the others can remove. The values
+    keep the model's own sign. The search needs no gradients: it starts from the best of the row
+    and its neighbours, and then tries the range of their values in each absent column in turn.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=20
+        How many background rows make up "near".
+    n_sweeps : int, default=1
+        How often the search passes over the columns.
+    higher_is_normal : "auto" or bool, default="auto"
+        True for scikit-learn's detectors and densities, and False for a reconstruction error.
+        "auto" is True for `score_samples`, and otherwise sees how extreme rows score.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_xai import SHAPExplainer
+    >>> from sklearn_xai.value_functions import MinimumScore
+    >>> X = np.random.default_rng(0).normal(size=(300, 3))
+    >>> explainer = SHAPExplainer(lambda X: (X**2).sum(axis=1), value_function=MinimumScore())
+    >>> int(explainer.fit(X).transform([[0.0, 5.0, 0.0]]).argmax())
+    1
+    """
+
+    def __init__(
+        self, n_neighbors: int = 20, *, n_sweeps: int = 1, higher_is_normal: bool | str = "auto"
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.n_sweeps = n_sweeps
+        self.higher_is_normal = higher_is_normal
+
+    def _route(self, problem: Problem, names: list[str]) -> Route:
+        check_count("n_sweeps", self.n_sweeps, least=0)
+        check_option("higher_is_normal", self.higher_is_normal, ["auto", True, False])
+        return _MinimumRoute(problem, self)
+
+
+class _LocalRoute(BlockRoute):
+    """Each row has a route of its own, with its neighbours as the background."""
+
+    def __init__(self, problem: Problem, n_neighbors: int) -> None:
+        check_count("n_neighbors", n_neighbors)
+        self._problem, self._count = problem, min(n_neighbors, len(problem.background))
+        self._cells = Cells(problem.background)
+
+    @abstractmethod
+    def _local(self, problem: Problem, rows: Array) -> Route:
+        """The route for a problem whose background is these `rows` of the whole one."""
+
+    def _among(self, rows: Array) -> Route:
+        whole = self._problem.background
+        near = Background.of(whole.table.take(rows), whole.weights[rows])
+        return self._local(replace(self._problem, background=near), rows)
+
+    def _solve_block(self, pairs: bool, workers: Workers, table: Table) -> Solution:
+        cells, row = self._cells, self._cells(table)
+        gaps = np.abs(cells.background - row) / cells.scales
+        gaps = np.where(cells.is_numeric, gaps, gaps != 0)
+        gaps = np.where(np.isnan(gaps), np.isnan(cells.background) != np.isnan(row), gaps)
+        nearest = np.argsort(gaps.sum(axis=1), kind="stable")[: self._count]
+        return self._among(nearest).solve(table, workers, pairs)
+
+
+class _NearestRoute(_LocalRoute):
+    def __init__(self, problem: Problem, n_neighbors: int) -> None:
+        super().__init__(problem, n_neighbors)
+        self._structure = None
+        with suppress(UnsupportedModelError):
+            self._structure = read_structure(problem.response, problem.background.table)
+        self.name = self._among(np.arange(self._count)).name
+
+    def _local(self, problem: Problem, rows: Array) -> Route:
+        structure = self._structure
+        is_additive = structure is not None and structure.link is None
+        if structure and is_additive and problem.algorithm == "auto":
+            return AdditiveRoute(problem, structure)
+        return marginal_route(problem, None if is_additive else structure, problem.background.table)
+
+
+class _MinimumRoute(_LocalRoute):
+    def __init__(self, problem: Problem, options: MinimumScore) -> None:
+        super().__init__(problem, options.n_neighbors)
+        self.mixer = Mixer.of(problem.response, problem.background.table)
+        self.n_sweeps, higher = options.n_sweeps, options.higher_is_normal
+        if higher == "auto" and problem.response.method != "score_samples":
+            self.signs = self._observed_signs()
+        else:
+            self.signs = np.full(problem.response.n_outputs, -1.0 if higher else 1.0)
+        self.name = self._among(np.arange(self._count)).name
+
+    def _observed_signs(self) -> Array:
+        """1 for an output that is unusually high on rows made of extreme cells; -1 if low."""
+        response, table, cells = self._problem.response, self._problem.background.table, self._cells
+        filled = np.where(np.isnan(cells.background), cells.means, cells.background)
+        extremes = filled.argmin(axis=0), filled.argmax(axis=0)
+        rng = np.random.default_rng(0)
+        odd = table.gather(np.where(rng.random((128, table.n_columns)) < 0.5, *extremes))
+        usual = response(table.take(rng.permutation(len(table))[:256]).native)
+        votes = np.sign(response(odd.native) - np.median(usual, axis=0)).mean(axis=0)
+        if response.method == "predict_proba" or (np.abs(votes) < 0.5).any():
+            raise ValueError(
+                f"MinimumScore cannot tell which end of this model's {response.scale} is "
+                "anomalous. Explain a score, as with response_method='score_samples', or set "
+                "higher_is_normal to True or False."
+            )
+        return np.sign(votes)
+
+    def _local(self, problem: Problem, rows: Array) -> Route:
+        ranked = np.argsort(self._cells.background[rows], axis=0)
+        tried = ranked[np.linspace(0, len(rows) - 1, _N_TRIED).round().astype(np.intp)]
+        tried = np.vstack([tried, np.full(tried.shape[1], len(rows))])
+        cost = (len(rows) + 1 + self.n_sweeps * tried.size) * len(self.signs)
+        return GameRoute(problem, partial(_Search, self, problem, tried), 1, cost=cost)
+
+
+class _Search(Game):
+    """One row's game. A point is a row of the pool for each column: the neighbours, then itself."""
+
+    def __init__(self, route: _MinimumRoute, problem: Problem, tried: Array, row: Table) -> None:
+        self.n_rows, self.n_players, self.weights = 1, len(problem.players), np.ones(1)
+        self._route, self._of_column, self._tried = route, problem.players.of_column, tried
+        self._pool = route.mixer.encode(problem.background.table.stack(row))
+
+    def values(self, rows: Array, references: Array, coalitions: Array) -> Array:
+        present = expand_coalitions(coalitions, self._of_column)
+        n_parts = 1 + present.size * len(self._pool) // _SEARCH_CELLS
+        parts = np.array_split(present, min(n_parts, len(present)))
+        outputs = range(len(self._route.signs))
+        return np.vstack([np.transpose([self._search(part, k) for k in outputs]) for part in parts])
+
+    def _search(self, present: Array, output: int) -> Array:
+        own = len(self._pool) - 1
+        starts = np.where(present[:, None], own, np.arange(own + 1)[:, None])
+        points, scores = self._best(starts, output)
+        for column in np.tile(np.flatnonzero(~present.all(axis=0)), self._route.n_sweeps):
+            free = np.flatnonzero(~present[:, column])
+            trials = points[free, None].repeat(len(self._tried), axis=1)
+            trials[..., column] = self._tried[:, column]
+            found, lowest = self._best(trials, output)
+            better = lowest < scores[free]
+            points[free[better]], scores[free[better]] = found[better], lowest[better]
+        return scores * self._route.signs[output]
+
+    def _best(self, trials: Array, output: int) -> tuple[Array, Array]:
+        """Of each coalition's trials (m, t, n_columns), the least anomalous, and its score."""
+        mixer, flat = self._route.mixer, trials.reshape(-1, trials.shape[2])
+        scores = mixer.predict(
+            len(flat), lambda some: self._pool.gather(flat[some][:, mixer.sources])
+        )
+        scores = scores[:, output].reshape(len(trials), -1) * self._route.signs[output]
+        return trials[np.arange(len(trials)), scores.argmin(axis=1)], scores.min(axis=1)

@@ -1,0 +1,52 @@
+"""Any table as a matrix of numbers, for measuring and modelling it."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from sklearn_xai._data.background import Background
+from sklearn_xai._data.table import Table
+from sklearn_xai._memory import check_fits
+from sklearn_xai._typing import Array
+
+
+class Cells:
+    """Numbers stay, with NaN for what is not finite, and categories become codes.
+
+    The code of a missing category is 0, and that of an unseen one is NaN.
+    """
+
+    def __init__(self, background: Background, categorical: Collection[int] = ()) -> None:
+        table = background.table
+        shape = len(table), table.n_columns
+        check_fits(shape, "The dense background", "Lower max_background, or use fewer columns.")
+        self.levels = {
+            j: pd.Index(table.column(j).dropna().astype(object).unique(), dtype=object)
+            for j in range(table.n_columns)
+            if j in categorical or not table.is_numeric(j)
+        }
+        self.is_numeric = ~np.isin(np.arange(table.n_columns), list(self.levels))
+        self.is_whole = np.array([table.column(j).dtype.kind in "iu" for j in range(shape[1])])
+        self.background = self(table)
+        mass = background.weights[:, None] * ~np.isnan(self.background)
+        mass /= np.maximum(mass.sum(axis=0), 1e-300)
+        self.means = np.nansum(mass * self.background, axis=0)
+        scales = np.sqrt(np.nansum(mass * (self.background - self.means) ** 2, axis=0))
+        self.scales = np.where(scales > 1e-12 * np.abs(self.means), scales, 1.0)
+
+    def __call__(self, table: Table) -> Array:
+        cells = np.empty((len(table), table.n_columns))
+        for j in range(table.n_columns):
+            if j in self.levels:
+                column = table.column(j)
+                codes = self.levels[j].get_indexer(column.astype(object)) + 1.0
+                cells[:, j] = np.where(column.isna(), 0, np.where(codes, codes, np.nan))
+            else:
+                cells[:, j] = table.numbers(j)
+        return np.where(np.isfinite(cells), cells, np.nan)
+
+    def overwrite(self, table: Table, columns: Array, numbers: Array) -> Table:
+        """Put numbers (n, len(columns)) into a table. Integer columns stay so, by rounding."""
+        pairs = zip(columns.tolist(), numbers.T, strict=True)
+        return table.with_numbers({j: new.round() if self.is_whole[j] else new for j, new in pairs})

@@ -1,0 +1,166 @@
+"""Value functions that draw the absent features given the present ones."""
+
+from typing import Any
+
+import numpy as np
+
+from sklearn_xai._data.players import Players
+from sklearn_xai._data.validation import check_count, check_option, find_columns
+from sklearn_xai._explainers.shap_routes.base import Problem, Route
+from sklearn_xai._explainers.shap_routes.custom import ValueFunction
+from sklearn_xai._typing import Array
+from sklearn_xai.value_functions._drawing import DrawingRoute
+from sklearn_xai.value_functions._law import Law
+from sklearn_xai.value_functions._mixture import Ordering
+
+
+class Conditional(ValueFunction):
+    """Absent features are drawn from their distribution given the present ones.
+
+    A feature then gets credit for what it tells about the others, even if the model ignores it.
+
+    Parameters
+    ----------
+    method : {"auto", "gaussian", "copula", "mixed"}, default="auto"
+        The model of the data. "gaussian" is one multivariate normal. "copula" gives the ranks
+        that dependence, and draws only values that the background has. "mixed" is a copula whose
+        centre depends on the categories. "auto" is "mixed" if a column is categorical, has two
+        values or has gaps; else "gaussian" if all columns look normal; else "copula".
+    categorical_features : list of names or positions, default=None
+        Numeric columns that hold codes of categories.
+    n_samples : "auto" or int, default="auto"
+        The count of draws, rounded down to a multiple of 16. "auto" follows `max_evals`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_xai import SHAPExplainer
+    >>> from sklearn_xai.value_functions import Conditional
+    >>> X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 5000)
+    >>> explainer = SHAPExplainer(lambda X: X[:, 0], value_function=Conditional()).fit(X)
+    >>> explainer.transform([[1.0, 1.0]]).round(1)
+    array([[0.6, 0.4]])
+    """
+
+    def __init__(
+        self,
+        method: str = "auto",
+        *,
+        categorical_features: Any = None,
+        n_samples: int | str = "auto",
+    ) -> None:
+        self.method = method
+        self.categorical_features = categorical_features
+        self.n_samples = n_samples
+
+    def _route(self, problem: Problem, names: list[str]) -> Route:
+        components = np.zeros(len(names), dtype=np.intp)
+        return _drawing_route(self, problem, names, components, np.zeros(1, dtype=bool), False)
+
+
+class Causal(ValueFunction):
+    """Present features are set by intervention: they change their effects, but not their causes.
+
+    Parameters
+    ----------
+    order : list of lists of names or positions
+        The components, causes first. Each column is in one; `...` is a component of all that
+        are not named.
+    confounded : bool or list of bool, default=False
+        For all components or for each: whether its features depend on each other through a
+        hidden common cause, so that setting one leaves the others alone. If not, they interact.
+    asymmetric : bool, default=False
+        Count only the orders in which causes join before their effects. A cause then gets all
+        the credit for what it does through them, instead of a share.
+    method, categorical_features, n_samples
+        As in `Conditional`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_xai import SHAPExplainer
+    >>> from sklearn_xai.value_functions import Causal
+    >>> X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 5000)
+    >>> causal = Causal([[0], [1]], asymmetric=True)
+    >>> explainer = SHAPExplainer(lambda X: X[:, 1], value_function=causal).fit(X)
+    >>> explainer.transform([[1.0, 1.0]]).round(1)
+    array([[0.8, 0.2]])
+    """
+
+    def __init__(
+        self,
+        order: Any,
+        *,
+        confounded: Any = False,
+        asymmetric: bool = False,
+        method: str = "auto",
+        categorical_features: Any = None,
+        n_samples: int | str = "auto",
+    ) -> None:
+        self.order = order
+        self.confounded = confounded
+        self.asymmetric = asymmetric
+        self.method = method
+        self.categorical_features = categorical_features
+        self.n_samples = n_samples
+
+    def _route(self, problem: Problem, names: list[str]) -> Route:
+        check_option("asymmetric", self.asymmetric, [False, True, np.False_, np.True_])
+        components = _components(self.order, names)
+        confounded = np.asarray(self.confounded)
+        if confounded.dtype != bool or confounded.shape not in ((), (len(self.order),)):
+            raise ValueError(
+                f"confounded must be True, False, or one of them for each of order's "
+                f"{len(self.order)} components; got {self.confounded!r}."
+            )
+        confounded = np.full(len(self.order), confounded)
+        return _drawing_route(self, problem, names, components, confounded, self.asymmetric)
+
+
+def _drawing_route(
+    options: Conditional | Causal,
+    problem: Problem,
+    names: list[str],
+    components: Array,
+    confounded: Array,
+    asymmetric: bool,
+) -> Route:
+    check_option("method", options.method, ["auto", "gaussian", "copula", "mixed"])
+    check_count("n_samples", options.n_samples, also=["auto"], least=16)
+    teams = _teams(problem.players, components * asymmetric)
+    given = [] if options.categorical_features is None else options.categorical_features
+    categorical = find_columns(given, names, "categorical_features")
+    law = Law(problem.background, options.method, categorical, np.random.default_rng(problem.seed))
+    ordering = Ordering.of(components[law.columns], confounded)
+    return DrawingRoute(problem, law, ordering, teams, options.n_samples)
+
+
+def _components(order: Any, names: list[str]) -> Array:
+    """Each column's place in the order."""
+    if not isinstance(order, list | tuple | np.ndarray):
+        raise ValueError(f"order must be a list of lists of columns, causes first; got {order!r}.")
+    components, rest = np.full(len(names), -1), -1
+    for place, members in enumerate(order):
+        if members is ...:
+            rest = place
+            continue
+        for column in find_columns(members, names, "order"):
+            if components[column] >= 0:
+                raise ValueError(f"order names {names[column]!r} twice. Give it one place.")
+            components[column] = place
+    if rest < 0 and (left := [names[j] for j in np.flatnonzero(components < 0)]):
+        raise ValueError(
+            f"order leaves out {left[:20]}. Name every column, or put ... where the rest belong."
+        )
+    return np.where(components < 0, rest, components)
+
+
+def _teams(players: Players, components: Array) -> list[Array]:
+    for name, members in zip(players.names, players.members, strict=True):
+        if np.ptp(components[members]):
+            raise ValueError(
+                f"The group {name!r} spans several components of order, so it has no place in an "
+                "asymmetric order. Put its columns in one component."
+            )
+    places = components[[members[0] for members in players.members]]
+    return [np.flatnonzero(places == place) for place in np.unique(places)]

@@ -1,0 +1,169 @@
+"""Shapley values of games whose absent features are drawn from a `Law`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from sklearn_xai._data.players import SKIPPED, expand_coalitions
+from sklearn_xai._data.table import Table
+from sklearn_xai._explainers.shap_routes.base import Problem
+from sklearn_xai._models.mixing import Mixer
+from sklearn_xai._parallel import Workers
+from sklearn_xai._shapley.game import Game, Solution
+from sklearn_xai._shapley.solve import check_budget, solve
+from sklearn_xai._typing import Array
+from sklearn_xai.value_functions._blocks import BlockRoute
+from sklearn_xai.value_functions._law import Law
+from sklearn_xai.value_functions._mixture import Ordering
+
+_REPLICATES = 8
+_COST = 2 * _REPLICATES
+_DEFAULT_EVALS = 2**16
+
+
+class DrawingRoute(BlockRoute):
+    """Independent replicates each have their own draws and coalitions, so that their spread
+    tells the whole error. A game's reference is an antithetic pair of draws.
+
+    `teams` are the players who join one team after the other: all in one, unless asymmetric.
+    """
+
+    def __init__(
+        self, problem: Problem, law: Law, ordering: Ordering, teams: list[Array], n_samples: Any
+    ) -> None:
+        self.problem, self.law, self.ordering, self._teams = problem, law, ordering, teams
+        n_players, n_coalitions = len(problem.players), sum(2 ** len(team) for team in teams)
+        n_coalitions += 2 * (len(teams) - 1)
+        evals = problem.max_evals or max(_DEFAULT_EVALS, 16 * _COST * n_players)
+        if n_samples == "auto":
+            n_samples = min(max(evals // n_coalitions, min(evals // (16 * n_players), 256)), 2048)
+        self._n_pairs = n_pairs = max(n_samples // _COST, 1)
+        covers_all = n_coalitions * n_pairs * _COST <= evals
+        if problem.algorithm == "exact" and problem.max_evals and not covers_all:
+            raise ValueError(
+                f"max_evals={evals:,} is too small to enumerate {n_coalitions:,} coalitions with "
+                f"{n_pairs * _COST:,} draws each. Raise it, or use algorithm='auto'."
+            )
+        is_exact = problem.algorithm == "exact" or (covers_all and problem.algorithm == "auto")
+        self.name = "exact" if is_exact else "kernel"
+        spare = evals // _COST - (2 * len(teams) - 1) * (n_pairs + 1)
+        self._budget = None if is_exact else spare
+        check_budget(max(map(len, teams)) if is_exact else n_players, n_pairs, self._budget, _COST)
+        self.block_rows = (
+            4 * _DEFAULT_EVALS // (n_coalitions * n_pairs * _COST if is_exact else evals)
+        )
+
+        rng = np.random.default_rng([problem.seed, 1])
+        noises = [law.noise(n_pairs, len(ordering.ends), rng) for _ in range(_REPLICATES)]
+        self.noise = np.vstack(noises)
+        table, is_gaussian = problem.background.table, law.method == "gaussian"
+        self.mixer = (Mixer.whole if is_gaussian else Mixer.of)(problem.response, table)
+        self.donors = self.mixer.encode(table.take(slice(1)) if is_gaussian else table)
+
+    def mean_output(self) -> Array:
+        rows = _Rows(self, self.problem.background.table.take(slice(1)))
+        draws = np.arange(len(self.noise))
+        nothing = np.zeros((len(draws), rows.cells.shape[1]), dtype=bool)
+        return rows.predict(np.zeros_like(draws), draws, nothing).mean(axis=0)
+
+    def _solve_block(self, pairs: bool, workers: Workers, table: Table) -> Solution:
+        if pairs and len(self._teams) > 1:
+            raise ValueError("Asymmetric values have no interactions. Use asymmetric=False.")
+        rows = _Rows(self, table)
+        replicates = [self._replicate(rows, i, pairs, workers) for i in range(_REPLICATES)]
+        values = np.array([replicate.values for replicate in replicates])
+        base_values = np.mean([replicate.base_values for replicate in replicates], axis=0)
+        # Student's t makes two standard errors a 95% interval, though few numbers estimate them.
+        errors = values.std(axis=0, ddof=1) * stdtrit(_REPLICATES - 1, 0.97725) / 2
+        predictions = replicates[0].predictions
+        return Solution(values.mean(axis=0), base_values, predictions, errors / _REPLICATES**0.5)
+
+    def _replicate(self, rows: "_Rows", number: int, pairs: bool, workers: Workers) -> Solution:
+        of_column, n_players = self.problem.players.of_column, len(self.problem.players)
+        draws = np.arange(self._n_pairs) + number * self._n_pairs
+        joined, parts = of_column == SKIPPED, []
+        for team in self._teams:
+            budget = self._budget and self._budget * len(team) // n_players
+            seed = self.problem.seed + number
+            game = _TeamGame(rows, draws, team, joined)
+            parts.append(
+                solve(
+                    game, budget, seed, pairs=pairs, workers=workers if workers.count > 1 else None
+                )
+            )
+            joined = joined | np.isin(of_column, team)
+        values = np.concatenate([part.values for part in parts], axis=1)
+        values = values[:, np.argsort(np.concatenate(self._teams))]
+        return Solution(values, parts[0].base_values, parts[-1].predictions)
+
+
+class _Rows:
+    """Some explained rows, ready to be completed and predicted."""
+
+    def __init__(self, route: DrawingRoute, table: Table) -> None:
+        self.route, self.cells = route, route.law.cells(table)
+        self._known = route.law.encode(self.cells)
+        if route.law.method == "gaussian":  # Infinities must reach the model as they are.
+            self._numbers = np.array([table.numbers(j) for j in route.law.numeric]).T.reshape(
+                len(table), -1
+            )
+        self._pool = route.donors.stack(route.donors.conform(route.mixer.encode(table)))
+
+    def predict(self, rows: Array, draws: Array, present: Array) -> Array:
+        """The mean response over each pair of draws, with the `present` columns kept."""
+
+        def build(batch: slice) -> Table:
+            pairs = slice(batch.start // 2, (batch.stop + 1) // 2)
+            both = self._complete(rows[pairs], draws[pairs], present[pairs])
+            return both.take(slice(batch.start % 2, batch.start % 2 + batch.stop - batch.start))
+
+        responses = self.route.mixer.predict(2 * len(rows), build)
+        return (responses[::2] + responses[1::2]) / 2
+
+    def _complete(self, rows: Array, draws: Array, present: Array) -> Table:
+        route, law = self.route, self.route.law
+        known = np.where(present.take(law.columns, axis=1), self._known[rows], np.nan)
+        drawn = law.mixture.complete(route.ordering, known, route.noise, draws)
+        drawn = drawn.reshape(-1, known.shape[1])
+        rows, present = rows.repeat(2), present.repeat(2, axis=0)
+        own = rows + len(route.donors)
+        if law.method != "gaussian":
+            donors = np.where(present, own[:, None], law.donors(drawn))
+            return self._pool.gather(donors.take(route.mixer.sources, axis=1))
+        kept = present.take(law.numeric, axis=1)
+        numbers = np.where(kept, self._numbers[rows], law.numbers(drawn))
+        constants = self._pool.mix(own, np.zeros_like(own), present)
+        return law.cells.overwrite(constants, law.numeric, numbers)
+
+
+@dataclass
+class _TeamGame(Game):
+    """The game of one team, after the columns in `joined`."""
+
+    rows: _Rows
+    draws: Array
+    team: Array
+    joined: Array
+
+    def __post_init__(self) -> None:
+        self.n_rows, self.n_players = len(self.rows.cells), len(self.team)
+        self.weights = np.full(len(self.draws), 1 / len(self.draws))
+        self._offsets = None
+        if not (self.joined | np.isin(self.rows.route.problem.players.of_column, self.team)).all():
+            # Later teams are still drawn. Shift each game so that all have the same full value.
+            pairs = np.indices((self.n_rows, len(self.draws))).reshape(2, -1)
+            full = self._worth(pairs[0], pairs[1], True).reshape(self.n_rows, len(self.draws), -1)
+            self._offsets = full.mean(axis=1, keepdims=True) - full
+
+    def values(self, rows: Array, references: Array, coalitions: Array) -> Array:
+        worth = self._worth(rows, references, coalitions)
+        return worth if self._offsets is None else worth + self._offsets[rows, references]
+
+    def _worth(self, rows: Array, references: Array, coalitions: Any) -> Array:
+        players = self.rows.route.problem.players
+        everyone = np.zeros((len(rows), len(players)), dtype=bool)
+        everyone[:, self.team] = coalitions
+        present = expand_coalitions(everyone, players.of_column) | self.joined
+        return self.rows.predict(rows, self.draws[references], present)

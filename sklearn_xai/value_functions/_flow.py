@@ -1,0 +1,224 @@
+"""Credit on the edges of a causal graph."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_xai._data.background import Background
+from sklearn_xai._data.table import Table
+from sklearn_xai._data.validation import check_count, check_option
+from sklearn_xai._explainers.base import TabularExplainer
+from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._models.mixing import Mixer
+from sklearn_xai._results.flow import FlowExplanation
+from sklearn_xai._typing import Array
+from sklearn_xai.value_functions._cells import Cells
+from sklearn_xai.value_functions._graph import Graph, fit_mechanisms
+from sklearn_xai.value_functions._updates import System, Updates
+
+_DEFAULT_EVALS = 2**18
+_MAX_EXACT_STATES = 2**20
+_MAX_ORDER_STATES = 20_000
+_BATCH_CELLS = 2**21
+
+
+class ShapleyFlow(TabularExplainer):
+    """Shapley values on the edges of a causal graph over the features.
+
+    `transform` gives the credit that starts at each feature: all that it does, directly and
+    through its effects, apart from what its own causes made it do. `explain` adds the edges.
+
+    Parameters
+    ----------
+    estimator : estimator, Pipeline, native booster or function
+        The model. An unfitted one is cloned and fitted in `fit`; any other is used as it is.
+    graph : list of (cause, effect), dict or networkx.DiGraph
+        Edges between features or groups, by name or position. A dict maps each cause to its
+        effects. Every feature also has an edge into the model. Effects must be numeric.
+    mechanisms : regressor or dict, default=None
+        How an effect follows from its causes, up to additive noise: one regressor for all, or
+        `{effect: regressor or function}`. The default is linear regression. An unfitted one is
+        cloned and fitted. A function, a fitted regressor or a Pipeline gets the causes' columns
+        in the order of their edges, as a pandas frame if X is a frame.
+    algorithm : {"auto", "exact", "sampling"}, default="auto"
+        "auto" covers every order of updates if `max_evals` allows, and else samples them.
+    max_evals : "auto" or int, default="auto"
+        The most model rows per explained row.
+    response_method, output, feature_groups, skip_features, cv, n_jobs, random_state, progress
+        As in `SHAPExplainer`. A group is one node, and a skipped feature is none.
+    max_background : "auto", int or None, default="auto"
+        The most background rows to use; "auto" is 100. Mechanisms are fitted on all rows.
+
+    Attributes
+    ----------
+    estimator_ : object
+        The explained model.
+    mechanisms_ : dict
+        Each effect's fitted mechanism.
+    algorithm_ : str
+        "exact" or "sampling".
+    expected_value_ : float or ndarray of shape (n_outputs,)
+        The background's mean output.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_xai import ShapleyFlow
+    >>> X = np.array([[-1.0, -2.0], [1.0, 2.0]])
+    >>> flow = ShapleyFlow(lambda X: X[:, 1], [(0, 1)]).fit(X).explain([[1.0, 5.0]])
+    >>> flow.values.round(6), flow.flows.round(6), flow.direct.round(6)
+    (array([[2., 3.]]), array([[2.]]), array([[0., 5.]]))
+    """
+
+    _method = "Shapley flow"
+    _prefers_additive_scale = True
+    _explanation_type = FlowExplanation
+
+    def __init__(
+        self,
+        estimator: Any,
+        graph: Any = (),
+        *,
+        mechanisms: Any = None,
+        algorithm: str = "auto",
+        response_method: str = "auto",
+        output: Any = None,
+        feature_groups: Any = None,
+        skip_features: Any = None,
+        max_background: int | str | None = "auto",
+        max_evals: int | str = "auto",
+        cv: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.graph = graph
+        self.mechanisms = mechanisms
+        self.algorithm = algorithm
+        self.response_method = response_method
+        self.output = output
+        self.feature_groups = feature_groups
+        self.skip_features = skip_features
+        self.max_background = max_background
+        self.max_evals = max_evals
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.progress = progress
+
+    @property
+    def expected_value_(self) -> Any:
+        """The background's mean output."""
+        check_is_fitted(self)
+        mean = self._mean_output()
+        return mean.item() if mean.size == 1 else mean.copy()
+
+    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
+        check_option("algorithm", self.algorithm, ["auto", "exact", "sampling"])
+        check_count("max_evals", self.max_evals, also=["auto"])
+        graph, rows = (
+            Graph(self.graph, self._players.names),
+            Background.of(data.table, data.weights),
+        )
+        self._choose_background(data, rng)
+        mixer, cells = Mixer.whole(self._response, data.table), Cells(rows)
+        self._system = System(graph, {}, self._players, cells, mixer)
+        self._plan()
+        self._system.mechanisms.update(
+            fit_mechanisms(self.mechanisms, graph, self._players, rows, cells)
+        )
+        del cells.background  # Only the background's sample is kept.
+        self.mechanisms_ = {
+            self._players.names[i]: m.model for i, m in self._system.mechanisms.items()
+        }
+        self._seed = int(rng.integers(2**31))
+
+    def _plan(self) -> None:
+        """Choose between all orders and `_n_orders` for each background row."""
+        given: Any = None if self.max_evals == "auto" else self.max_evals
+        budget = (given or _DEFAULT_EVALS) // len(self._background)
+        every, one = self._system.n_states(exact=True), self._system.n_states(exact=False)
+        is_exact = self.algorithm == "exact" or (
+            self.algorithm == "auto" and every <= min(max(budget, 4 * one), _MAX_EXACT_STATES)
+        )
+        needed, limit = (every, _MAX_EXACT_STATES) if is_exact else (one, _MAX_ORDER_STATES)
+        if needed > limit:
+            raise ValueError(
+                f"This graph takes over 2^{needed.bit_length() - 1} model rows for each pair of a "
+                f"row and a background row, and the limit is {limit:,}. Use algorithm='auto', "
+                "fewer edges, or feature_groups."
+            )
+        least = every if is_exact else 4 * one
+        if given and budget < least:
+            raise ValueError(
+                f"max_evals must be at least {least * len(self._background):,} for this graph. "
+                "Raise it, or lower max_background."
+            )
+        self.algorithm_ = "exact" if is_exact else "sampling"
+        self._n_orders = 1 if is_exact else 2 * max(budget // (2 * one), 2)
+        widest = every if is_exact else 2 * len(self._players) + len(self._system.graph.edges)
+        self._batch = max(_BATCH_CELLS // (widest * self.n_features_in_), 1)
+
+    def _importance_rows(self) -> int:
+        return 100
+
+    def _attribute(self, table: Table) -> Array:
+        return self._credit(table)[0, :, : len(self._players)]
+
+    def _explain(self, table: Table) -> dict[str, Any]:
+        names, predictions = self._players.names, self._response(table.native)
+        values, direct, flows = np.split(self._credit(table), [len(names), 2 * len(names)], axis=2)
+        fields = {"values": values[0], "direct": direct[0], "flows": flows[0]}
+        if self.algorithm_ == "sampling":
+            fields |= {
+                "standard_errors": values[1],
+                "direct_errors": direct[1],
+                "flow_errors": flows[1],
+            }
+        return fields | {
+            "edges": [(names[cause], names[effect]) for cause, effect in self._system.graph.edges],
+            "predictions": predictions,
+            "base_values": predictions - values[0].sum(axis=1),
+        }
+
+    def _credit(self, table: Table) -> Array:
+        """Each edge's credit and its standard error, (2, n_rows, n_edges, n_outputs)."""
+        n_orders = None if self.algorithm_ == "exact" else self._n_orders
+        compute = partial(
+            _credit, self._system, self._background, n_orders, self._batch, self._seed
+        )
+        blocks = self._workers.blocks(
+            len(table), self._batch // (len(self._background) * self._n_orders)
+        )
+        tables = map(table.take, blocks)
+        parts = self._workers.map(
+            compute, tables, len(blocks), label=self._method, calls_model=True
+        )
+        return np.concatenate(list(parts), axis=1)
+
+
+def _credit(
+    system: System,
+    background: Background,
+    n_orders: int | None,
+    batch: int,
+    seed: int,
+    table: Table,
+) -> Array:
+    shape = len(table), len(background), n_orders or 1
+    rows, references, turns = np.indices(shape).reshape(3, -1)
+    pool, orders = background.table.stack(table), references * shape[2] + turns
+    parts = []
+    for start in range(0, len(rows), batch):
+        some = slice(start, start + batch)
+        pairs = rows[some] + len(background), references[some], orders[some] if n_orders else None
+        parts.append(Updates(system, pool, *pairs, seed).credit)
+    credit = np.concatenate(parts).reshape(*shape, *parts[0].shape[1:])
+    means = np.tensordot(background.weights, credit.mean(axis=2), (0, 1))
+    if not n_orders:
+        return means[None]
+    spread = ((credit[:, :, ::2] + credit[:, :, 1::2]) / 2).var(axis=2, ddof=1) / (n_orders / 2)
+    return np.array([means, np.sqrt(np.tensordot(background.weights**2, spread, (0, 1)))])
