@@ -18,6 +18,7 @@ from sklearn_xai._trees.runs import Runs, find_runs
 from sklearn_xai._trees.walkers import (
     STAGE,
     Queues,
+    bit,
     enqueue,
     make_queues,
     row_space,
@@ -167,7 +168,7 @@ def _add_steps(
             has_entry = 0
             for i, leaf in enumerate(queues.own_leaf[start : start + STAGE]):
                 queues.onward[i] = walker(np.int64(leaf), start + i, 0)
-                has_entry |= np.int64(forks.n_slots[leaf]) << i
+                has_entry |= bit(forks.n_slots[leaf], i)
             count = enqueue(queues.onward, has_entry, queues.arrived, count)
         for k in range(nodes.value.shape[1]):
             values, sums = nodes.value[:, k], constant[first + k]

@@ -18,6 +18,7 @@ from sklearn_xai._trees.nodes import Nodes, goes_right, is_categorical
 from sklearn_xai._trees.walkers import (
     STAGE,
     Queues,
+    bit,
     children,
     dispatch,
     first_bits,
@@ -155,7 +156,7 @@ def _walk_own_paths(
             queues.onward[i] = walker(child, row, 0)
             queues.aside[i] = walker(other, row, (player << LANES) | differing)
             ends |= is_leaf(nodes, child) << i
-            is_swapped |= np.int64((differing != 0) & (player < n_players)) << i
+            is_swapped |= bit((differing != 0) & (player < n_players), i)
         tail = follow_own(ends, len(staged), queues, tail)
         for packed in queues.aside[: len(staged)]:  # A row is staged once at most.
             _, row, tag = unpack(packed)
@@ -177,7 +178,7 @@ def _walk_forks(
             node, row, tag = unpack(staged[i])
             feature = np.uint32(nodes.feature[node])
             queues.onward[i] = walker(children(nodes, node, columns[feature, row])[0], row, tag)
-            same_player |= np.int64(swaps.player[feature] == tag >> LANES) << i
+            same_player |= bit(swaps.player[feature] == tag >> LANES, i)
         going_on = first_bits(len(staged))
         while same_player:  # Here the donors decide, not the row.
             i = lowest_bit(same_player) & (STAGE - 1)
@@ -188,8 +189,8 @@ def _walk_forks(
             left = (tag & _ALL) ^ right
             queues.onward[i] = walker(node + 1, row, tag ^ right)
             queues.aside[i] = walker(nodes.right[node], row, tag ^ left)
-            going_on ^= np.int64(left == 0) << i
-            parted |= np.int64(right != 0) << i
+            going_on ^= bit(left == 0, i)
+            parted |= bit(right != 0, i)
         counts = dispatch(nodes, queues.onward, going_on, queues, counts)
         counts = dispatch(nodes, queues.aside, parted, queues, counts)
     return counts[1]

@@ -1,8 +1,8 @@
 """Many walks through one tree, advanced in turn from a queue.
 
-Following one row to its leaf waits on each load and mispredicts every other branch. Here 64
-walkers at a time take a step into fixed places, free of branches, and bit masks then say which
-queue each joins. No step waits for another, so the processor overlaps them.
+Following one row to its leaf waits on each load and mispredicts every other branch. Here
+walkers take turns, and a step is free of branches, so the processor overlaps them. Where they go
+different ways, `STAGE` of them step at a time, and bit masks then say which queue each joins.
 A walker is one int64: its node, its row in the block, and a tag that is the kernel's own.
 """
 
@@ -24,7 +24,7 @@ _MAX_WALKERS = 2**24
 
 class Queues(NamedTuple):
     own: Array
-    """Rows on their own paths."""
+    """Rows on their own paths; where `find_leaves` walks those, forks that have stopped."""
     walking: Array
     """Rows that have forked off them."""
     arrived: Array
@@ -87,8 +87,13 @@ def children(nodes: Nodes, node: int, value: float) -> tuple[int, int]:
 
 
 @helper
+def bit(flag: Any, place: int) -> Any:
+    return np.int64(flag) << place
+
+
+@helper
 def is_leaf(nodes: Nodes, node: int) -> int:
-    return np.int64(nodes.feature[node] == LEAF)
+    return bit(nodes.feature[node] == LEAF, 0)
 
 
 @helper

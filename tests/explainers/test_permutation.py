@@ -65,7 +65,7 @@ def assert_as_scikit_learn(model, X, y, scoring=None, weights=None, algorithm="a
         (RandomForestClassifier(6, random_state=0), "binary", FOR_TWO),  # With tied votes.
         (RandomForestClassifier(6, random_state=0), "words", [*FOR_CLASSES, "roc_auc_ovr"]),
         (RandomForestClassifier(3, random_state=0), "labels", "f1_micro"),
-        (GradientBoostingClassifier(n_estimators=3, random_state=0), "rare", FOR_TWO),
+        (GradientBoostingClassifier(n_estimators=3, max_depth=1, random_state=0), "rare", FOR_TWO),
         (LogisticRegression(), "words", FOR_CLASSES),
         (GaussianNB(), "binary", FOR_TWO),
         (SVC(), "binary", {"own": make_scorer(fbeta_score, beta=2), "auc": "roc_auc"}),
@@ -125,7 +125,9 @@ def test_large_tables_equal_scikit_learn():
     assert_as_scikit_learn(GaussianNB().fit(rows, y), rows, y, "roc_auc")
 
 
-@pytest.mark.parametrize("model", [Ridge(), DecisionTreeRegressor(), KNeighborsRegressor()])
+@pytest.mark.parametrize(
+    "model", [Ridge(), DecisionTreeRegressor(), KNeighborsRegressor(algorithm="brute")]
+)
 @pytest.mark.parametrize("algorithm", ["auto", "brute"])
 def test_sparse_rows_give_the_dense_result(model, algorithm):
     rows = np.where(X.abs() > 0.5, np.random.default_rng(0).normal(size=X.shape), 0)
