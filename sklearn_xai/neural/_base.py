@@ -34,7 +34,8 @@ class NetworkExplainer(ImageExplainer):
         if not isinstance(as_model(self.estimator_), FunctionModel):
             return super()._ask_model(method, X, *args, **params)
         plain = replace(self._network, response_method="auto", is_binary=False)
-        return plain.predict(self._model_input(X))
+        predictions = plain.predict(self._model_input(X))
+        return predictions[:, 0] if predictions.shape[1] == 1 else predictions
 
     def _in_batches(
         self, work: Callable[[Array], dict[str, Array]], images: Array

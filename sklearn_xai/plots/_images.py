@@ -257,7 +257,7 @@ def _show(ax: Axes, picture: Array) -> None:
 
 
 def _title(ax: Axes, heading: str, name: str, amount: str) -> None:
-    letters = max(int(0.85 * style.room(ax)[0] / LETTER), 16)
+    letters = max(int(0.72 * style.room(ax)[0] / LETTER), 16)
     lines = [fit(heading, letters, lines=2)] if heading else []
     text = "\n".join([*lines, f"{fit(name, letters - len(amount) - 2)}: {amount}"])
     ax.set_title(text, color=style.INK, **literal(text, size=SIZE))
