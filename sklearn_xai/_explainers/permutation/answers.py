@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -30,11 +30,11 @@ class Answers:
     classes: Array | None
 
     @classmethod
-    def of(cls, model: Any, method: str, own: Array, table: Table, may_read: bool) -> Self:
+    def of(cls, model: Any, method: str, own: Array, table: Table, may_read: bool) -> "Answers":
         classes = getattr(model, "classes_", None) if method == "predict" else None
         classes = None if classes is None or not len(classes) else np.asarray(classes)
 
-        def through(overwriter: Overwriter) -> Self:
+        def through(overwriter: Overwriter) -> "Answers":
             rows = overwriter.encode(table)
             return cls(overwriter, rows, overwriter.predict(rows), method, own, classes)
 

@@ -4,10 +4,8 @@ from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn import model_selection
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.table import Table
@@ -203,21 +201,12 @@ class PermutationImportance(OverwritingExplainer):
 
     def _auto_folds(self, data: TrainingSet, seed: int) -> Any:
         """Shuffled, as a sorted table would leave each fold little to shuffle."""
-        groups, n_rows = data.split_params.get("groups"), len(data.table)
-        count = min(_AUTO_FOLDS, n_rows // 2, n_rows if groups is None else len(np.unique(groups)))
-        if count < 2:
+        if (count := data.most_folds(_AUTO_FOLDS)) < 2:
             raise ValueError(
-                f"{n_rows} sample(s) are too few to hold out folds, which needs four rows and, "
-                "with groups, two of them. Pass cv=None, or a fitted model."
+                f"{len(data.table)} sample(s) are too few to hold out folds, which needs four rows "
+                "and, with groups, two of them. Pass cv=None, or a fitted model."
             )
-        splitter = model_selection.KFold if groups is None else model_selection.GroupKFold
-        if is_classifier(self) and type_of_target(data.y) in ("binary", "multiclass"):
-            sizes = np.unique(np.asarray(data.y), return_counts=True)[1]
-            count = min(count, max(sizes.min(), 2))  # Some scorers need every class in every fold.
-            if sizes.max() >= count:
-                stratified = model_selection.StratifiedKFold, model_selection.StratifiedGroupKFold
-                splitter = stratified[groups is not None]
-        return splitter(count, shuffle=True, random_state=seed)
+        return data.shuffled_folds(count, is_classifier(self), seed)
 
 
 def _score_fold(
