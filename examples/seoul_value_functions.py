@@ -45,7 +45,8 @@ explainers["flow"] = ShapleyFlow(model, GRAPH, max_background=1000)
 results = {name: explainer.fit(X).explain(row) for name, explainer in explainers.items()}
 
 print(row.to_string(index=False), f"\nprediction: {model.predict(row)[0]:.0f}")
-print(pd.concat({name: result.to_frame() for name, result in results.items()}).droplevel(1).round())
+values = pd.DataFrame({name: result.values[0] for name, result in results.items()}, X.columns)
+print(values.T.round().astype(int))
 errors = [r.standard_errors.max() for r in results.values() if r.standard_errors is not None]
 print(f"largest standard error: {max(errors):.0f}")
 plots.flow(results["flow"]).figure.savefig(arguments.out, dpi=110)

@@ -13,7 +13,11 @@ from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS, TabularExplain
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.shap_routes.additive import AdditiveRoute, route_name
 from sklearn_xai._explainers.shap_routes.base import Problem, Route
-from sklearn_xai._explainers.shap_routes.custom import ValueFunction, function_route
+from sklearn_xai._explainers.shap_routes.custom import (
+    ValueFunction,
+    function_route,
+    rows_to_learn_from,
+)
 from sklearn_xai._explainers.shap_routes.marginal import marginal_route
 from sklearn_xai._memory import check_fits
 from sklearn_xai._models.linear import Linear
@@ -55,7 +59,7 @@ class SHAPExplainer(TabularExplainer):
         Features that are always present and get no column.
     max_background : "auto", int or None, default="auto"
         The most background rows to use. "auto" is all of them where the model makes that cheap,
-        and else 100, stratified by prediction.
+        and else 100, stratified by prediction; for an object as `value_function`, up to 20,000.
     max_evals : "auto" or int, default="auto"
         The most model rows per explained row, where the route is "exact" or "kernel".
     cv : int or splitter, default=None
@@ -183,7 +187,7 @@ class SHAPExplainer(TabularExplainer):
         if self.value_function == "tree_path":
             self._background = Background(data.table.take(np.arange(0)), np.zeros(0))
         elif isinstance(self.value_function, ValueFunction):
-            self._choose_background(data, rng, self.value_function._background_rows)
+            self._choose_background(data, rng, rows_to_learn_from(data.table))
         else:
             is_cheap = self.max_background == "auto" and self._is_cheap(additive, data)
             self._choose_background(data, rng, None if is_cheap else SAMPLED_BACKGROUND_ROWS)

@@ -86,7 +86,7 @@ def flow(
             bend = Path([(x, y), (x, low), (right, low)], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
             ax.add_patch(PathPatch(bend, fill=False, **look(amount)))
             plate = {"boxstyle": "round,pad=0.12", "color": "white", "alpha": 0.85}
-            mark(amount, (x + 0.36 * (right - x), y + 0.84 * (low - y)), ha="center", bbox=plate)
+            mark(amount, (x + 0.25 * (right - x), y + 0.75 * (low - y)), ha="center", bbox=plate)
     box = {"boxstyle": "round,pad=0.35", "facecolor": "white", "edgecolor": style.MUTED}
     for node, (x, y) in places.items():
         ax.plot([x, end], [y, y], solid_capstyle="butt", **look(direct[node]))
@@ -105,11 +105,8 @@ def flow(
 
 
 def _places(nodes: list[int], edges: list[Any]) -> dict[int, tuple[int, int]]:
-    """Each node's depth and row. It has the row to itself, so its edge to the model is clear."""
+    """Linked nodes go down a staircase, so that no edge passes through a box. Others follow."""
     causes = {node: [u for u, v in edges if v == node and u in nodes] for node in nodes}
-    depths: dict[int, int] = {}
-    for node in TopologicalSorter(causes).static_order():
-        depths[node] = 1 + max((depths[cause] for cause in causes[node]), default=-1)
     linked = {node for node in nodes if causes[node]}.union(*causes.values())
-    rows = sorted(nodes, key=lambda node: (node not in linked, depths[node]))
-    return {node: (depths[node], row) for row, node in enumerate(rows)}
+    rows = sorted(TopologicalSorter(causes).static_order(), key=lambda node: node not in linked)
+    return {node: (row * (node in linked), row) for row, node in enumerate(rows)}

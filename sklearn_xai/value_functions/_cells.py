@@ -19,15 +19,19 @@ class Cells:
 
     def __init__(self, background: Background, categorical: Collection[int] = ()) -> None:
         table = background.table
-        shape = len(table), table.n_columns
-        check_fits(shape, "The dense background", "Lower max_background, or use fewer columns.")
+        check_fits(table.native.shape, "The dense background", "Lower max_background.")
+        if _is_matrix(table):  # Its columns need not be looked at one by one.
+            self.is_whole = np.full(table.n_columns, table.native.dtype.kind != "f")
+            others = []
+        else:
+            columns = range(table.n_columns)
+            self.is_whole = np.array([table.column(j).dtype.kind in "iu" for j in columns])
+            others = [j for j in columns if not table.is_numeric(j)]
         self.levels = {
             j: pd.Index(table.column(j).dropna().astype(object).unique(), dtype=object)
-            for j in range(table.n_columns)
-            if j in categorical or not table.is_numeric(j)
+            for j in sorted({*categorical, *others})
         }
         self.is_numeric = ~np.isin(np.arange(table.n_columns), list(self.levels))
-        self.is_whole = np.array([table.column(j).dtype.kind in "iu" for j in range(shape[1])])
         self.background = self(table)
         mass = background.weights[:, None] * ~np.isnan(self.background)
         mass /= np.maximum(mass.sum(axis=0), 1e-300)
@@ -36,17 +40,27 @@ class Cells:
         self.scales = np.where(scales > 1e-12 * np.abs(self.means), scales, 1.0)
 
     def __call__(self, table: Table) -> Array:
-        cells = np.empty((len(table), table.n_columns))
-        for j in range(table.n_columns):
-            if j in self.levels:
-                column = table.column(j)
-                codes = self.levels[j].get_indexer(column.astype(object)) + 1.0
-                cells[:, j] = np.where(column.isna(), 0, np.where(codes, codes, np.nan))
-            else:
+        cells = self.with_infinities(table)
+        return np.where(np.isinf(cells), np.nan, cells)
+
+    def with_infinities(self, table: Table) -> Array:
+        if _is_matrix(table):
+            cells = table.to_numpy().astype(np.float64)
+        else:
+            cells = np.empty((len(table), table.n_columns))
+            for j in np.flatnonzero(self.is_numeric).tolist():
                 cells[:, j] = table.numbers(j)
-        return np.where(np.isfinite(cells), cells, np.nan)
+        for j, levels in self.levels.items():
+            column = table.column(j)
+            codes = levels.get_indexer(column.astype(object)) + 1.0
+            cells[:, j] = np.where(column.isna(), 0, np.where(codes, codes, np.nan))
+        return cells
 
     def overwrite(self, table: Table, columns: Array, numbers: Array) -> Table:
         """Put numbers (n, len(columns)) into a table. Integer columns stay so, by rounding."""
         pairs = zip(columns.tolist(), numbers.T, strict=True)
         return table.with_numbers({j: new.round() if self.is_whole[j] else new for j, new in pairs})
+
+
+def _is_matrix(table: Table) -> bool:
+    return table.labels is None and table.native.dtype.kind in "iuf"

@@ -38,7 +38,7 @@ class DrawingRoute(BlockRoute):
         n_coalitions += 2 * (len(teams) - 1)
         evals = problem.max_evals or max(_DEFAULT_EVALS, 16 * _COST * n_players)
         if n_samples == "auto":
-            n_samples = min(max(evals // n_coalitions, min(evals // (16 * n_players), 256)), 2048)
+            n_samples = _n_draws(evals, n_players, n_coalitions)
         self._n_pairs = n_pairs = max(n_samples // _COST, 1)
         covers_all = n_coalitions * n_pairs * _COST <= evals
         if problem.algorithm == "exact" and problem.max_evals and not covers_all:
@@ -51,16 +51,15 @@ class DrawingRoute(BlockRoute):
         spare = evals // _COST - (2 * len(teams) - 1) * (n_pairs + 1)
         self._budget = None if is_exact else spare
         check_budget(max(map(len, teams)) if is_exact else n_players, n_pairs, self._budget, _COST)
-        self.block_rows = (
-            4 * _DEFAULT_EVALS // (n_coalitions * n_pairs * _COST if is_exact else evals)
-        )
+        work = n_coalitions * n_pairs * _COST if is_exact else evals
+        self.block_rows = 2 * _DEFAULT_EVALS // work
 
         rng = np.random.default_rng([problem.seed, 1])
         noises = [law.noise(n_pairs, len(ordering.ends), rng) for _ in range(_REPLICATES)]
         self.noise = np.vstack(noises)
         table, is_gaussian = problem.background.table, law.method == "gaussian"
         self.mixer = (Mixer.whole if is_gaussian else Mixer.of)(problem.response, table)
-        self.donors = self.mixer.encode(table.take(slice(1)) if is_gaussian else table)
+        self.donors = self.mixer.encode(table)
 
     def mean_output(self) -> Array:
         rows = _Rows(self, self.problem.background.table.take(slice(1)))
@@ -71,8 +70,8 @@ class DrawingRoute(BlockRoute):
     def _solve_block(self, pairs: bool, workers: Workers, table: Table) -> Solution:
         if pairs and len(self._teams) > 1:
             raise ValueError("Asymmetric values have no interactions. Use asymmetric=False.")
-        rows = _Rows(self, table)
-        replicates = [self._replicate(rows, i, pairs, workers) for i in range(_REPLICATES)]
+        rows, helpers = _Rows(self, table), workers if workers.count > 1 else None
+        replicates = [self._replicate(rows, i, pairs, helpers) for i in range(_REPLICATES)]
         values = np.array([replicate.values for replicate in replicates])
         base_values = np.mean([replicate.base_values for replicate in replicates], axis=0)
         # Student's t makes two standard errors a 95% interval, though few numbers estimate them.
@@ -80,7 +79,7 @@ class DrawingRoute(BlockRoute):
         predictions = replicates[0].predictions
         return Solution(values.mean(axis=0), base_values, predictions, errors / _REPLICATES**0.5)
 
-    def _replicate(self, rows: "_Rows", number: int, pairs: bool, workers: Workers) -> Solution:
+    def _replicate(self, rows: "_Rows", number: int, pairs: bool, workers: Any) -> Solution:
         of_column, n_players = self.problem.players.of_column, len(self.problem.players)
         draws = np.arange(self._n_pairs) + number * self._n_pairs
         joined, parts = of_column == SKIPPED, []
@@ -88,27 +87,26 @@ class DrawingRoute(BlockRoute):
             budget = self._budget and self._budget * len(team) // n_players
             seed = self.problem.seed + number
             game = _TeamGame(rows, draws, team, joined)
-            parts.append(
-                solve(
-                    game, budget, seed, pairs=pairs, workers=workers if workers.count > 1 else None
-                )
-            )
+            parts.append(solve(game, budget, seed, pairs=pairs, workers=workers))
             joined = joined | np.isin(of_column, team)
         values = np.concatenate([part.values for part in parts], axis=1)
         values = values[:, np.argsort(np.concatenate(self._teams))]
         return Solution(values, parts[0].base_values, parts[-1].predictions)
 
 
+def _n_draws(evals: int, n_players: int, n_coalitions: int) -> int:
+    """Enumerate if that leaves enough draws. If not, more draws help more than more coalitions."""
+    if evals // n_coalitions >= 256:
+        return min(evals // n_coalitions, 2048)
+    return min(evals // (3 * n_players), max(evals // (16 * n_players), 512))
+
+
 class _Rows:
     """Some explained rows, ready to be completed and predicted."""
 
     def __init__(self, route: DrawingRoute, table: Table) -> None:
-        self.route, self.cells = route, route.law.cells(table)
-        self._known = route.law.encode(self.cells)
-        if route.law.method == "gaussian":  # Infinities must reach the model as they are.
-            self._numbers = np.array([table.numbers(j) for j in route.law.numeric]).T.reshape(
-                len(table), -1
-            )
+        self.route, self.cells = route, route.law.cells.with_infinities(table)
+        self._known = route.law.encode(np.where(np.isinf(self.cells), np.nan, self.cells))
         self._pool = route.donors.stack(route.donors.conform(route.mixer.encode(table)))
 
     def predict(self, rows: Array, draws: Array, present: Array) -> Array:
@@ -128,14 +126,13 @@ class _Rows:
         drawn = law.mixture.complete(route.ordering, known, route.noise, draws)
         drawn = drawn.reshape(-1, known.shape[1])
         rows, present = rows.repeat(2), present.repeat(2, axis=0)
-        own = rows + len(route.donors)
+        donors = np.where(present, rows[:, None] + len(route.donors), law.donors(drawn))
+        table = self._pool.gather(donors.take(route.mixer.sources, axis=1))
         if law.method != "gaussian":
-            donors = np.where(present, own[:, None], law.donors(drawn))
-            return self._pool.gather(donors.take(route.mixer.sources, axis=1))
+            return table
         kept = present.take(law.numeric, axis=1)
-        numbers = np.where(kept, self._numbers[rows], law.numbers(drawn))
-        constants = self._pool.mix(own, np.zeros_like(own), present)
-        return law.cells.overwrite(constants, law.numeric, numbers)
+        numbers = np.where(kept, self.cells[:, law.numeric][rows], law.numbers(drawn))
+        return law.cells.overwrite(table, law.numeric, numbers)
 
 
 @dataclass

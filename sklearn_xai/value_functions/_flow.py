@@ -11,6 +11,7 @@ from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_count, check_option
 from sklearn_xai._explainers.base import TabularExplainer
 from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.shap_routes.custom import rows_to_learn_from
 from sklearn_xai._models.mixing import Mixer
 from sklearn_xai._results.flow import FlowExplanation
 from sklearn_xai._typing import Array
@@ -40,8 +41,9 @@ class ShapleyFlow(TabularExplainer):
     mechanisms : regressor or dict, default=None
         How an effect follows from its causes, up to additive noise: one regressor for all, or
         `{effect: regressor or function}`. The default is linear regression. An unfitted one is
-        cloned and fitted. A function, a fitted regressor or a Pipeline gets the causes' columns
-        in the order of their edges, as a pandas frame if X is a frame.
+        cloned and fitted; wrap a fitted one in `FrozenEstimator` to keep it through `clone`. A
+        function, a fitted regressor or a Pipeline gets the causes' columns in the order of their
+        edges, as a pandas frame if X is a frame. Other regressors get them encoded and imputed.
     algorithm : {"auto", "exact", "sampling"}, default="auto"
         "auto" covers every order of updates if `max_evals` allows, and else samples them.
     max_evals : "auto" or int, default="auto"
@@ -49,7 +51,7 @@ class ShapleyFlow(TabularExplainer):
     response_method, output, feature_groups, skip_features, cv, n_jobs, random_state, progress
         As in `SHAPExplainer`. A group is one node, and a skipped feature is none.
     max_background : "auto", int or None, default="auto"
-        The most background rows to use; "auto" is 100. Mechanisms are fitted on all rows.
+        The most background rows to use; "auto" is 100. Mechanisms are fitted on up to 20,000.
 
     Attributes
     ----------
@@ -119,21 +121,17 @@ class ShapleyFlow(TabularExplainer):
     def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
         check_option("algorithm", self.algorithm, ["auto", "exact", "sampling"])
         check_count("max_evals", self.max_evals, also=["auto"])
-        graph, rows = (
-            Graph(self.graph, self._players.names),
-            Background.of(data.table, data.weights),
-        )
+        players, graph = self._players, Graph(self.graph, self._players.names)
         self._choose_background(data, rng)
+        rows = Background.sample(data.table, data.weights, rows_to_learn_from(data.table), rng)
         mixer, cells = Mixer.whole(self._response, data.table), Cells(rows)
-        self._system = System(graph, {}, self._players, cells, mixer)
+        self._system = System(graph, {}, players, cells, mixer)
         self._plan()
-        self._system.mechanisms.update(
-            fit_mechanisms(self.mechanisms, graph, self._players, rows, cells)
-        )
-        del cells.background  # Only the background's sample is kept.
-        self.mechanisms_ = {
-            self._players.names[i]: m.model for i, m in self._system.mechanisms.items()
-        }
+        labels = data.table.labels or (self._names if self._has_labels else None)
+        mechanisms = fit_mechanisms(self.mechanisms, graph, players, labels, rows, cells)
+        del cells.background  # No rows are kept but the background's.
+        self._system.mechanisms.update(mechanisms)
+        self.mechanisms_ = {players.names[node]: made.model for node, made in mechanisms.items()}
         self._seed = int(rng.integers(2**31))
 
     def _plan(self) -> None:

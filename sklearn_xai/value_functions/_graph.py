@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import Pipeline
 
@@ -14,7 +13,7 @@ from sklearn_xai._data.background import Background
 from sklearn_xai._data.players import Players
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import find_columns
-from sklearn_xai._models.training import weight_parameter
+from sklearn_xai._models.training import fit_clone, weight_parameter
 from sklearn_xai._models.wrappers import as_model, needs_fit
 from sklearn_xai._typing import Array, Rows
 from sklearn_xai.value_functions._cells import Cells
@@ -62,41 +61,34 @@ class Mechanism:
     """The numbers (n, len(columns)) that an effect is expected to have, given its `inputs`."""
 
     def __init__(
-        self,
-        model: Any,
-        name: str,
-        columns: list[int],
-        inputs: list[int],
-        data: Background,
-        cells: Cells,
+        self, name: str, columns: list[int], inputs: list[int], labels: Any, cells: Cells
     ) -> None:
-        self.columns, self.inputs, self._name, self._cells = columns, inputs, name, cells
         if not cells.is_numeric[columns].all():
             raise ValueError(
                 f"{name!r} has causes in graph, but is not numeric. Only numbers can be effects: "
                 "drop the edges into it, or encode it."
             )
-        self._is_encoded = needs_fit(model) and not isinstance(model, Pipeline)
+        self.columns, self.inputs = columns, inputs
+        self.model: Any = None
+        self._name, self._labels, self._cells = name, labels, cells
         self._common = {
             j: np.argsort(-np.bincount(cells.background[:, j].astype(np.intp)))[:_MAX_LEVELS]
             for j in inputs
             if j in cells.levels
         }
-        self.model = self._fitted(model, data) if needs_fit(model) else as_model(model)
 
-    def _fitted(self, model: Any, data: Background) -> Any:
-        targets = self._cells.background[:, self.columns]
-        rows = np.flatnonzero(~np.isnan(targets).any(axis=1))
-        weights = data.weights[rows]
-        params = {weight_parameter(model): weights / weights.mean()} if np.ptp(weights) else {}
-        X = self._arguments(
-            data.table,
-            rows[:, None].repeat(len(self.inputs), 1),
-            self._cells.background[rows][:, self.inputs],
-        )
-        return clone(model).fit(
-            X, targets[rows, 0] if len(self.columns) == 1 else targets[rows], **params
-        )
+    def fit(self, model: Any, data: Background) -> Self:
+        self._is_encoded = needs_fit(model) and not isinstance(model, Pipeline)
+        if needs_fit(model):
+            cells = self._cells.background
+            rows = np.flatnonzero(~np.isnan(cells[:, self.columns]).any(axis=1))
+            donors, weights = rows[:, None].repeat(len(self.inputs), axis=1), data.weights[rows]
+            X = self._arguments(data.table, donors, cells[donors, self.inputs])
+            y = cells[np.ix_(rows, self.columns)]
+            params = {weight_parameter(model): weights / weights.mean()} if np.ptp(weights) else {}
+            model = fit_clone(model, X, y[:, 0] if y.shape[1] == 1 else y, params)
+        self.model = as_model(model)
+        return self
 
     def __call__(self, pool: Table, donors: Array, cells: Array) -> Array:
         """The inputs are given both as `Cells` and, for the categories, as rows of the pool."""
@@ -115,18 +107,18 @@ class Mechanism:
                 cells[:, [i]] == self._common[j] if j in self._common else filled[:, i]
                 for i, j in enumerate(self.inputs)
             ]).astype(np.float64)  # fmt: skip
-        labels = pool.labels or range(pool.n_columns)
+        labels = self._labels or range(pool.n_columns)
         frame = pd.DataFrame({
             labels[j]: pool.column(j).array.take(donors[:, i]) if j in self._common else cells[:, i]
             for i, j in enumerate(self.inputs)
         })  # fmt: skip
-        if hasattr(getattr(self, "model", None), "feature_names_in_"):
+        if hasattr(self.model, "feature_names_in_"):
             return frame[self.model.feature_names_in_]
-        return frame if pool.labels else frame.to_numpy()
+        return frame if self._labels else frame.to_numpy()
 
 
 def fit_mechanisms(
-    given: Any, graph: Graph, players: Players, data: Background, cells: Cells
+    given: Any, graph: Graph, players: Players, labels: Any, data: Background, cells: Cells
 ) -> dict[int, Mechanism]:
     """One for each effect, causes first."""
     default, chosen = LinearRegression() if given is None else given, {}
@@ -137,13 +129,12 @@ def fit_mechanisms(
         raise ValueError(f"mechanisms names {roots}, which have no causes in graph.")
     return {
         node: Mechanism(
-            chosen.get(node, default),
             players.names[node],
             players.members[node],
             [j for cause in graph.causes[node] for j in players.members[cause]],
-            data,
+            labels,
             cells,
-        )
+        ).fit(chosen.get(node, default), data)
         for node in graph.order
         if graph.causes[node]
     }

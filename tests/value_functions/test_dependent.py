@@ -153,7 +153,7 @@ def test_categories_are_conditioned_as_by_counting():
     rng = np.random.default_rng(0)
     first, second = rng.integers(3, size=(2, 2000))
     X = np.column_stack([first, second, (first + second + (rng.random(2000) < 0.2)) % 3])
-    worth = [linear(X[(X == X[0])[:, mask].all(axis=1)] ** 2).mean() for mask in all_coalitions(3)]
+    worth = [linear(X[(X[0] == X)[:, mask].all(axis=1)] ** 2).mean() for mask in all_coalitions(3)]
     found = explain(lambda X: linear(X**2), X, X[:1], Conditional(categorical_features=[0, 1, 2]))
     np.testing.assert_allclose(found.values[0], shapley_values(np.array(worth)), atol=0.03)
 
@@ -200,11 +200,11 @@ def test_standard_errors_cover_both_draws_and_coalitions(p):
         variance = beta @ (covariance @ beta - known)
         worth.append(np.exp(conditional_mean(covariance, row, mask) @ beta + variance / 2))
     X, truth, scores = gaussian(covariance), shapley_values(np.array(worth)), []
-    for seed in range(25):
+    for seed in range(60 if p == 4 else 25):
         options = {"random_state": seed, "max_evals": 8000}
         found = explain(lambda X: np.exp(X @ beta), X, [row], Conditional(), **options)
         scores.append((found.values[0] - truth) / found.standard_errors[0])
-    assert 0.88 < np.mean(np.abs(scores) < 2) and np.std(scores) > 0.6
+    assert np.mean(np.abs(scores) < 2) > 0.88 and np.std(scores) > 0.6
 
 
 @pytest.mark.parametrize("method", ["gaussian", "copula", "mixed"])

@@ -114,10 +114,9 @@ def assert_conserved(found, base_value):
     ("graph", "groups"), [(DIAMOND, None), ([(0, "middle"), ("middle", "x3")], {"middle": [1, 2]})]
 )
 def test_flow_is_conserved_for_every_class(algorithm, graph, groups):
-    flow = ShapleyFlow(
-        LogisticRegression(), graph, mechanisms=DecisionTreeRegressor(max_depth=3), algorithm=algorithm,
-        response_method="predict_proba", feature_groups=groups, max_evals=20_000,
-    ).fit(X, X.argmax(axis=1))  # fmt: skip
+    options = {"algorithm": algorithm, "feature_groups": groups, "max_evals": 20_000}
+    flow = ShapleyFlow(LogisticRegression(), graph, response_method="predict_proba", **options)
+    flow.set_params(mechanisms=DecisionTreeRegressor(max_depth=3)).fit(X, X.argmax(axis=1))
     found = flow.explain(X[:3] + 0.1)
     assert_conserved(found, flow.expected_value_)
     np.testing.assert_allclose(flow.explain(X[2:3] + 0.1).flows, found[2].flows, atol=1e-12)

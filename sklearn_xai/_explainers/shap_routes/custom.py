@@ -21,11 +21,13 @@ from sklearn_xai._typing import Array, Rows
 _MODEL_CELLS_PER_CALL = 2**23
 
 
+def rows_to_learn_from(table: Table) -> int:
+    """The size of a background that is modelled or searched, and not played row by row."""
+    return int(np.clip(2**23 // table.n_columns, 100, 20_000))
+
+
 class ValueFunction(BaseEstimator, ABC):
     """A meaning of "absent" with parameters that can be cloned and searched."""
-
-    _background_rows = 20_000
-    """The size of `max_background="auto"`. The rows are learnt from, not played one by one."""
 
     @abstractmethod
     def _route(self, problem: Problem, names: list[str]) -> Route:
