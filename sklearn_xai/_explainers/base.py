@@ -190,7 +190,6 @@ class TabularExplainer(TransformerMixin, ModelProxy, ABC):
     ) -> TrainingSet:
         check_option("progress", self.progress, ["auto", True, False])
         check_count("max_background", self.max_background, also=["auto", None])
-        as_model(self.estimator)
         if self.cv is not None and self.cv != "auto" and not needs_fit(self.estimator):
             raise ValueError(
                 "cv needs an unfitted model, to fit in each fold. Pass clone(model), or no cv."

@@ -17,7 +17,7 @@ from sklearn_xai._quadrature import gauss_legendre, order_chances
 from sklearn_xai._typing import Array
 
 # The prior of `PairedDesign`, as (typical order of interaction, share of the variance).
-_PRIOR = ((2.0, 1.0), (6.0, 0.1))
+_PRIOR = ((2.0, 1.0), (8.0, 0.15), (1e9, 0.03))
 
 
 class Design(Protocol):

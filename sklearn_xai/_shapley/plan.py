@@ -12,7 +12,7 @@ PART_CELLS = 2**22
 _MIN_SAMPLED_REFERENCES = 10
 _MAX_PAIRS = 1100
 _MAX_PAIRED_PLAYERS = 256
-_MIN_CHAINS_FOR_PAIRED = 3
+_MIN_CHAINS_FOR_PAIRED = 2
 _ENUMERATED_AT_ONCE = 2**16
 
 
@@ -25,7 +25,7 @@ class Part(NamedTuple):
     """(references, d): the player behind each of the design's columns."""
 
     def coalitions(self, n_players: int) -> Array:
-        """All references' coalitions. Players outside the design change nothing: they are present."""
+        """All references' coalitions. Players outside the design are present, to no effect."""
         design = self.design.coalitions
         padded = np.column_stack([design, np.ones(len(design), dtype=bool)])
         columns = np.full((len(self.references), n_players), design.shape[1])
@@ -52,7 +52,7 @@ class Plan:
         self._counts = active.sum(axis=1)
         self._most_enumerated, self._n_chains = _share(self._counts, budget)
         self.repeats = np.ones(len(weights), dtype=np.intp)
-        """How often each reference is played. Complete once `parts` is."""
+        """How often each reference is played. `parts` fills it in as it goes."""
         self.samples_references = self._n_chains < 1
         if self.samples_references:
             assert budget is not None
@@ -81,10 +81,7 @@ class Plan:
                 n_pairs = int(n_chains * (size - 1))
                 self.repeats[references] = repeats = -(-n_pairs // _MAX_PAIRS)
                 n_pairs //= repeats
-                if n_pairs >= _MIN_CHAINS_FOR_PAIRED * (size - 1):
-                    yield from self._play(paired_design(size, n_pairs), 2 * n_pairs, references)
-                else:
-                    yield from self._play_chains(size, references)
+                yield from self._play(paired_design(size, n_pairs), 2 * n_pairs, references)
             else:
                 yield from self._play_chains(size, references)
 

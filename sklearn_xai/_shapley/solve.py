@@ -30,7 +30,7 @@ def default_budget(n_players: int, n_references: int) -> int:
     """
     if n_players <= 11:
         return 2**n_players * n_references
-    shared = (2 * n_players + 2048) * min(n_references, 4 * n_references**0.5)
+    shared = (2 * n_players + 2048) * min(n_references, 8 + 0.3 * n_references)
     return int(max(shared, 2.5 * n_players * n_references)) + n_references + 1
 
 

@@ -1,5 +1,7 @@
 """Combining the parts of a row's plan into values and standard errors."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import stdtrit
 
@@ -11,7 +13,7 @@ _MIN_REPEATED_REFERENCES = 8
 
 
 class Tally:
-    """Adds to one row's `values` and `variances`, given the `ends` of each reference's game."""
+    """Adds to one row's `values` and `variances`, part by part."""
 
     def __init__(self, plan: Plan, weights: Array, values: Array, variances: Array) -> None:
         self.plan, self.weights, self.values, self.variances = plan, weights, values, variances
@@ -36,7 +38,7 @@ class Tally:
             np.add.at(self.variances, part.players, shares**2 * variances)
 
     def finish(self, total: Array) -> None:
-        """Add the chains, whose errors only their spread can tell. `total` is what all add up to."""
+        """Add the chains, whose errors only their spread can tell. All adds up to `total`."""
         if not self._chains:
             return
         references, estimates, bounds = map(np.concatenate, zip(*self._chains, strict=True))
@@ -55,8 +57,11 @@ class Tally:
         spread = np.add.reduceat((estimates - np.repeat(means, repeats, axis=0)) ** 2, starts)
         spread[repeated] /= repeats[repeated, None, None] - 1
         spread[~repeated] = spread[repeated].mean(axis=0)
-        variances = np.tensordot(weights**2 / repeats, spread, 1)
-        self.variances += variances * _widening((repeats - 1).sum())
+        parts = spread * (weights**2 / repeats)[:, None, None]
+        # Welch's degrees of freedom: few, where few references make up most of the variance.
+        shares = parts[repeated] / (parts[repeated].sum(axis=0) + 1e-300)
+        freedom = 1 / (np.tensordot(1 / (repeats[repeated] - 1), shares**2, 1) + 1e-9)
+        self.variances += parts.sum(axis=0) * _widening(freedom)
 
     def _add_sample(self, estimates: Array, total: Array) -> None:
         """The mean over a sample of the references, by regression on their known total."""
@@ -78,6 +83,6 @@ class Tally:
         self.variances += np.where(varies, residual / np.where(varies, spread, 1), 1) * gap**2
 
 
-def _widening(degrees_of_freedom: int) -> float:
+def _widening(degrees_of_freedom: Any) -> Any:
     """What makes two standard errors a 95% interval when few numbers estimate them."""
     return (stdtrit(degrees_of_freedom, 0.97725) / 2) ** 2
