@@ -36,9 +36,10 @@ class BorutaSelector(Selector):
         Cloned, reseeded and fitted in each round. The default is a small forest that takes
         numbers, strings, categories, dates and missing values. It classifies if `y` holds labels
         or at most 20 distinct whole numbers, and regresses otherwise.
-    importance : {"shap", "gini", "permutation"}, default="shap"
-        The explainer whose importances are compared. SHAP values are path-dependent for trees,
-        and marginal for other models.
+    importance : {"auto", "shap", "gini", "permutation"}, default="auto"
+        The explainer whose importances are compared. "auto" is Gini for the default forest, where
+        it finds interactions best, and SHAP for any other model. SHAP values are path-dependent
+        for trees, and otherwise marginal.
     alpha : float, default=0.01
         The level of each test, before it is divided by the number of features.
     max_iter : int, default=100
@@ -86,7 +87,7 @@ class BorutaSelector(Selector):
         self,
         estimator: Any = None,
         *,
-        importance: str = "shap",
+        importance: str = "auto",
         alpha: float = 0.01,
         max_iter: int = 100,
         keep_tentative: bool = False,
@@ -114,7 +115,7 @@ class BorutaSelector(Selector):
         return tags
 
     def _check_parameters(self) -> None:
-        check_option("importance", self.importance, ["shap", "gini", "permutation"])
+        check_option("importance", self.importance, ["auto", "shap", "gini", "permutation"])
         check_count("max_iter", self.max_iter)
         check_option("keep_tentative", self.keep_tentative, [True, False, np.True_, np.False_])
         if not (isinstance(self.alpha, Real) and 0 < float(self.alpha) <= 0.5):
@@ -148,7 +149,7 @@ class BorutaSelector(Selector):
         estimator = model = self.estimator
         if estimator is None:
             estimator, data = DefaultForest.prepare(data)
-            model = estimator.model(len(data.table), data.table.n_columns)
+            model = estimator.model(data.table)
         splits = [] if self.cv is None else self._splits(data, model)
         seed = check_random_state(self.random_state).randint(2**31)
         return Rounds(estimator, self.importance, data, players.members, splits, seed)

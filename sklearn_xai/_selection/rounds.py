@@ -18,6 +18,7 @@ from sklearn_xai._selection.shadows import follow_columns, with_shadows
 from sklearn_xai._typing import Array
 
 _MIN_SHADOWS = 5
+_MIN_DEFAULT_SHADOWS = 16
 
 
 @dataclass(frozen=True)
@@ -36,26 +37,40 @@ class Rounds:
     def __call__(self, standing: Array, number: int) -> tuple[Array, Array]:
         """The importances of the standing players, and those of their shadows."""
         rng = np.random.default_rng([self.seed, number])
-        entrants = np.resize(standing, len(standing) + max(len(standing), _MIN_SHADOWS))
+        least = _MIN_SHADOWS
+        if isinstance(self.estimator, DefaultForest):
+            # The luckiest of many noise features would beat the best of only five shadows.
+            least = max(least, min(len(self.members), _MIN_DEFAULT_SHADOWS))
+        entrants = np.resize(standing, len(standing) + max(len(standing), least))
         # In a random order, as some models settle ties in favour of the earlier column.
         order = rng.permutation(len(entrants))
         blocks = [self.members[player] for player in entrants[order]]
-        table, seed = self.data.table, int(rng.integers(2**31))
-        if isinstance(self.estimator, DefaultForest):
-            table = self.estimator.relabelled(table, rng)
-            model = self.estimator.model(len(table), sum(map(len, blocks)))
-        else:
-            model = clone(self.estimator)
-            follow_columns(model, table, np.concatenate(blocks))
-        _reseed(model, seed)
+        table, forest = self.data.table, self.estimator
+        if isinstance(forest, DefaultForest):
+            table = forest.relabelled(table, rng)
         data = replace(self.data, table=with_shadows(table, blocks, order >= len(standing), rng))
         train = test = data
         if self.splits:
             train, test = (data.take(rows) for rows in self.splits[number % len(self.splits)])
-        model.fit(train.table.native, train.y, **train.model_params)
-        of_column = np.repeat(order, [len(block) for block in blocks])
-        scores = self._measure(model, test, Players(list(map(str, order)), of_column), seed)
+        seed, of_column = int(rng.integers(2**31)), np.repeat(order, list(map(len, blocks)))
+        if isinstance(forest, DefaultForest) and self.importance == "auto":
+            scores = np.bincount(of_column, forest.gains(train, seed))
+        else:
+            model = self._fit(train, np.concatenate(blocks), seed)
+            scores = self._measure(
+                model, test, Players(list(map(str, range(len(order)))), of_column), seed
+            )
         return scores[: len(standing)], scores[len(standing) :]
+
+    def _fit(self, data: TrainingSet, sources: Array, seed: int) -> Any:
+        if isinstance(self.estimator, DefaultForest):
+            model = self.estimator.model(data.table)
+        else:
+            model = clone(self.estimator)
+            follow_columns(model, self.data.table, sources)
+        _reseed(model, seed)
+        model.fit(data.table.native, data.y, **data.model_params)
+        return model
 
     def _measure(self, model: Any, data: TrainingSet, players: Players, seed: int) -> Array:
         def by(kind: Any, **options: Any) -> Array:
