@@ -31,7 +31,7 @@ EXPLAINERS = [
     xai.GiniImportance,
     xai.PartialDependence,
     xai.AccumulatedLocalEffects,
-    xai.ShapleyFlow,
+    partial(xai.ShapleyFlow, max_evals=15_000),
 ]
 SELECTORS = []
 CONTAINERS = {"array": pd.DataFrame.to_numpy, "pandas": pd.DataFrame.copy, "polars": pl.from_pandas}

@@ -123,6 +123,7 @@ class ShapleyFlow(TabularExplainer):
         check_count("max_evals", self.max_evals, also=["auto"])
         players, graph = self._players, Graph(self.graph, self._players.names)
         self._choose_background(data, rng)
+        self._references = _distinct(self._background)
         rows = Background.sample(data.table, data.weights, rows_to_learn_from(data.table), rng)
         mixer, cells = Mixer.whole(self._response, data.table), Cells(rows)
         self._system = System(graph, {}, players, cells, mixer)
@@ -137,7 +138,7 @@ class ShapleyFlow(TabularExplainer):
     def _plan(self) -> None:
         """Choose between all orders and `_n_orders` for each background row."""
         given: Any = None if self.max_evals == "auto" else self.max_evals
-        budget = (given or _DEFAULT_EVALS) // len(self._background)
+        budget = (given or _DEFAULT_EVALS) // len(self._references)
         every, one = self._system.n_states(exact=True), self._system.n_states(exact=False)
         is_exact = self.algorithm == "exact" or (
             self.algorithm == "auto" and every <= min(max(budget, 4 * one), _MAX_EXACT_STATES)
@@ -152,7 +153,7 @@ class ShapleyFlow(TabularExplainer):
         least = every if is_exact else 4 * one
         if given and budget < least:
             raise ValueError(
-                f"max_evals must be at least {least * len(self._background):,} for this graph. "
+                f"max_evals must be at least {least * len(self._references):,} for this graph. "
                 "Raise it, or lower max_background."
             )
         self.algorithm_ = "exact" if is_exact else "sampling"
@@ -186,16 +187,23 @@ class ShapleyFlow(TabularExplainer):
         """Each edge's credit and its standard error, (2, n_rows, n_edges, n_outputs)."""
         n_orders = None if self.algorithm_ == "exact" else self._n_orders
         compute = partial(
-            _credit, self._system, self._background, n_orders, self._batch, self._seed
+            _credit, self._system, self._references, n_orders, self._batch, self._seed
         )
         blocks = self._workers.blocks(
-            len(table), self._batch // (len(self._background) * self._n_orders)
+            len(table), self._batch // (len(self._references) * self._n_orders)
         )
         tables = map(table.take, blocks)
         parts = self._workers.map(
             compute, tables, len(blocks), label=self._method, calls_model=True
         )
         return np.concatenate(list(parts), axis=1)
+
+
+def _distinct(background: Background) -> Background:
+    """Equal rows merged and sorted, so that a weight draws the same orders as repeats do."""
+    bits = Cells(background).with_infinities(background.table).view(np.int64)
+    _, first, places = np.unique(bits, axis=0, return_index=True, return_inverse=True)
+    return Background(background.table.take(first), np.bincount(places.ravel(), background.weights))
 
 
 def _credit(
