@@ -33,7 +33,7 @@ EXPLAINERS = [
     xai.AccumulatedLocalEffects,
     partial(xai.ShapleyFlow, max_evals=15_000),
 ]
-SELECTORS = []
+SELECTORS = [xai.SHAPSelector, partial(xai.BorutaSelector, max_iter=2, keep_tentative=True)]
 CONTAINERS = {"array": pd.DataFrame.to_numpy, "pandas": pd.DataFrame.copy, "polars": pl.from_pandas}
 
 
@@ -339,7 +339,7 @@ class TestOutOfFold:
         assert_allclose(values[:30, :, 2], make(model).fit(X[30:], labels[30:]).transform(X[:30]))
 
     def test_what_cannot_be_held_out_is_refused(self, make, X, y):
-        with pytest.raises(ValueError, match="leaves .* rows out"):
+        with pytest.raises(ValueError, match=r"leaves .* rows out"):
             make(forest(), cv=ShuffleSplit(2, random_state=0)).fit_transform(X, y)
         with pytest.raises(ValueError, match="unfitted"):
             make(forest().fit(X, y), cv=3).fit_transform(X, y)

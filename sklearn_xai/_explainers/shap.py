@@ -204,8 +204,10 @@ class SHAPExplainer(TabularExplainer):
         elif additive and self.algorithm in ("auto", *_STRUCTURAL):
             self._chosen_route = AdditiveRoute(problem, additive)
         else:
-            trees = None if additive else structure
-            self._chosen_route = marginal_route(problem, trees, data.table)
+            has_link = structure and structure.link and structure.is_made_of(Ensemble)
+            self._chosen_route = marginal_route(
+                problem, structure if has_link else None, data.table
+            )
         self.algorithm_ = self._chosen_route.name
 
     def _check_parameters(self) -> None:

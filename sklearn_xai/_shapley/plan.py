@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_xai._shapley.designs import Chain, Design, Enumeration, paired_design
+from sklearn_xai._shapley.designs import Chain, Design, Enumeration
+from sklearn_xai._shapley.paired import paired_design
 from sklearn_xai._typing import Array
 
 PART_CELLS = 2**22
@@ -13,6 +14,9 @@ _MIN_SAMPLED_REFERENCES = 10
 _MAX_PAIRS = 1100
 _MAX_PAIRED_PLAYERS = 256
 _MIN_CHAINS_FOR_PAIRED = 2
+_MIN_CHAINS_FOR_PILOT = 10
+_GRADES = {0.0: 0.85, 3.0: 0.6, 6.0: 0.35, 12.0: 0.2}
+"""For each grade of design, the share of the players that matter in the games it suits."""
 _ENUMERATED_AT_ONCE = 2**16
 
 
@@ -31,6 +35,12 @@ class Part(NamedTuple):
         columns = np.full((len(self.references), n_players), design.shape[1])
         np.put_along_axis(columns, self.players, np.arange(design.shape[1]), axis=1)
         return padded.take(columns, axis=1).transpose(1, 0, 2).reshape(-1, n_players)
+
+    def solve(self, values: Array, empty: Array, full: Array) -> tuple[Array, Array]:
+        """Estimates and variances, from the `coalitions`' values and all references' `empty`."""
+        start = empty[self.references]
+        gains = values.reshape(len(start), -1, len(full)) - start[:, None]
+        return self.design.solve(gains, full - start)
 
 
 def least_budget(n_players: int, n_references: int) -> int:
@@ -53,6 +63,7 @@ class Plan:
         self._most_enumerated, self._n_chains = _share(self._counts, budget)
         self.repeats = np.ones(len(weights), dtype=np.intp)
         """How often each reference is played. `parts` fills it in as it goes."""
+        self._strengths = np.zeros(active.shape)
         self.samples_references = self._n_chains < 1
         if self.samples_references:
             assert budget is not None
@@ -62,9 +73,20 @@ class Plan:
             drawn = order[np.searchsorted(np.cumsum(weights[order])[:-1], marks)]
             self.repeats = np.bincount(drawn, minlength=len(weights))
 
+    def pilot(self) -> Iterator[Part]:
+        """Where the budget allows it, a chain for each reference, to `learn` who matters."""
+        if _MIN_CHAINS_FOR_PILOT <= self._n_chains < np.inf:
+            self._n_chains -= 1
+            for size in np.unique(self._counts[self._counts > self._most_enumerated]).tolist():
+                yield from self._play(Chain(size), 2 * size, np.flatnonzero(self._counts == size))
+
+    def learn(self, part: Part, estimates: Array, variances: Array) -> None:
+        strengths = np.sqrt(np.sum(estimates**2 + variances, axis=2))
+        self._strengths[part.references[:, None], part.players] = strengths
+
     def parts(self) -> Iterator[Part]:
         sizes = np.unique(self._counts[self._counts > 0]).tolist()
-        n_chains = self._n_chains
+        n_chains, grade = self._n_chains, self._grade()
         if sum(size > self._most_enumerated for size in sizes) > 1 and n_chains > 4:
             n_chains = 2 ** (np.floor(8 * np.log2(n_chains)) / 8)  # Rows then share designs.
         for size in sizes:
@@ -81,9 +103,28 @@ class Plan:
                 n_pairs = int(n_chains * (size - 1))
                 self.repeats[references] = repeats = -(-n_pairs // _MAX_PAIRS)
                 n_pairs //= repeats
-                yield from self._play(paired_design(size, n_pairs), 2 * n_pairs, references)
+                design = paired_design(size, n_pairs, grade)
+                parts = self._play(design, 2 * n_pairs, references)
+                yield from map(self._strongest_first, parts) if grade else parts
             else:
                 yield from self._play_chains(size, references)
+
+    def _grade(self) -> float:
+        """The steepness of an exponential that is as concentrated as the players' strengths."""
+        known = self._strengths.any(axis=1)
+        if not known.any():
+            return 0.0
+        strengths = self._strengths[known] / self._strengths[known].max(axis=1, keepdims=True)
+        strengths += 1.5 * strengths.mean(axis=0) * self._active[known]
+        self._strengths[known] = strengths
+        evenness = strengths.sum(axis=1) ** 2 / (strengths**2).sum(axis=1) / self._counts[known]
+        return min(_GRADES, key=lambda grade: abs(_GRADES[grade] - np.median(evenness)))
+
+    def _strongest_first(self, part: Part) -> Part:
+        """Some jitter keeps references with like strengths from making the same errors."""
+        strengths = self._strengths[part.references[:, None], part.players]
+        order = np.argsort(-strengths * self._rng.lognormal(0, 0.3, strengths.shape), kind="stable")
+        return part._replace(players=np.take_along_axis(part.players, order, axis=1))
 
     def _play_chains(self, size: int, references: Array) -> Iterator[Part]:
         whole, extra = divmod(int(self._n_chains * len(references)), len(references))

@@ -1,7 +1,7 @@
 """Playing the plans of many rows in large batches."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -68,33 +68,23 @@ def solve(
     base_values = game.weights @ empty
     values = np.zeros((game.n_rows, *[game.n_players] * (1 + pairs), full.shape[1]))
     variances = np.zeros((game.n_rows, game.n_players, full.shape[1]))
-    waiting: list[tuple[int, Tally, Part, Array]] = []
-    planned: list[tuple[int, Tally]] = []
-
-    def flush() -> None:
-        requests = [_request(row, part, coalitions) for row, _, part, coalitions in waiting]
-        sizes = [len(request.rows) for request in requests]
-        played = play(_joined(requests)) if sum(sizes) else full[:0]
-        ends = np.cumsum(sizes)
-        for (row, tally, part, _), stop, size in zip(waiting, ends, sizes, strict=True):
-            tally.add(part, played[stop - size : stop], empty[row], full[row])
-        for row, tally in planned:
+    step = max(
+        PART_CELLS // (4 * len(game.weights) * game.n_players + (budget or 0) * full.shape[1]), 1
+    )
+    for start in range(0, game.n_rows, step):
+        rows = range(start, min(start + step, game.n_rows))
+        plans = {row: Plan(game.active(row), game.weights, budget, seed, pairs) for row in rows}
+        pilots = ((row, part) for row in rows for part in plans[row].pilot())
+        for row, part, estimates, errors in _solve_parts(pilots, play, game.n_players, empty, full):
+            plans[row].learn(part, estimates, errors)
+        tallies = {
+            row: Tally(plans[row], game.weights, values[row], variances[row]) for row in rows
+        }
+        parts = ((row, part) for row in rows for part in plans[row].parts())
+        for row, part, estimates, errors in _solve_parts(parts, play, game.n_players, empty, full):
+            tallies[row].add(part, estimates, errors)
+        for row, tally in tallies.items():
             tally.finish(full[row] - base_values[row])
-        waiting.clear()
-        planned.clear()
-
-    n_cells = 0
-    for row in range(game.n_rows):
-        plan = Plan(game.active(row), game.weights, budget, seed, pairs)
-        tally = Tally(plan, game.weights, values[row], variances[row])
-        for part in plan.parts():
-            waiting.append((row, tally, part, part.coalitions(game.n_players)))
-            n_cells += len(waiting[-1][3]) * (game.n_players + 8 * full.shape[1])
-            if n_cells > PART_CELLS:
-                flush()
-                n_cells = 0
-        planned.append((row, tally))
-    flush()
     return Solution(values, base_values, full, None if budget is None else np.sqrt(variances))
 
 
@@ -109,9 +99,36 @@ def _ends(game: Game, play: Callable[[Request], Array]) -> tuple[Array, Array]:
     return empty.reshape(len(rows), count, -1), full
 
 
-def _request(row: int, part: Part, coalitions: Array) -> Request:
-    references = np.repeat(part.references, len(coalitions) // len(part.references))
-    return Request(np.full(len(coalitions), row), references, coalitions)
+def _solve_parts(
+    parts: Iterable[tuple[int, Part]],
+    play: Callable[[Request], Array],
+    n_players: int,
+    empty: Array,
+    full: Array,
+) -> Iterator[tuple[int, Part, Array, Array]]:
+    """Each row's part with its estimates and their variances. Small parts are played together."""
+    for batch in _batches(parts, n_players, full.shape[1]):
+        request = _joined([request for _, _, request in batch])
+        played = play(request) if len(request.rows) else full[:0]
+        ends = np.cumsum([len(request.rows) for _, _, request in batch])
+        for (row, part, _), values in zip(batch, np.split(played, ends[:-1]), strict=True):
+            yield row, part, *part.solve(values, empty[row], full[row])
+
+
+def _batches(
+    parts: Iterable[tuple[int, Part]], n_players: int, n_outputs: int
+) -> Iterator[list[tuple[int, Part, Request]]]:
+    batch, n_cells = [], 0
+    for row, part in parts:
+        coalitions = part.coalitions(n_players)
+        references = np.repeat(part.references, len(coalitions) // len(part.references))
+        batch.append((row, part, Request(np.full(len(coalitions), row), references, coalitions)))
+        n_cells += len(coalitions) * (n_players + 8 * n_outputs)
+        if n_cells > PART_CELLS:
+            yield batch
+            batch, n_cells = [], 0
+    if batch:
+        yield batch
 
 
 def _joined(requests: list[Request]) -> Request:

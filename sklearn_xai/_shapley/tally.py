@@ -19,14 +19,10 @@ class Tally:
         self.plan, self.weights, self.values, self.variances = plan, weights, values, variances
         self._chains: list[tuple[Array, Array, Array]] = []
 
-    def add(self, part: Part, played: Array, empty: Array, full: Array) -> None:
-        """`played` holds the values of the part's coalitions, and `empty` all references'."""
-        start = empty[part.references]
-        played = played.reshape(len(start), -1, len(full)) - start[:, None]
-        estimates, variances = part.design.solve(played, full - start)
+    def add(self, part: Part, estimates: Array, variances: Array) -> None:
         if isinstance(part.design, Chain):
-            spread = np.zeros((2, len(start), *self.values.shape))
-            spread[:, np.arange(len(start))[:, None], part.players] = estimates, variances
+            spread = np.zeros((2, len(estimates), *self.values.shape))
+            spread[:, np.arange(len(estimates))[:, None], part.players] = estimates, variances
             self._chains.append((part.references, spread[0], spread[1]))
             return
         shares = (self.weights / self.plan.repeats)[part.references, None, None]

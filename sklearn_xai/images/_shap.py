@@ -130,6 +130,6 @@ class _Coalitions(Design):
         values, variances = np.zeros((2, self.masks.shape[1], len(full)))
         tally = Tally(self._plan, _ONE_REFERENCE, values, variances)
         for part, start, end in zip(self._parts, self._ends[:-1], self._ends[1:], strict=True):
-            tally.add(part, predictions[start:end], empty[None], full)
+            tally.add(part, *part.solve(predictions[start:end], empty[None], full))
         tally.finish(full - empty)
         return {"values": values, "standard_errors": np.sqrt(variances), "base_values": empty}

@@ -92,7 +92,13 @@ CASES = [
     (svm.OneClassSVM(), "real", "auto", margin, "product_kernel"),
     (svm.OneClassSVM(), "real", "score_samples", scores, "product_kernel"),
     (KernelRidge(kernel="rbf"), "reals", "auto", predict, "product_kernel"),
-    (make_pipeline(preprocessing.StandardScaler(), svm.SVR()), "real", "auto", predict, "product_kernel"),
+    (
+        make_pipeline(preprocessing.StandardScaler(), svm.SVR()),
+        "real",
+        "auto",
+        predict,
+        "product_kernel",
+    ),
     (BOOSTED, "two", "decision_function", margin, "tree"),
     (BOOSTED, "two", "predict_proba", probability, "exact"),
     (BOOSTED, "three", "predict_proba", probability, "exact"),
@@ -103,26 +109,48 @@ CASES = [
     (ensemble.AdaBoostRegressor(n_estimators=4), "real", "auto", predict, "exact"),
     (ensemble.BaggingRegressor(RIDGE, 3, max_features=3), "real", "auto", predict, "linear"),
     (
-        ensemble.VotingRegressor([("a", TREE), ("b", "drop"), ("c", RIDGE), ("d", svm.SVR())], weights=[1, 9, 2, 3]),
-        "real", "auto", predict, "tree",
+        ensemble.VotingRegressor(
+            [("a", TREE), ("b", "drop"), ("c", RIDGE), ("d", svm.SVR())], weights=[1, 9, 2, 3]
+        ),
+        "real",
+        "auto",
+        predict,
+        "tree",
     ),
     (
-        ensemble.VotingClassifier([("a", CLASS_TREE), ("b", ensemble.ExtraTreesClassifier(3))], voting="soft"),
-        "two", "auto", probability, "tree",
+        ensemble.VotingClassifier(
+            [("a", CLASS_TREE), ("b", ensemble.ExtraTreesClassifier(3))], voting="soft"
+        ),
+        "two",
+        "auto",
+        probability,
+        "tree",
     ),
-    (ensemble.VotingClassifier([("a", CLASS_TREE), ("b", BOOSTED)], voting="soft"), "two", "auto", probability, "exact"),
+    (
+        ensemble.VotingClassifier([("a", CLASS_TREE), ("b", BOOSTED)], voting="soft"),
+        "two",
+        "auto",
+        probability,
+        "exact",
+    ),
     (ensemble.StackingRegressor([("a", TREE), ("b", RIDGE)]), "real", "auto", predict, "exact"),
     (MultiOutputRegressor(TREE), "reals", "auto", predict, "tree"),
     (MultiOutputClassifier(CLASS_TREE), "labels", "auto", probability, "tree"),
     (CalibratedClassifierCV(CLASS_TREE, cv=2), "three", "auto", probability, "exact"),
-    (compose.TransformedTargetRegressor(RIDGE, func=np.log1p, inverse_func=np.expm1), "count", "auto", predict, "exact"),
+    (
+        compose.TransformedTargetRegressor(RIDGE, func=np.log1p, inverse_func=np.expm1),
+        "count",
+        "auto",
+        predict,
+        "exact",
+    ),
     (GridSearchCV(TREE, {"max_depth": [2, 4]}, cv=2), "real", "auto", predict, "tree"),
     (KNeighborsClassifier(), "three", "auto", probability, "exact"),
     (make_pipeline(PCA(3), TREE), "real", "auto", predict, "exact"),
     (make_pipeline(PCA(3), BOOSTED), "two", "auto", margin, "exact"),
     (make_pipeline(preprocessing.PolynomialFeatures(), RIDGE), "real", "auto", predict, "exact"),
     (make_pipeline(preprocessing.Normalizer(), RIDGE), "real", "auto", predict, "exact"),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(

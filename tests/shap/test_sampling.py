@@ -11,7 +11,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.svm import SVR
 
 from sklearn_xai import SHAPExplainer
-from sklearn_xai._shapley.designs import PairedDesign
+from sklearn_xai._shapley.paired import PairedDesign
 from tests.support.oracles import shapley_values
 
 
@@ -73,7 +73,8 @@ def test_a_paired_design_is_unbiased_over_all_orders_of_the_players():
 
 @pytest.mark.parametrize("model", [HistGradientBoostingRegressor(max_iter=15), SVR(gamma=0.1)])
 @pytest.mark.parametrize(
-    ("n_background", "max_evals"), [(1, 600), (30, 1200), (30, 2000), (30, 9000), (300, 1500)]
+    ("n_background", "max_evals"),
+    [(1, 600), (30, 1200), (30, 2000), (30, 9000), (3, 3000), (300, 1500)],
 )
 def test_two_standard_errors_cover_the_truth_95_times_in_100(model, n_background, max_evals):
     X = table(400, 14)

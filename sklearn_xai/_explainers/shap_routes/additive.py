@@ -1,14 +1,13 @@
 """The exact route for a sum of trees, linear terms and RBF kernels: each term on its own."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from sklearn_xai._data.players import SKIPPED
 from sklearn_xai._data.table import Table
 from sklearn_xai._explainers.shap_routes.base import Problem, Route
+from sklearn_xai._explainers.shap_routes.linear import LinearShapley
 from sklearn_xai._explainers.shap_routes.radial import RadialShapley
 from sklearn_xai._lazy import Lazy
 from sklearn_xai._models.linear import Linear
@@ -87,34 +86,3 @@ class AdditiveRoute(Route):
     def _predict(self, table: Table) -> Array:
         blocks = Workers(1).blocks(len(table), _BLOCK_CELLS // max(table.cells_per_row, 256))
         return np.vstack([self._structure(table.take(rows).native) for rows in blocks])
-
-
-class LinearShapley:
-    """A column's value is its coefficient times its distance from the background's mean."""
-
-    def __init__(self, linear: Linear, players: Array, background: tuple[Rows, Array]) -> None:
-        self._coefficients, self._mean = linear.coefficients, background[1] @ background[0]
-        self._players = players
-
-    def add_to(
-        self, out: Array, encode: Callable[[slice], Rows], n_columns: int, workers: Workers
-    ) -> None:
-        n_players, n_outputs = out.shape[1], out.shape[-1]
-        if out.ndim == 4:
-            out = np.einsum("nppk->npk", out)
-        columns = np.flatnonzero(self._players != SKIPPED)
-        cells = self._players[columns, None] * n_outputs + np.arange(n_outputs)
-        credit = sparse.csr_array(
-            (self._coefficients[columns].ravel(), (columns.repeat(n_outputs), cells.ravel())),
-            shape=(n_columns, n_players * n_outputs),
-        )
-        is_one_to_one = np.array_equal(self._players, np.arange(n_players))
-        for rows in Workers(1).blocks(len(out), _BLOCK_CELLS // (n_columns * n_outputs)):
-            encoded = encode(rows)
-            if sparse.issparse(encoded):
-                values = (encoded @ credit).toarray() - self._mean @ credit
-            elif is_one_to_one:
-                values = (encoded - self._mean)[..., None] * self._coefficients
-            else:
-                values = (encoded - self._mean) @ credit
-            out[rows] += values.reshape(-1, n_players, n_outputs)

@@ -1,6 +1,7 @@
 """The "marginal" value function as a game: absent features take a background row's values."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,14 +15,13 @@ from sklearn_xai._models.mixing import Mixer
 from sklearn_xai._models.structure import Structure
 from sklearn_xai._shapley.game import Game, runs
 from sklearn_xai._trees.coalitions import mixed_margins
-from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._typing import Array
 
 
 def marginal_route(problem: Problem, trees: Structure | None, sample: Table) -> GameRoute:
     """`trees` is the model as one ensemble and a link, if it is that."""
+    make_game: Callable[[Array | None, Table], Game]
     background = problem.background.table
-    trees = trees if trees and trees.is_made_of(Ensemble) else None  # A linear model has links too.
     if trees is None:
         mixer = Mixer.of(problem.response, sample)
         make_game = partial(_MixedRows, problem, mixer, mixer.encode(background))

@@ -1,0 +1,36 @@
+"""Shapley values of a linear model: a coefficient times the distance from the background's mean."""
+
+from collections.abc import Callable
+
+from sklearn_xai._compile import kernel
+from sklearn_xai._models.linear import Linear, dense
+from sklearn_xai._parallel import Workers
+from sklearn_xai._typing import Array, Rows
+
+_BLOCK_CELLS = 2**22
+
+
+@kernel
+def _add_effects(rows: Array, mean: Array, coefficients: Array, cells: Array, out: Array) -> None:
+    """`out` is (rows, cells, outputs); a skipped column has a negative cell."""
+    for row in range(len(rows)):
+        for k in range(out.shape[2]):
+            for column in range(len(mean)):
+                if cells[column] >= 0:
+                    effect = (rows[row, column] - mean[column]) * coefficients[column, k]
+                    out[row, cells[column], k] += effect
+
+
+class LinearShapley:
+    def __init__(self, linear: Linear, players: Array, background: tuple[Rows, Array]) -> None:
+        self._coefficients, self._mean = linear.coefficients, background[1] @ background[0]
+        self._players = players
+
+    def add_to(
+        self, out: Array, encode: Callable[[slice], Rows], n_columns: int, workers: Workers
+    ) -> None:
+        # Nothing interacts, so of a matrix only the diagonal is filled.
+        cells = self._players * (out.shape[1] + 1 if out.ndim == 4 else 1)
+        out = out.reshape(len(out), -1, out.shape[-1])
+        for rows in Workers(1).blocks(len(out), _BLOCK_CELLS // n_columns):
+            _add_effects(dense(encode(rows)), self._mean, self._coefficients, cells, out[rows])
