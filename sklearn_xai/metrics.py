@@ -175,7 +175,7 @@ def fidelity_score(
 
 
 def _explainer_and_rows(
-    explainer: Any, X: Rows, max_rows: int, kind: type = TabularExplainer
+    explainer: Any, X: Rows, max_rows: int, kind: type[TabularExplainer] = TabularExplainer
 ) -> tuple[Any, Table, Table]:
     """The explainer itself, all of `X` as it takes it, and the rows to explain, shuffled."""
     check_count("max_rows", max_rows, least=2)

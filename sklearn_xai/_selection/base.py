@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, _safe_indexing, assert_all_finite, get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_xai._data.arrays import DenseTable
 from sklearn_xai._data.players import Players
 from sklearn_xai._data.validation import check_option
 from sklearn_xai._explainers.folds import TrainingSet
@@ -71,6 +72,8 @@ class Selector(SelectorMixin, ModelHolder):
         if self._needs_finite and _is_float_array(X):
             assert_all_finite(X, input_name="X")
         self._warn_if_empty()
+        if table.labels is not None and not self._has_labels:
+            table = DenseTable(table.to_numpy())  # The next step was fitted on an array.
         return _safe_indexing(table.native, self.support_, axis=1)
 
     def _get_support_mask(self) -> Array:

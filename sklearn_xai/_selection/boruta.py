@@ -1,7 +1,6 @@
 """All-relevant selection by Boruta's test."""
 
 from collections.abc import Iterator
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -27,8 +26,11 @@ class BorutaSelector(Selector):
     """Keep every feature that is more important than shuffled copies of the features are.
 
     Each round fits the model to the features that are not yet rejected and to a freshly shuffled
-    shadow of each, at least five. A feature scores a hit if it beats the best shadow. Two
-    one-sided binomial tests on the hits, Bonferroni-corrected, confirm or reject it.
+    shadow of each, at least five. With the default forest there are up to 16 even where few
+    features are left.
+
+    A feature scores a hit if it beats the best shadow. Two one-sided binomial tests on the hits,
+    Bonferroni-corrected, confirm or reject it.
 
     Parameters
     ----------
@@ -161,8 +163,8 @@ class BorutaSelector(Selector):
         while done < self.max_iter and (state == _TENTATIVE).any():
             standing = np.flatnonzero(state != _REJECTED)
             numbers = range(done, min(done + workers.count, self.max_iter))
-            play = partial(rounds, standing)
-            results = workers.map(play, numbers, len(numbers), label="Boruta", calls_model=True)
+            plays = [(standing, number) for number in numbers]
+            results = workers.map(rounds, plays, len(plays), label="Boruta", calls_model=True)
             for scores, shadows in list(results):
                 done += 1
                 hits[standing] += scores > shadows.max()

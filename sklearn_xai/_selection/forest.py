@@ -28,7 +28,7 @@ class DefaultForest:
     def prepare(cls, data: TrainingSet) -> tuple[Self, TrainingSet]:
         """The forest for this data, and the data as numbers."""
         y, classifies = _encode_target(data.y)
-        table, categorical = data.table, []
+        table, categorical = data.table, list[int]()
         if not sparse.issparse(table.native):
             table, categorical = _encode_columns(table)
         weighted = {} if data.weights is None else {"sample_weight": data.weights}

@@ -13,6 +13,7 @@ from sklearn_xai._explainers.gini import GiniImportance
 from sklearn_xai._explainers.permutation.explainer import PermutationImportance
 from sklearn_xai._explainers.shap import SHAPExplainer
 from sklearn_xai._selection.base import Split
+from sklearn_xai._models.wrappers import spare_copy
 from sklearn_xai._selection.forest import DefaultForest
 from sklearn_xai._selection.shadows import follow_columns, with_shadows
 from sklearn_xai._typing import Array
@@ -34,8 +35,9 @@ class Rounds:
     """The rounds take these in turn. If there are none, they fit and measure on all rows."""
     seed: int
 
-    def __call__(self, standing: Array, number: int) -> tuple[Array, Array]:
+    def __call__(self, play: tuple[Array, int]) -> tuple[Array, Array]:
         """The importances of the standing players, and those of their shadows."""
+        standing, number = play
         rng = np.random.default_rng([self.seed, number])
         least = _MIN_SHADOWS
         if isinstance(self.estimator, DefaultForest):
@@ -69,7 +71,7 @@ class Rounds:
             model = clone(self.estimator)
             follow_columns(model, self.data.table, sources)
         _reseed(model, seed)
-        model.fit(data.table.native, data.y, **data.model_params)
+        model.fit(spare_copy(data.table.native), data.y, **data.model_params)
         return model
 
     def _measure(self, model: Any, data: TrainingSet, players: Players, seed: int) -> Array:

@@ -23,7 +23,7 @@ def with_shadows(
     """The blocks of columns side by side. A shadow's rows are shuffled, all its columns alike."""
     X, sources = table.native, np.concatenate(blocks)
     ends = np.cumsum([len(block) for block in blocks])
-    shadows = [range(ends[k] - len(blocks[k]), ends[k]) for k in np.flatnonzero(is_shadow)]
+    shadows = [range(ends[k] - len(blocks[k]), ends[k]) for k in np.flatnonzero(is_shadow).tolist()]
     if sparse.issparse(X):
         return as_table(_shuffle_sparse(X.tocsc()[:, sources], shadows, rng))
     if table.labels is None:

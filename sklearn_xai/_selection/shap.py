@@ -133,7 +133,7 @@ class SHAPSelector(Selector):
             splits,
             Workers(self.n_jobs, self.progress),
         )
-        weights = splits and [held_out_weight(data, split) for split in splits]
+        weights = [held_out_weight(data, split) for split in splits] if splits else None
         scores = np.average(by_fold, axis=1, weights=weights)
         ranking, self.threshold_ = ranks(scores), self._threshold(scores)
         # The mean of equal scores may round to just above them.
