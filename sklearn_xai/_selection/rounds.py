@@ -12,8 +12,8 @@ from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.gini import GiniImportance
 from sklearn_xai._explainers.permutation.explainer import PermutationImportance
 from sklearn_xai._explainers.shap import SHAPExplainer
-from sklearn_xai._selection.base import Split
 from sklearn_xai._models.wrappers import spare_copy
+from sklearn_xai._selection.base import Split
 from sklearn_xai._selection.forest import DefaultForest
 from sklearn_xai._selection.shadows import follow_columns, with_shadows
 from sklearn_xai._typing import Array
