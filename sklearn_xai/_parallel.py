@@ -3,8 +3,12 @@
 import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
+from threading import Event
 from typing import Any, TypeVar
 
 from joblib import cpu_count, effective_n_jobs
@@ -12,11 +16,16 @@ from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
+from sklearn_xai._remote import Parcel, is_dask, is_in_dask_task, run_on_dask, run_task
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SECONDS_BEFORE_BAR = 2.0
 _SECONDS_TO_START_PROCESSES = 1.5
+
+_over: ContextVar[Event | None] = ContextVar("over", default=None)
+"""In a worker thread: set once nobody waits for its result."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,8 @@ class Workers:
 
     @property
     def count(self) -> int:
+        if is_dask(_backend()) and is_in_dask_task():  # An outer loop already fills the cluster.
+            return 1
         return effective_n_jobs(self.n_jobs)
 
     def blocks(self, n_items: int, most: int, least: int = 1) -> list[slice]:
@@ -38,10 +49,6 @@ class Workers:
             slice(block * n_items // n_blocks, (block + 1) * n_items // n_blocks)
             for block in range(n_blocks)
         ]
-
-    def each(self, items: Sequence[Item], label: str) -> tuple[Iterator[Item], "Workers"]:
-        """For an outer loop: its items under the progress bar, and workers that show none."""
-        return with_progress(items, len(items), label, self.progress), Workers(self.n_jobs)
 
     def map(
         self,
@@ -54,30 +61,65 @@ class Workers:
     ) -> Iterator[Result]:
         """`function(item)` for each item, in order and as they finish.
 
-        `function` holds all that the items share, and may be sent to other processes. Kernels
-        run on threads. Where it `calls_model`, it moves to processes if those would be faster.
+        `function` holds all that the items share, and may be sent to other processes, once to
+        each. Kernels run on threads. Where it `calls_model`, it moves to processes if those would
+        be faster.
         """
-        if n_items <= 1 or self.count == 1:
-            results: Iterator[Result] = map(function, items)
+        if self._is_remote(n_items):
+            results = self._in_processes([Parcel.of(function)], items)
+        elif n_items <= 1 or self.count == 1:
+            results = map(partial(_unless_abandoned, function), items)
         elif calls_model:
             results = self._map_model_calls(function, iter(items), n_items)
         else:
-            results = self._run(function, items, "threads")
+            results = self._in_threads(function, items)
         return with_progress(results, n_items, label, self.progress)
 
-    def _run(
-        self, function: Callable[[Item], Result], items: Iterable[Item], prefer: str
+    def map_outer(
+        self, function: Callable[..., Result], rows: Any, items: Sequence[Any], *, label: str
     ) -> Iterator[Result]:
+        """`function(rows, item, workers)` for each item, where the function calls `map` itself.
+
+        Threads share the inner work. Other processes take whole items, or they would be sent the
+        model again for each.
+        """
+        results: Iterator[Result]
+        if self._is_remote(len(items)):
+            parcels = [Parcel.of(partial(function, workers=Workers(1))), Parcel.of(rows)]
+            results = self._in_processes(parcels, items)
+        else:
+            results = (function(rows, item, workers=Workers(self.n_jobs)) for item in items)
+        return with_progress(results, len(items), label, self.progress)
+
+    def _is_remote(self, n_items: int) -> bool:
+        """Whether the user has chosen other processes. A cluster gets even a single item."""
+        if self.n_jobs == 1 or getattr(backend := _backend(), "uses_threads", False):
+            return False
+        return not is_in_dask_task() if is_dask(backend) else n_items > 1 and self.count > 1
+
+    def _in_processes(self, parcels: list[Parcel], items: Iterable[Any]) -> Iterator[Any]:
+        if is_dask(backend := _backend()):
+            return run_on_dask(backend, parcels, items)
+        return self._run((delayed(run_task)(item, *parcels) for item in items), "processes")
+
+    def _in_threads(
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
+        over = Event()
+        try:
+            tasks = (delayed(_run_until)(over, function, item) for item in items)
+            yield from self._run(tasks, "threads")
+        finally:
+            over.set()
+
+    def _run(self, tasks: Iterable[Any], prefer: str) -> Iterator[Any]:
         streams = get_active_backend(prefer=prefer)[0].supports_return_generator
         parallel = Parallel(self.count, prefer=prefer, return_as="generator" if streams else "list")
-        return iter(parallel(delayed(_call)(function, item) for item in items))
+        return iter(parallel(tasks))
 
     def _map_model_calls(
         self, function: Callable[[Item], Result], items: Iterator[Item], n_items: int
     ) -> Iterator[Result]:
-        if not getattr(get_active_backend(prefer="threads")[0], "uses_threads", False):
-            yield from self._run(function, items, "threads")  # The user chose the backend.
-            return
         pools, cores = ThreadpoolController(), max(cpu_count() // self.count, 1)
 
         def limited(item: Item) -> Result:
@@ -86,31 +128,47 @@ class Workers:
 
         with pools.limit(limits=cores, user_api="blas"):
             wall, cpu = time.perf_counter(), time.process_time()
-            first = list(self._run(limited, list(islice(items, self.count)), "threads"))
+            first = list(self._in_threads(limited, list(islice(items, self.count))))
             wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
             yield from first
             # A model that keeps about one core busy holds the GIL; one that keeps none waits.
             busy = cpu / wall / min(self.count, cpu_count())
             saving = wall * (n_items / self.count - 1) * (1 - busy)
             holds_gil = cpu > wall / 2 and busy < 0.8
-            if holds_gil and saving > _SECONDS_TO_START_PROCESSES and _can_be_sent(function):
-                yield from self._run(function, items, "processes")
+            if holds_gil and saving > _SECONDS_TO_START_PROCESSES and (parcel := _packed(function)):
+                yield from self._in_processes([parcel], items)
             else:
-                yield from self._run(limited, items, "threads")
+                yield from self._in_threads(limited, items)
 
 
-def _call(function: Callable[[Item], Result], item: Item) -> Result:
+def stop_if_abandoned() -> None:
+    """For a task's long loops. Ctrl-C reaches the main thread only, and cannot stop the others."""
+    if (over := _over.get()) and over.is_set():
+        raise CancelledError
+
+
+def _backend() -> Any:
+    return get_active_backend(prefer="threads")[0]
+
+
+def _run_until(over: Event, function: Callable[[Item], Result], item: Item) -> Result:
+    token = _over.set(over)
+    try:
+        return function(item)
+    finally:
+        _over.reset(token)
+
+
+def _unless_abandoned(function: Callable[[Item], Result], item: Item) -> Result:
+    stop_if_abandoned()
     return function(item)
 
 
-def _can_be_sent(function: Any) -> bool:
-    from joblib import wrap_non_picklable_objects
-
+def _packed(function: Any) -> Parcel | None:
     try:
-        pickle.dumps(wrap_non_picklable_objects(function))
+        return Parcel.of(function)
     except (pickle.PicklingError, TypeError, AttributeError, ValueError):
-        return False
-    return True
+        return None
 
 
 def with_progress(

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_xai._data.images import as_images, find_channel_axis, from_tensor
 from sklearn_xai._data.validation import as_weights, check_count, check_option
 from sklearn_xai._explainers.meta import ModelProxy
+from sklearn_xai._memory import check_fits
 from sklearn_xai._models.classes import ClassChoice
 from sklearn_xai._models.wrappers import is_keras, is_torch_module, thaw
 from sklearn_xai._parallel import Workers
@@ -26,7 +27,6 @@ from sklearn_xai._typing import Array
 if TYPE_CHECKING:
     from sklearn_xai._models.network import Network
 
-_MOST_VALUES = 2**30
 _LARGEST_REUSED_BYTES = 31 * 2**20
 
 
@@ -175,12 +175,8 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
                 f"shape {self.image_shape_}. "
                 + ("For a single image, pass image[None]." if is_single else "Fit it on these.")
             )
-        n_values = len(images) * prod(self._map_shape) * self._choice.count
-        if n_values > _MOST_VALUES:
-            raise ValueError(
-                f"The maps of {len(images):,} images for {self._choice.count:,} classes would take "
-                f"{n_values * 8 / 1e9:,.0f} GB. Explain fewer images at a time, or fewer classes."
-            )
+        shape = len(images), *self._map_shape, self._choice.count
+        check_fits(shape, "The maps", "Explain fewer images at a time, or fewer classes.")
         return images
 
     def _explanation(self, images: Array, fields: dict[str, Any]) -> ImageExplanation:

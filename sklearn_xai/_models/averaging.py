@@ -25,7 +25,7 @@ def crossed_blocks(
     overwriter: Overwriter, rows: Encoded, donors: Encoded, columns: Sequence[int], workers: Workers
 ) -> Iterator[tuple[slice, slice, Array]]:
     """The response (n_rows, n_donors, K) with `columns` from each donor, block by block."""
-    for chosen in Workers().blocks(len(donors), _MAX_DONORS):
+    for chosen in Workers(1).blocks(len(donors), _MAX_DONORS):
         cross = overwriter.crossing(donors.take(chosen), columns)
         most = overwriter.cells_per_task // (chosen.stop - chosen.start)
         blocks = workers.blocks(len(rows), min(most, _ROWS_PER_TASK), least=max(most // 8, 1))
@@ -74,14 +74,22 @@ class Averages:
     def redrawn_change(self, rows: Encoded, workers: Workers) -> Array:
         """Each row's mean change (n, p, K) when a player comes from the background."""
         out = np.zeros((len(rows), len(self.players), self.overwriter.n_outputs))
-        predictions = self.overwriter.predict(rows)
-        players, quiet = workers.each(self.players, "Redrawing")
-        for player, columns in enumerate(players):
-            distinct, kinds = self.overwriter.distinct(self.rows, columns)
-            donors, weights = self.rows.take(distinct), np.bincount(kinds, self.background.weights)
-            blocks = crossed_blocks(self.overwriter, rows, donors, columns, quiet)
-            for block, chosen, crossed in blocks:
-                out[block, player] += weights[chosen] @ (crossed - predictions[block, None])
+        predicted = rows, self.overwriter.predict(rows)
+        changes = workers.map_outer(self._redraw, predicted, self.players, label="Redrawing")
+        for player, change in enumerate(changes):
+            out[:, player] = change
+        return out
+
+    def _redraw(
+        self, predicted: tuple[Encoded, Array], columns: Sequence[int], workers: Workers
+    ) -> Array:
+        rows, predictions = predicted
+        distinct, kinds = self.overwriter.distinct(self.rows, columns)
+        donors, weights = self.rows.take(distinct), np.bincount(kinds, self.background.weights)
+        out = np.zeros(predictions.shape)
+        blocks = crossed_blocks(self.overwriter, rows, donors, columns, workers)
+        for block, chosen, crossed in blocks:
+            out[block] += weights[chosen] @ (crossed - predictions[block, None])
         return out
 
 
@@ -152,9 +160,7 @@ class _TreeMeans:
         return np.concatenate(list(parts))
 
     def _weigh_rows(self, workers: Workers) -> tuple[Array, Array, Array]:
-        blocks = Workers().blocks(
-            len(self.weights), _ROWS_PER_TASK
-        )  # The same sums for any n_jobs.
+        blocks = Workers(1).blocks(len(self.weights), _ROWS_PER_TASK)  # Sums ignore n_jobs.
         items = ((self.rows[block], self.weights[block]) for block in blocks)
         parts = workers.map(partial(_weigh, self.forked), items, len(blocks), label="Background")
         arriving, own = next(parts)

@@ -13,6 +13,7 @@ from sklearn_xai._data.validation import as_table
 from sklearn_xai._models.columnwise import trace_steps
 from sklearn_xai._models.response import Response
 from sklearn_xai._models.wrappers import Chain, unwrap
+from sklearn_xai._parallel import stop_if_abandoned
 from sklearn_xai._typing import Array
 
 _TRIAL_ROWS = 128
@@ -61,6 +62,7 @@ class Mixer:
         """The response (n_rows, K) of encoded rows that `build` makes one batch at a time."""
         out = np.empty((n_rows, self.response.n_outputs))
         for start in range(0, n_rows, self.batch_size):
+            stop_if_abandoned()
             batch = slice(start, min(start + self.batch_size, n_rows))
             out[batch] = self.response(build(batch).native)
         return out

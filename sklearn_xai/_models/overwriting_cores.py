@@ -15,6 +15,7 @@ from sklearn_xai._data.validation import as_table
 from sklearn_xai._models.linear import Linear, dense
 from sklearn_xai._models.overwriting import value_keys
 from sklearn_xai._models.radial import Radial
+from sklearn_xai._parallel import stop_if_abandoned
 from sklearn_xai._trees.dependence import ForkedEnsemble
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.swaps import swap_changes
@@ -117,6 +118,7 @@ class RadialCore(_SmoothCore):
         out = np.empty((*donors.shape, len(self.core.intercept)))
         players = [np.flatnonzero(player_of == player) for player in range(len(donors))]
         for block in self._blocks(rows.shape[0]):
+            stop_if_abandoned()
             whole = self._exponent(rows[block], slice(None))
             before = np.exp(whole)
             for player, columns in enumerate(players):

@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba.core import types
 
 from sklearn_xai._compile import helper, kernel
+from sklearn_xai._parallel import stop_if_abandoned
 from sklearn_xai._simd import NARROW, add_to, aligned_zeros, intrinsic, load, lowest_bit, splat
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.nodes import Nodes, goes_right, is_categorical
@@ -75,6 +76,7 @@ def swap_changes(ensemble: Ensemble, encoded: Rows, player_of: Array, donors: Ar
         rows = slice(start, start + step)
         columns = ensemble.columns(encoded[rows])
         for first in range(0, n_draws, LANES):
+            stop_if_abandoned()
             chosen = np.ascontiguousarray(donors[:, first : first + LANES, rows])
             _, n_lanes, size = chosen.shape
             _fill_lanes(values, player[is_swapped], chosen, swaps.lanes)

@@ -43,8 +43,8 @@ class Average(ABC):
         self, inputs: Array, columns: Array, workers: Workers, label: str
     ) -> dict[str, Array]:
         """The `values` (n, *shape, K) and, for an estimate, their `standard_errors`."""
-        chunks = Workers().blocks(len(self.weights), self.terms_per_batch)
-        blocks = Workers().blocks(len(inputs), self.terms_per_batch // len(self.weights))
+        chunks = Workers(1).blocks(len(self.weights), self.terms_per_batch)
+        blocks = Workers(1).blocks(len(inputs), self.terms_per_batch // len(self.weights))
         results = workers.map(
             self.worker(),
             (Batch(terms, inputs[rows], columns[rows]) for terms, rows in product(chunks, blocks)),

@@ -236,9 +236,9 @@ def test_requests_that_cannot_be_met_are_refused():
         )
     with pytest.raises(ValueError, match="dtype uint8, but the images of fit had float64"):
         ImageLIMEExplainer(linear).fit(X).transform(X.astype(np.uint8))
-    large = np.zeros((30, 224, 224), dtype=np.uint8)
+    large = np.zeros((50, 224, 224), dtype=np.uint8)
     explainer = ImageSHAPExplainer(lambda images: flat(images)[:, :1000], top_k=1000).fit(large)
-    with pytest.raises(ValueError, match="12 GB"):
+    with pytest.raises(ValueError, match="20 GB"):
         explainer.transform(large)
     with pytest.raises(ValueError, match="50,176 superpixels"):
         explainer.explain(large[:1], segments=np.arange(224**2).reshape(1, 224, 224))

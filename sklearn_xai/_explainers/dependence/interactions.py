@@ -1,13 +1,14 @@
 """Friedman's H² statistic."""
 
 from collections.abc import Sequence
-from itertools import combinations
+from functools import partial
+from itertools import combinations, islice
 
 import numpy as np
 
 from sklearn_xai._data.background import Background
 from sklearn_xai._models.averaging import Averages, Members
-from sklearn_xai._models.overwriting import Overwriter
+from sklearn_xai._models.overwriting import Encoded, Overwriter
 from sklearn_xai._parallel import Workers
 from sklearn_xai._typing import Array
 
@@ -30,21 +31,29 @@ def pair_strengths(
 ) -> Array:
     """For each of the players' `combinations`, what the two curves leave of the pair's variance."""
     rows, weights = overwriter.encode(sample.table), sample.weights
-    pairs, quiet = workers.each(list(combinations(range(len(players)), 2)), "Pairs")
-
-    def centred(columns: Sequence[int]) -> Array:
-        values = Averages.of(overwriter, sample, [columns], rows).dependence(rows, 0, quiet)
-        return values - weights @ values
+    pairs = list(combinations(range(len(players)), 2))
+    groups = [*players, *([*players[first], *players[second]] for first, second in pairs)]
+    curves = workers.map_outer(partial(_centred, overwriter, sample), rows, groups, label="Pairs")
 
     def variance(values: Array) -> float:
         return weights @ np.square(values).sum(axis=1)
 
     noise = _ROUNDING**2 * variance(overwriter.predict(rows))
-    alone = [centred(columns) for columns in players]
+    alone = list(islice(curves, len(players)))
     strengths = []
-    for first, second in pairs:
-        joint = centred([*players[first], *players[second]])
+    for (first, second), joint in zip(pairs, curves, strict=True):
         left, total = variance(joint - alone[first] - alone[second]), variance(joint)
         has_effect = min(left, total) > noise
         strengths.append(left / (total if normalize else 1) if has_effect else 0.0)
     return np.array(strengths)
+
+
+def _centred(
+    overwriter: Overwriter,
+    sample: Background,
+    rows: Encoded,
+    columns: Sequence[int],
+    workers: Workers,
+) -> Array:
+    values = Averages.of(overwriter, sample, [columns], rows).dependence(rows, 0, workers)
+    return values - sample.weights @ values

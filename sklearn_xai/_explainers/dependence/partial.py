@@ -1,6 +1,6 @@
 """Partial dependence and individual conditional expectation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
@@ -248,22 +248,24 @@ class PartialDependence(CurveExplainer):
             self._known_axes = [self._axis(table, j) for j in range(table.n_columns)]
 
     def _attribute(self, table: Table) -> Array:
-        values = self._dependence(self._overwriter.encode(table))
-        return np.subtract(values, self._centres.get(self._find_centres), out=values)
-
-    def _dependence(self, donors: Encoded) -> Array:
-        out = np.empty((len(donors), len(self._players), self._response.n_outputs))
-        players, quiet = self._workers.each(range(len(self._players)), "Partial dependence")
-        for player in players:
-            out[:, player] = self._averages.dependence(donors, player, quiet)
+        out = np.empty((len(table), len(self._players), self._response.n_outputs))
+        centres = self._centres.get(self._find_centres)
+        for player, means in enumerate(self._dependence(table)):
+            out[:, player] = means - centres[player]
         return out
+
+    def _dependence(self, table: Table) -> Iterator[Array]:
+        """For each player, the mean response (n_rows, K) with its values from each row."""
+        donors, players = self._overwriter.encode(table), range(len(self._players))
+        work = self._averages.dependence
+        return self._workers.map_outer(work, donors, players, label="Partial dependence")
 
     def _find_centres(self) -> Array:
         rows = self._background
         if not self._is_additive:  # The cost is the rows' square.
             rng = np.random.default_rng(self._seed)
             rows = Background.sample(rows.table, rows.weights, _MAX_CENTRING_ROWS, rng)
-        return np.tensordot(rows.weights, self._dependence(self._overwriter.encode(rows.table)), 1)
+        return np.array([rows.weights @ means for means in self._dependence(rows.table)])
 
     def _rows_to_average(self, X: Rows, sample_weight: Any) -> Background:
         if X is None:

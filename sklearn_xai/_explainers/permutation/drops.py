@@ -20,6 +20,7 @@ from sklearn_xai._explainers.permutation.scorers import (
     sees_only_predictions,
 )
 from sklearn_xai._memory import check_fits
+from sklearn_xai._models.wrappers import spare_copy
 from sklearn_xai._parallel import Workers
 from sklearn_xai._typing import Array
 
@@ -46,7 +47,7 @@ class Shuffling:
         for key, scoring in self.scorings.items():
             trial.add(key, default_scoring(model) if scoring is None else scoring, self.may_read)
         donors = self._permutations(len(table))
-        repeats = Workers().blocks(self.n_repeats, _MAX_TASK_ROWS // len(table))
+        repeats = Workers(1).blocks(self.n_repeats, _MAX_TASK_ROWS // len(table))
         most = trial.players_per_task(len(table) * (repeats[0].stop - repeats[0].start))
         tasks = list(product(workers.blocks(len(self.players), most), repeats))
         items = ((self.players[players], donors[draws]) for players, draws in tasks)
@@ -90,7 +91,7 @@ class _Trial:
         scorer, asked = get_scorer(scoring), {}
 
         def ask(method: str) -> Any:
-            asked[method] = getattr(self.model, method)(self.table.native)
+            asked[method] = getattr(self.model, method)(spare_copy(self.table.native))
             return asked[method]
 
         model = Replay(self.model, ask) if sees_only_predictions(scorer) else self.model

@@ -214,7 +214,7 @@ def _score_fold(
 ) -> tuple[Scores, Scores]:
     train, test = (data.take(rows) for rows in split)
     model = fit_clone(estimator, train.table.native, train.y, train.model_params)
-    return _score_on(shuffling, model, test, Workers())
+    return _score_on(shuffling, model, test, Workers(1))
 
 
 def _score_on(
