@@ -18,6 +18,8 @@ if TYPE_CHECKING:
         PermutationImportance as PermutationImportance,
     )
     from sklearn_xai._explainers.shap import SHAPExplainer as SHAPExplainer
+    from sklearn_xai._reports.comparison import ModelComparison as ModelComparison
+    from sklearn_xai._reports.importances import compare_importances as compare_importances
     from sklearn_xai._results.curves import Curves as Curves
     from sklearn_xai._results.explanation import Explanation as Explanation
     from sklearn_xai._results.lime import LIMEExplanation as LIMEExplanation
@@ -36,12 +38,14 @@ _HOMES = {
     "GiniImportance": "_explainers.gini",
     "LIMEExplainer": "_explainers.lime.explainer",
     "LIMEExplanation": "_results.lime",
+    "ModelComparison": "_reports.comparison",
     "Neighborhood": "_results.lime",
     "PartialDependence": "_explainers.dependence.partial",
     "PermutationImportance": "_explainers.permutation.explainer",
     "SHAPExplainer": "_explainers.shap",
     "SHAPSelector": "_selection.shap",
     "ShapleyFlow": "value_functions._flow",
+    "compare_importances": "_reports.importances",
 }
 _MODULES = ("images", "metrics", "neural", "plots", "value_functions")
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn import model_selection
 from sklearn.base import is_classifier
-from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing
+from sklearn.utils.multiclass import type_of_target
 
 from sklearn_xai._data.table import Table
 from sklearn_xai._typing import Array
@@ -34,7 +35,8 @@ class TrainingSet:
 
     def take(self, rows: Array) -> "TrainingSet":
         def part(value: Any) -> Any:
-            is_per_row = np.shape(value)[:1] == (len(self.table),)
+            shape = (len(value),) if isinstance(value, list | tuple) else np.shape(value)
+            is_per_row = shape[:1] == (len(self.table),)
             return _safe_indexing(value, rows) if is_per_row else value
 
         return TrainingSet(
@@ -47,7 +49,24 @@ class TrainingSet:
 
     def splits(self, cv: Any, estimator: Any) -> list[tuple[Array, Array]]:
         """Training and held-out rows; stratified, where `cv` is a count, for a classifier."""
-        splitter = check_cv(cv, self.y, classifier=is_classifier(estimator))
+        splitter = model_selection.check_cv(cv, self.y, classifier=is_classifier(estimator))
         pairs = splitter.split(self.table.native, self.y, **self.split_params)
         rows = np.arange(len(self.table))
         return [(rows[train], rows[test]) for train, test in pairs]
+
+    def most_folds(self, wanted: int) -> int:
+        """As many as leave each fold two rows, and a group."""
+        groups, n_rows = self.split_params.get("groups"), len(self.table)
+        return min(wanted, n_rows // 2, n_rows if groups is None else len(np.unique(groups)))
+
+    def shuffled_folds(self, count: int, stratify: bool, seed: int) -> Any:
+        """A splitter that keeps groups whole. A class with few rows lowers `count`."""
+        has_groups = self.split_params.get("groups") is not None
+        splitter = model_selection.GroupKFold if has_groups else model_selection.KFold
+        if stratify and type_of_target(self.y) in ("binary", "multiclass"):
+            sizes = np.unique(np.asarray(self.y), return_counts=True)[1]
+            count = min(count, max(int(sizes.min()), 2))  # Some scorers need all classes in a fold.
+            if sizes.max() >= count:
+                stratified = model_selection.StratifiedKFold, model_selection.StratifiedGroupKFold
+                splitter = stratified[has_groups]
+        return splitter(count, shuffle=True, random_state=seed)

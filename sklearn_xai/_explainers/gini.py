@@ -123,15 +123,21 @@ class GiniImportance(TabularExplainer):
         check_option("importance_type", self.importance_type, ["gain", "split"])
         by_gain = self.importance_type == "gain"
         self._unit = "share of the gain" if by_gain else "share of the splits"
-        self._splits = [_Splits.of(term, self._players, by_gain) for term in self._read(data.table)]
+        self._splits = [_Splits.of(term, self._players, by_gain) for term in self._read(data)]
         self._choose_background(data, rng, auto=None)
         self._credits: Lazy[list[_Splits]] = Lazy()
 
-    def _read(self, table: Table) -> list[Term]:
-        response = self._response
+    def _read(self, data: TrainingSet) -> list[Term]:
+        response, table = self._response, data.table
         if self.response_method != "auto":
             sample = table.take(slice(2))
-            response = Response.of(response.model, sample, output=self.output, prefer_additive=True)
+            response = Response.of(
+                response.model,
+                sample,
+                output=self.output,
+                prefer_additive=True,
+                target_names=data.target_names,
+            )
         try:
             return read_splits(response, table)
         except UnsupportedModelError as error:

@@ -3,6 +3,7 @@
 from sklearn_xai.plots._bars import bar
 from sklearn_xai.plots._beeswarm import beeswarm
 from sklearn_xai.plots._boruta import boruta
+from sklearn_xai.plots._comparison import importance_comparison
 from sklearn_xai.plots._curves import ale, partial_dependence
 from sklearn_xai.plots._decision import decision
 from sklearn_xai.plots._flow import flow
@@ -26,6 +27,7 @@ __all__ = [
     "heatmap",
     "image",
     "image_grid",
+    "importance_comparison",
     "importances",
     "interaction_matrix",
     "lime",

@@ -1,5 +1,6 @@
 """Which output, features and rows of a result a plot shows."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar, cast
 
@@ -122,8 +123,10 @@ class Leading:
         cells: list[str | None] = [None] * len(self.names)
         for place, feature in enumerate(self.features):
             cell = data.iloc[0, place]
-            if len(members[feature]) == 1 or isinstance(cell, str):
+            if len(members[feature]) == 1:
                 cells[place] = format_value(cell)
+            elif isinstance(cell, str):  # A one-hot column's name may repeat its group's.
+                cells[place] = re.sub(f"^{re.escape(self.names[place])}[_:= ]+(?=.)", "", cell)
         return cells
 
     def row_labels(self) -> list[str]:

@@ -134,7 +134,9 @@ def name_axes(ax: Axes, x: str | None = None, y: str | None = None) -> None:
         (y, ax.set_ylabel, _plot_height(ax)),
     ):
         if label is not None:
-            text = fit(label, max(int(inches / LETTER), 16), lines=3)
+            letters, parts = max(int(inches / LETTER), 16), label.replace(" (", "\n(", 1)
+            is_split = width_of(parts) <= letters < width_of(label) and parts.count("\n") == 1
+            text = parts if is_split else fit(label, letters, lines=3)
             name(text, color=INK, **literal(text, size=SIZE + 0.5))
 
 

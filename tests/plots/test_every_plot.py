@@ -34,6 +34,7 @@ PLAIN = ("noise", "age", "plan", "income")
 LONG = tuple(f"{'a_long_prefix_' * 5}{name}{'_and_a_long_suffix' * 4}" for name in PLAIN)
 DOLLARS = ("$a^$", "_from $5 to $^$", r"$\plan_$", "100% $_$")
 ASIAN = ("騒音のレベル", "나이", "套餐类型", "収入 소득")
+METHODS = ["shap", "lime", "permutation", "grouped_permutation", "gini", "boruta"]
 
 
 @cache
@@ -92,6 +93,7 @@ def cases(names):
         "lime": ([surrogate], {}),
         "neighborhood": ([around], {}),
         "importances": ([one.importances()], {"errors": np.full(4, 0.1)}),
+        "importance_comparison": ([one.to_frame()[:6].abs().set_axis(METHODS).T], {}),
         "boruta": ([selector], {}),
         "partial_dependence": ([line], {}),
         "partial_dependence levels": ([steps], {}),
@@ -106,7 +108,7 @@ def draw(case, names=PLAIN, **more):
     return getattr(plots, case.split()[0])(*arguments, **options, **more)
 
 
-TABULAR = [name for name in plots.__all__ if not name.startswith("image")]
+TABULAR = [name for name in plots.__all__ if not name.startswith(("image", "flow"))]
 every_case = pytest.mark.parametrize("case", cases(PLAIN))
 
 

@@ -1,0 +1,351 @@
+"""Several models, scored and explained on the same held-out rows."""
+
+import copy
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from html import escape
+from numbers import Integral
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_xai._data.association import correlated_clusters
+from sklearn_xai._data.background import Background
+from sklearn_xai._data.validation import check_count, check_option, find_columns
+from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS
+from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.permutation.scorers import ONLY, named_scorings
+from sklearn_xai._explainers.shap import SHAPExplainer
+from sklearn_xai._models.wrappers import as_model, needs_fit, tags_of
+from sklearn_xai._parallel import Workers
+from sklearn_xai._reports.findings import Findings
+from sklearn_xai._reports.trials import Fold, Trial
+from sklearn_xai._typing import Array, Rows
+
+MAX_CLUSTERED_COLUMNS = 1000
+_MAX_MODELS = 10
+_AUTO_FOLDS = 5
+
+
+class ModelComparison(BaseEstimator):
+    """Cross-validate models, explain them on the same held-out rows, and write a report.
+
+    All models are explained in the input columns, against one background and on one scale:
+    the probability of one class, or the target's units.
+
+    Parameters
+    ----------
+    estimators : dict
+        From a name to an unfitted model or Pipeline; up to ten. All are regressors, or all are
+        classifiers with `predict_proba`.
+    scoring : str, callable, list or dict, optional
+        Any scikit-learn scorer, or several, of which the first ranks the models. By default,
+        accuracy or R².
+    cv : "auto", int, splitter or "prefit", default="auto"
+        "auto" makes five shuffled folds, stratified for classifiers. It and a count keep
+        `groups` whole. "prefit" takes fitted models, and says that none has seen `fit`'s rows.
+    output : label, int or (target, label), optional
+        The class or target that is explained; by default the last class, or the first target.
+    display_names : dict, optional
+        From a column's name to its label in the report.
+    max_rows : int or None, default=300
+        How many held-out rows SHAP explains. Scores use all.
+    include_rows : bool, default=True
+        If False, the report shows no individual's data: no beeswarms, waterfalls or rugs, and no
+        value that fewer than ten rows share. This object and its pickle still hold rows.
+    n_jobs : int, optional
+        The number of workers.
+    random_state : int, RandomState or None, default=0
+        Seeds the folds and the samples. The models keep their own seeds.
+    progress : "auto" or bool, default="auto"
+        Whether to show a bar during long work.
+
+    Attributes
+    ----------
+    scores_ : DataFrame
+        A row per model. Each scorer has a column of means, and one of standard deviations over
+        the folds: "r2" and "r2_std".
+    fold_scores_ : DataFrame
+        A row per fold, and columns (scorer, model). A single held-out set is cut into five.
+    fit_times_ : Series
+        The seconds that each model took to train, summed over the folds.
+    best_model_ : str
+        The name of the model with the highest mean of the first scorer.
+    importances_ : DataFrame
+        A row per feature, and columns (method, model). The methods are "shap", "permutation"
+        and, for tree models, "gini".
+    explanations_ : dict of Explanation
+        Each model's SHAP values of the same rows, each from the fold that held it out.
+    background_ : array, sparse matrix or frame
+        The background of all models and folds.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import LinearRegression
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> from sklearn_xai import ModelComparison
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> models = {"linear": LinearRegression(), "tree": DecisionTreeRegressor(max_depth=3)}
+    >>> comparison = ModelComparison(models).fit(X, y)
+    >>> comparison.best_model_
+    'linear'
+    >>> comparison.importances_["shap"].shape
+    (10, 2)
+    """
+
+    def __init__(
+        self,
+        estimators: Mapping[str, Any],
+        *,
+        scoring: Any = None,
+        cv: Any = "auto",
+        output: Any = None,
+        display_names: Mapping[Any, str] | None = None,
+        max_rows: int | None = 300,
+        include_rows: bool = True,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.estimators = estimators
+        self.scoring = scoring
+        self.cv = cv
+        self.output = output
+        self.display_names = display_names
+        self.max_rows = max_rows
+        self.include_rows = include_rows
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.progress = progress
+
+    def fit(self, X: Rows, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit, score and explain each model in each fold.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        sample_weight : array-like of shape (n_rows,), optional
+            Weights the models' fits, the background, the scores and the importances.
+        groups : array-like of shape (n_rows,), optional
+            Rows that belong in the same fold.
+
+        Returns
+        -------
+        self
+        """
+        classifies = self._check_parameters()
+        if y is None:
+            raise ValueError("ModelComparison requires y to be passed, but the target y is None.")
+        split_params = {} if groups is None else {"groups": groups}
+        sets = {
+            name: SHAPExplainer(model)._checked_arguments(model, X, y, sample_weight, {})
+            for name, model in self.estimators.items()
+        }
+        data = replace(next(iter(sets.values())), split_params=split_params)
+        table, scorings = data.table, self._scorings(classifies)
+        self._labels(table.names)
+        seed = check_random_state(self.random_state).randint(2**31)
+        rng, workers = np.random.default_rng(seed), Workers(self.n_jobs, self.progress)
+        folds = self._folds(data, classifies, seed, rng)
+        trial = Trial(
+            models=self.estimators,
+            data=sets,
+            scorings=scorings,
+            classifies=classifies,
+            output=self._output(data, classifies, folds),
+            background=Background.sample(table, data.weights, SAMPLED_BACKGROUND_ROWS, rng),
+            clusters=correlated_clusters(table) if table.n_columns <= MAX_CLUSTERED_COLUMNS else [],
+            n_folds=len(folds),
+            seed=seed,
+            workers=workers if len(folds) == 1 else Workers(),
+        )
+        results = workers.map(trial, folds, len(folds), label="Folds", calls_model=True)
+        found = self._findings = Findings.of(trial, folds, list(results))
+        self.scores_, self.fold_scores_ = found.scores, found.fold_scores
+        self.importances_, self.explanations_ = found.importances, found.explanations
+        self.best_model_, self.background_ = found.ranking[0], trial.background.table.native
+        self.fit_times_ = found.fit_times
+        return self
+
+    def to_html(self, path: str | Path | None = None, *, title: str = "Model comparison") -> Any:
+        """Write the report as one file that needs no network.
+
+        Parameters
+        ----------
+        path : str or Path, optional
+            An earlier file there is replaced only once the new one is complete.
+        title : str, default="Model comparison"
+
+        Returns
+        -------
+        None, or without `path` the page as a string
+        """
+        from sklearn_xai._reports.page import render
+
+        check_is_fitted(self)
+        target = None if path is None else Path(path).expanduser().resolve()
+        if target and not target.parent.is_dir():
+            raise FileNotFoundError(f"There is no folder {target.parent}. Create it first.")
+        labels = self._labels(self.importances_.index.tolist())
+        page = render(self._findings, title, labels, bool(self.include_rows))
+        if target is None:
+            return page
+        with TemporaryDirectory(dir=target.parent) as folder:
+            draft = Path(folder, "report.html")
+            draft.write_text(page, encoding="utf-8")
+            if target.is_file():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        return None
+
+    def _repr_html_(self) -> str | None:
+        """The report in a frame of its own, so that its styles stay out of the notebook."""
+        if not hasattr(self, "scores_"):
+            return None
+        return (
+            '<iframe sandbox title="Model comparison" style="width:100%;height:720px;border:0" '
+            f'srcdoc="{escape(self.to_html())}"></iframe>'
+        )
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        page = self._repr_html_()
+        return {"text/html": page} if page else super()._repr_mimebundle_(**options)
+
+    def __sklearn_clone__(self) -> Self:
+        if not isinstance(self.estimators, Mapping):
+            return super().__sklearn_clone__()
+        shell = copy.copy(self)  # A plain clone would unfit the fitted models.
+        shell.estimators = {}
+        twin = BaseEstimator.__sklearn_clone__(shell)
+        twin.estimators = {k: clone(m) if needs_fit(m) else m for k, m in self.estimators.items()}
+        return twin
+
+    def _check_parameters(self) -> bool:
+        """Return whether the models classify."""
+        check_count("max_rows", self.max_rows, also=[None])
+        check_option("progress", self.progress, ["auto", True, False])
+        if isinstance(self.cv, str):
+            check_option("As a string, cv", self.cv, ["auto", "prefit"])
+        models = self.estimators
+        if not (isinstance(models, Mapping) and 0 < len(models) <= _MAX_MODELS):
+            raise ValueError(
+                f"estimators must be a dict of 1 to {_MAX_MODELS} names and models, such as "
+                f"{{'forest': forest}}; got {models!r}."
+            )
+        kinds = {}
+        for name, model in models.items():
+            has_probabilities = hasattr(as_model(model), "predict_proba")
+            if needs_fit(model) == self._is_prefit:
+                raise ValueError(
+                    f"The model {name!r} " + (_UNFITTED if self._is_prefit else _FITTED)
+                )
+            kind = getattr(tags_of(model), "estimator_type", None)
+            if kind == "classifier" and not has_probabilities:
+                raise ValueError(
+                    f"Classifiers are compared by their probabilities, but {name!r} has no "
+                    "predict_proba. Wrap it in CalibratedClassifierCV."
+                )
+            kinds[has_probabilities] = name
+        if len(kinds) > 1:
+            raise ValueError(
+                f"{kinds[True]!r} is a classifier and {kinds[False]!r} is not, so they share no "
+                "scale. Compare each kind apart."
+            )
+        return True in kinds
+
+    @property
+    def _is_prefit(self) -> bool:
+        return isinstance(self.cv, str) and self.cv == "prefit"
+
+    def _scorings(self, classifies: bool) -> dict[str, Any]:
+        default = "accuracy" if classifies else "r2"  # The models' own `score`s might differ.
+        scorings = named_scorings(default if self.scoring is None else self.scoring)
+        if ONLY not in scorings:
+            return scorings
+        return {scorings[ONLY] if isinstance(scorings[ONLY], str) else "score": scorings[ONLY]}
+
+    def _labels(self, names: list[str]) -> dict[str, str]:
+        """Check the page's parameters, which may change after `fit`, and label each column."""
+        check_option("include_rows", self.include_rows, [True, False, np.True_, np.False_])
+        given = {} if self.display_names is None else self.display_names
+        if not isinstance(given, Mapping):
+            raise ValueError(f"display_names must be a dict from column to label; got {given!r}.")
+        labels = dict(zip(names, names, strict=True))
+        for key, label in given.items():
+            key = str(key) if str(key) in labels else key
+            labels[names[find_columns([key], names, "display_names")[0]]] = str(label)
+        if len(set(labels.values())) < len(labels):
+            raise ValueError("display_names gives two features one label. Give each its own.")
+        return labels
+
+    def _folds(
+        self, data: TrainingSet, classifies: bool, seed: int, rng: np.random.Generator
+    ) -> list[Fold]:
+        rows, model = np.arange(len(data.table)), next(iter(self.estimators.values()))
+        if self._is_prefit:
+            splits = [(rows[:0], rows)]
+        elif isinstance(self.cv, str) or (isinstance(self.cv, Integral) and data.split_params):
+            count: Any = _AUTO_FOLDS if isinstance(self.cv, str) else self.cv
+            splits = data.splits(data.shuffled_folds(count, classifies, seed), model)
+        else:
+            splits = data.splits(self.cv, model)
+        if data.weights is not None:
+            splits = [(train, test[data.weights[test] > 0]) for train, test in splits]
+        if min((len(test) for _, test in splits), default=0) < 2:
+            raise ValueError(
+                "cv must give folds that each hold out at least two rows of positive weight. "
+                "Use fewer folds; and if cv is a generator, a new one."
+            )
+        owner = np.full(len(rows), -1)
+        for number, (_, test) in enumerate(splits):
+            owner[test] = number
+        sample = rng.permutation(rows[owner >= 0])[: self.max_rows]
+        folds = []
+        for number, (train, test) in enumerate(splits):
+            parts = [] if len(splits) > 1 else _parts(data, test, classifies, seed)
+            is_last = number == len(splits) - 1
+            folds.append(Fold(train, test, sample[owner[sample] == number], parts, is_last))
+        return folds
+
+    def _output(self, data: TrainingSet, classifies: bool, folds: list[Fold]) -> Any:
+        y = np.asarray(data.y)
+        if not classifies or y.size > len(y):
+            return 0 if self.output is None else self.output
+        if self._is_prefit:
+            known = [as_model(model).classes_ for model in self.estimators.values()]
+        else:
+            known = [np.unique(y[fold.train]) for fold in folds]
+        classes = np.unique(np.concatenate(known)).tolist()
+        output = classes[-1] if self.output is None else self.output
+        if output not in classes:
+            raise ValueError(f"output must be one of the classes {classes}; got {output!r}.")
+        if not all(output in list(labels) for labels in known):
+            raise ValueError(
+                f"The class {output!r} is missing from some model's training rows. Choose "
+                "another output, or stratified folds."
+            )
+        return output
+
+
+_FITTED = (
+    "is fitted, and would win if it has seen these rows. Pass clone(model) to cross-validate it, "
+    "or cv='prefit' if the rows are held out."
+)
+_UNFITTED = "is not fitted, but cv='prefit' fits nothing. Fit it first, or choose another cv."
+
+
+def _parts(data: TrainingSet, rows: Array, classifies: bool, seed: int) -> list[Array]:
+    """A single held-out set in parts, whose scores tell the spread."""
+    held_out = data.take(rows)
+    if (count := held_out.most_folds(_AUTO_FOLDS)) < 2:
+        return []
+    splitter = held_out.shuffled_folds(count, classifies, seed)
+    return [rows[part] for _, part in splitter.split(rows, held_out.y, **held_out.split_params)]

@@ -1,0 +1,147 @@
+"""One model's importances by every method."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from sklearn_xai._data.validation import as_table, check_option
+from sklearn_xai._errors import UnsupportedModelError
+from sklearn_xai._explainers.gini import GiniImportance
+from sklearn_xai._explainers.lime.explainer import LIMEExplainer
+from sklearn_xai._explainers.permutation.explainer import PermutationImportance
+from sklearn_xai._explainers.shap import SHAPExplainer
+from sklearn_xai._selection.boruta import BorutaSelector
+from sklearn_xai._typing import Array, Rows
+
+_METHODS: dict[str, Any] = {
+    "shap": SHAPExplainer,
+    "lime": LIMEExplainer,
+    "permutation": PermutationImportance,
+    "grouped_permutation": PermutationImportance,
+    "gini": GiniImportance,
+    "boruta": BorutaSelector,
+}
+_NEED_TARGET = ("permutation", "grouped_permutation", "boruta")
+
+
+class ImportanceTable(pd.DataFrame):
+    """A DataFrame of scores, with a row per feature and a column per method."""
+
+    @property
+    def _constructor(self) -> type["ImportanceTable"]:
+        return ImportanceTable
+
+    def ranks(self) -> pd.DataFrame:
+        """Each method's ranks: 1 for its largest score. Ties, such as a group, take one rank."""
+        ranks = pd.DataFrame(self).rank(ascending=False, method="dense", na_option="bottom")
+        return ranks.astype(int)
+
+    def agreement(self) -> pd.DataFrame:
+        """Spearman's correlation of each pair of methods: 1 where they rank alike."""
+        return pd.DataFrame(self).corr(method="spearman")
+
+
+def compare_importances(
+    estimator: Any,
+    X: Rows,
+    y: Any = None,
+    methods: Any = None,
+    *,
+    scoring: Any = None,
+    feature_groups: Any = "correlated",
+    output: Any = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+    progress: bool | str = "auto",
+) -> ImportanceTable:
+    """Score each feature of one model by several methods.
+
+    Parameters
+    ----------
+    estimator : estimator, Pipeline, native booster or function
+        An unfitted one is cloned and fitted, and permutation scores it on held-out folds.
+        A fitted one is used as it is, and scored on `X`.
+    X : array, sparse matrix or frame of shape (n_rows, n_features)
+    y : array-like, optional
+        Needed to fit the model, and by permutation and Boruta.
+    methods : list or dict, optional
+        Among "shap", "lime", "permutation", "grouped_permutation", "gini" and "boruta"; by
+        default, all that apply. A dict gives each its own parameters. Boruta has to refit, so it
+        uses its own forest, unless given `{"boruta": {"estimator": clone(model)}}`.
+    scoring : str or callable, optional
+        The score whose drop permutation measures.
+    feature_groups : dict, "correlated" or function, default="correlated"
+        What grouped permutation shuffles together. A group's members repeat its score.
+    output : label, int or tuple, optional
+        The one class or target of SHAP, LIME and Gini. By default they average over all.
+    sample_weight : array-like of shape (n_rows,), optional
+    groups : array-like of shape (n_rows,), optional
+        Rows that permutation's folds keep together.
+    n_jobs, random_state, progress
+        As in the explainers.
+
+    Returns
+    -------
+    DataFrame of shape (n_features, n_methods)
+        Each method's scores in its own unit. It also has `ranks()` and `agreement()`, and
+        `plots.importance_comparison` draws it.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn_xai import compare_importances
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> table = compare_importances(Ridge(), X, y, methods=["shap", "permutation"])
+    >>> table.ranks().loc["bmi"].tolist()
+    [1, 1]
+    """
+    names = as_table(X).names
+    shared = {"n_jobs": n_jobs, "random_state": random_state, "progress": progress}
+    own = {
+        "permutation": {"scoring": scoring},
+        "grouped_permutation": {"scoring": scoring, "feature_groups": feature_groups},
+        "boruta": {"estimator": None},
+    }
+    scores, fitted = {}, estimator
+    for method, options in _chosen(methods, y is not None).items():
+        is_permutation = _METHODS[method] is PermutationImportance
+        model = {"estimator": estimator if is_permutation else fitted}
+        step = _METHODS[method](
+            **model | shared | own.get(method, {"output": output}) | dict(options)
+        )
+        split = {"groups": groups} if is_permutation and groups is not None else {}
+        try:
+            step.fit(X, y, sample_weight=sample_weight, **split)
+        except UnsupportedModelError:
+            if methods is None:
+                continue
+            raise
+        if "estimator" not in options:
+            fitted = getattr(step, "estimator_", fitted)
+        scores[method] = _signed_scores(step)
+    return ImportanceTable(scores, index=names).rename_axis(index="feature", columns="method")
+
+
+def _chosen(methods: Any, has_target: bool) -> Mapping[str, Mapping[str, Any]]:
+    if methods is None:
+        return {method: {} for method in _METHODS if has_target or method not in _NEED_TARGET}
+    if not isinstance(methods, Mapping):
+        methods = {method: {} for method in ([methods] if isinstance(methods, str) else methods)}
+    if not methods:
+        raise ValueError(f"methods is empty. Name some of {list(_METHODS)}, or pass None.")
+    for method in methods:
+        check_option("Each of methods", method, list(_METHODS))
+        if method in _NEED_TARGET and not has_target:
+            raise ValueError(f"The method {method!r} needs the target. Pass y, or leave it out.")
+    return methods
+
+
+def _signed_scores(step: Any) -> Array:
+    """Unlike `feature_importances_`, this keeps the drops below zero, which show the noise."""
+    if isinstance(step, PermutationImportance):
+        return step._players.per_column(step.group_importances_)
+    return step.feature_importances_
