@@ -28,6 +28,7 @@ from sklearn_xai._results.explanation import Explanation, column_names
 from sklearn_xai._typing import Array, Rows
 
 SAMPLED_BACKGROUND_ROWS = 100
+_IMPORTANCE_CELLS = 2**21
 _FEWER_VALUES = "Pass fewer rows at a time, or choose one output."
 
 
@@ -242,7 +243,12 @@ class TabularExplainer(TransformerMixin, ModelProxy, ABC):
 
     def _compute_importances(self) -> Array:
         sample = self._importance_sample
-        return sample.weights @ np.abs(self._attribute(sample.table)).mean(axis=2)
+        most = _IMPORTANCE_CELLS // (len(self._players) * self._response.n_outputs)
+        total = np.zeros(len(self._players))
+        for rows in Workers(1).blocks(len(sample), most):
+            values = self._attribute(sample.table.take(rows))
+            total += sample.weights[rows] @ np.abs(values).mean(axis=2)
+        return total
 
     def _mean_output(self) -> Array:
         background = self._background

@@ -28,6 +28,7 @@ from sklearn_xai._trees.shapley.costs import whole_background_is_cheap
 from sklearn_xai._typing import Array, Rows
 
 _STRUCTURAL = ("tree", "linear", "product_kernel")
+_MAX_DENSIFIED_CELLS = 2**25
 
 
 class SHAPExplainer(TabularExplainer):
@@ -244,7 +245,10 @@ class SHAPExplainer(TabularExplainer):
 
         def is_cheap(term: Term) -> bool:
             if isinstance(term.core, Ensemble):
-                return whole_background_is_cheap(term.core, term.sources)
+                # The trees keep the columns that they use as a dense array.
+                n_new = len(term.core.used_columns) - data.table.cells_per_row
+                fits = len(data.table) * n_new <= _MAX_DENSIFIED_CELLS
+                return fits and whole_background_is_cheap(term.core, term.sources)
             return isinstance(term.core, Linear)
 
         is_small = len(data.table) <= SAMPLED_BACKGROUND_ROWS
