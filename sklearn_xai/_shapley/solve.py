@@ -63,7 +63,9 @@ def solve(
     The empty and the full coalition come on top. A row's result depends on its game and `seed`
     alone. With `workers`, each batch of coalitions is split among them.
     """
-    play = partial(_play, game) if workers is None else partial(_play_in_parallel, game, workers)
+    play = partial(_play, game)
+    if workers is not None and workers.count > 1:
+        play = partial(_play_in_parallel, game, workers)
     empty, full = _ends(game, play)
     base_values = game.weights @ empty
     values = np.zeros((game.n_rows, *[game.n_players] * (1 + pairs), full.shape[1]))

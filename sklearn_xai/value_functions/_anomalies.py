@@ -13,7 +13,7 @@ from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_count, check_option
 from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._explainers.shap_routes.additive import AdditiveRoute
-from sklearn_xai._explainers.shap_routes.base import Problem, Route
+from sklearn_xai._explainers.shap_routes.base import BlockRoute, Problem, Route
 from sklearn_xai._explainers.shap_routes.custom import ValueFunction
 from sklearn_xai._explainers.shap_routes.games import GameRoute
 from sklearn_xai._explainers.shap_routes.marginal import marginal_route
@@ -22,7 +22,6 @@ from sklearn_xai._models.structure import read_structure
 from sklearn_xai._parallel import Workers
 from sklearn_xai._shapley.game import Game, Solution
 from sklearn_xai._typing import Array
-from sklearn_xai.value_functions._blocks import BlockRoute
 from sklearn_xai.value_functions._cells import Cells
 
 _N_TRIED = 5

@@ -8,13 +8,12 @@ from scipy.special import stdtrit
 
 from sklearn_xai._data.players import SKIPPED, expand_coalitions
 from sklearn_xai._data.table import Table
-from sklearn_xai._explainers.shap_routes.base import Problem
+from sklearn_xai._explainers.shap_routes.base import BlockRoute, Problem
 from sklearn_xai._models.mixing import Mixer
 from sklearn_xai._parallel import Workers
 from sklearn_xai._shapley.game import Game, Solution
 from sklearn_xai._shapley.solve import check_budget, solve
 from sklearn_xai._typing import Array
-from sklearn_xai.value_functions._blocks import BlockRoute
 from sklearn_xai.value_functions._law import Law
 from sklearn_xai.value_functions._mixture import Ordering
 

@@ -2,6 +2,9 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from sklearn_xai._data.background import Background
 from sklearn_xai._data.players import Players
@@ -41,3 +44,26 @@ class Route(ABC):
     @property
     def is_exact(self) -> bool:
         return self.name != "kernel"
+
+
+class BlockRoute(Route):
+    """Workers share the blocks of rows, or else the coalitions of the few rows that there are."""
+
+    block_rows = 1
+
+    @abstractmethod
+    def _solve_block(self, pairs: bool, workers: Workers, table: Table) -> Solution: ...
+
+    def solve(self, table: Table, workers: Workers, pairs: bool = False) -> Solution:
+        if len(table) < workers.count:
+            return self._solve_block(pairs, Workers(workers.n_jobs), table)
+        blocks = workers.blocks(len(table), self.block_rows)
+        compute, tables = partial(self._solve_block, pairs, Workers(1)), map(table.take, blocks)
+        parts = workers.map(compute, tables, len(blocks), label="SHAP", calls_model=True)
+        whole: list[Array] = []
+        for rows, part in zip(blocks, parts, strict=True):
+            arrays = [array for array in part if array is not None]
+            whole = whole or [np.empty((len(table), *array.shape[1:])) for array in arrays]
+            for target, array in zip(whole, arrays, strict=True):
+                target[rows] = array
+        return Solution(*whole)

@@ -1,12 +1,9 @@
 """The route for any model: a value function's games, enumerated or sampled."""
 
 from collections.abc import Callable
-from functools import partial
-
-import numpy as np
 
 from sklearn_xai._data.table import Table
-from sklearn_xai._explainers.shap_routes.base import Problem, Route
+from sklearn_xai._explainers.shap_routes.base import BlockRoute, Problem
 from sklearn_xai._parallel import Workers
 from sklearn_xai._shapley.game import Game, Solution
 from sklearn_xai._shapley.solve import check_budget, default_budget, solve
@@ -14,7 +11,7 @@ from sklearn_xai._shapley.solve import check_budget, default_budget, solve
 _BLOCK_COALITIONS = 2**16
 
 
-class GameRoute(Route):
+class GameRoute(BlockRoute):
     """`make_game(rows)` has `n_references`; a coalition takes `cost` rows of the model.
 
     `ends` is how many coalitions a row spends on the empty and the full one.
@@ -47,24 +44,8 @@ class GameRoute(Route):
         if not is_covered:
             check_budget(n_players, n_references, self._budget, cost)
         self._make_game, self._seed = make_game, problem.seed
-        self._work = (needed if self.is_exact else min(budget, needed)) + n_references
-        self._work = max(self._work * cost, n_players)
+        work = (needed if self.is_exact else min(budget, needed)) + n_references
+        self.block_rows = _BLOCK_COALITIONS // max(work * cost, n_players)
 
-    def solve(self, table: Table, workers: Workers, pairs: bool = False) -> Solution:
-        if len(table) < workers.count:
-            game = self._make_game(table)
-            return solve(game, self._budget, self._seed, pairs=pairs, workers=workers)
-        blocks = workers.blocks(len(table), _BLOCK_COALITIONS // self._work)
-        tables = map(table.take, blocks)
-        compute = partial(self._solve_block, pairs)
-        parts = workers.map(compute, tables, len(blocks), label="SHAP", calls_model=True)
-        whole: list = []
-        for rows, part in zip(blocks, parts, strict=True):
-            arrays = [array for array in part if array is not None]
-            whole = whole or [np.empty((len(table), *array.shape[1:])) for array in arrays]
-            for target, array in zip(whole, arrays, strict=True):
-                target[rows] = array
-        return Solution(*whole)
-
-    def _solve_block(self, pairs: bool, table: Table) -> Solution:
-        return solve(self._make_game(table), self._budget, self._seed, pairs=pairs)
+    def _solve_block(self, pairs: bool, workers: Workers, table: Table) -> Solution:
+        return solve(self._make_game(table), self._budget, self._seed, pairs=pairs, workers=workers)
