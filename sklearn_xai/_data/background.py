@@ -46,7 +46,8 @@ class Background:
         mass = np.ones(len(table)) if weights is None else weights
         if size is None or size >= np.count_nonzero(mass):
             return cls.of(table, weights)
-        n_candidates = size if predict is None else max(_MAX_PREDICTED, 2 * size)
+        predict = predict if 2 * size <= _MAX_PREDICTED else None  # A large sample is close anyway.
+        n_candidates = size if predict is None else _MAX_PREDICTED
         rows, mass = _draw(rng.permutation(len(table)), mass, n_candidates, rng)
         if predict is not None:
             chosen, mass = _stratify(predict(table.take(rows).native), mass, size, rng)

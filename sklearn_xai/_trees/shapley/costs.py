@@ -143,11 +143,12 @@ class Costs:
         return Schedule([slice(*pair) for pair in pairwise(ends)], groups)
 
 
-def whole_background_is_cheap(ensemble: Ensemble, player_of_column: Array) -> bool:
-    """Whether every tree's tables can be kept, so that the background's size hardly matters."""
+def cheap_background_rows(ensemble: Ensemble, player_of_column: Array) -> int:
+    """How many background rows take about a second, once; 0 unless all tables can be kept."""
     if len(ensemble.cover) > _RESIDENT_ENTRIES / 8:
-        return False
+        return 0
     costs = Costs.of(ensemble.nodes, find_paths(ensemble, player_of_column)[1], False, 0)
-    has_splits = costs.n_entries > 0
     fits = costs.n_entries.sum() <= _RESIDENT_ENTRIES
-    return bool(fits and costs.build[has_splits].sum() <= _CHEAP_CYCLES)
+    if fits and costs.build[costs.n_entries > 0].sum() <= _CHEAP_CYCLES:
+        return int(_CHEAP_CYCLES / (costs.steps.sum() + 4 * len(ensemble.used_columns) + 1))
+    return 0

@@ -40,7 +40,7 @@ class TreeShapley:
         if background is None:
             self.weights, self.rules = np.zeros(0), rules_up_to(self.n_slots)
         else:
-            self.weights, self.background = background[1], ensemble.columns(background[0])
+            self.background, self.weights = background
         self._costs: list[Lazy[Costs]] = [Lazy(), Lazy()]
         self._resident: Lazy[tables.Tables] = Lazy(pickled=False)
 
@@ -141,22 +141,25 @@ class TreeShapley:
         )
         sizes = walk.right.shape[1], _REFERENCE_ROWS, self.n_slots, nodes.value.shape[1]
         scratch = marginal.new_scratch(*sizes, pairs)
-        for start in range(0, len(self.weights), _REFERENCE_ROWS):
-            weights = self.weights[start : start + _REFERENCE_ROWS]
-            rows = np.arange(start, start + padded(len(weights), marginal.GROUP))
+        for others, weights in self._background_blocks():
+            room = padded(len(weights), marginal.GROUP)
+            others = others.take(np.arange(room), axis=1, mode="clip")
             reference = marginal.Reference(
-                self.background.take(rows, axis=1, mode="clip"),
-                weights,
-                new_walk(self.n_depths, self.n_slots, len(rows)),
+                others, weights, new_walk(self.n_depths, self.n_slots, room)
             )
             arguments = trees, columns, pairs, self.chances, reference, walk, scratch
             marginal.add_rows(nodes, self.paths, *arguments, out)
 
+    def _background_blocks(self) -> Iterator[tuple[Array, Array]]:
+        for start in range(0, len(self.weights), _REFERENCE_ROWS):
+            rows = slice(start, start + _REFERENCE_ROWS)
+            yield self.ensemble.columns(self.background[rows]), self.weights[rows]
+
     def _build(self, trees: Array, pairs: bool) -> tables.Tables:
         costs = self.costs(pairs)
         built = costs.empty_tables(trees, with_mass=len(self.weights) > 0)
-        if len(self.weights):
-            self._look_up(trees, self.background, pairs, built, self.weights, np.zeros((0, 0)))
+        for others, weights in self._background_blocks():
+            self._look_up(trees, others, pairs, built, weights, np.zeros((0, 0)))
         scratch = tables.new_scratch(int(costs.n_bits[trees].max()))
         nodes, walk = self.ensemble.nodes, self._walk(1)
         tables.fill(nodes, self.paths, trees, pairs, self.chances, built, walk, scratch)
