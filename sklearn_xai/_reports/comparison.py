@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from html import escape
-from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -25,12 +24,12 @@ from sklearn_xai._explainers.shap import SHAPExplainer
 from sklearn_xai._models.wrappers import as_model, needs_fit, tags_of
 from sklearn_xai._parallel import Workers
 from sklearn_xai._reports.findings import Findings
-from sklearn_xai._reports.trials import Fold, Trial
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._reports.folds import Fold, make_folds
+from sklearn_xai._reports.trials import Trial
+from sklearn_xai._typing import Rows
 
 MAX_CLUSTERED_COLUMNS = 1000
 _MAX_MODELS = 10
-_AUTO_FOLDS = 5
 
 
 class ModelComparison(BaseEstimator):
@@ -154,7 +153,7 @@ class ModelComparison(BaseEstimator):
         self._labels(table.names)
         seed = check_random_state(self.random_state).randint(2**31)
         rng, workers = np.random.default_rng(seed), Workers(self.n_jobs, self.progress)
-        folds = self._folds(data, classifies, seed, rng)
+        folds = make_folds(data, self.cv, self.max_rows, classifies, seed)
         trial = Trial(
             models=self.estimators,
             data=sets,
@@ -286,35 +285,6 @@ class ModelComparison(BaseEstimator):
             raise ValueError("display_names gives two features one label. Give each its own.")
         return labels
 
-    def _folds(
-        self, data: TrainingSet, classifies: bool, seed: int, rng: np.random.Generator
-    ) -> list[Fold]:
-        rows, model = np.arange(len(data.table)), next(iter(self.estimators.values()))
-        if self._is_prefit:
-            splits = [(rows[:0], rows)]
-        elif isinstance(self.cv, str) or (isinstance(self.cv, Integral) and data.split_params):
-            count: Any = _AUTO_FOLDS if isinstance(self.cv, str) else self.cv
-            splits = data.splits(data.shuffled_folds(count, classifies, seed), model)
-        else:
-            splits = data.splits(self.cv, model)
-        if data.weights is not None:
-            splits = [(train, test[data.weights[test] > 0]) for train, test in splits]
-        if min((len(test) for _, test in splits), default=0) < 2:
-            raise ValueError(
-                "cv must give folds that each hold out at least two rows of positive weight. "
-                "Use fewer folds; and if cv is a generator, a new one."
-            )
-        owner = np.full(len(rows), -1)
-        for number, (_, test) in enumerate(splits):
-            owner[test] = number
-        sample = rng.permutation(rows[owner >= 0])[: self.max_rows]
-        folds = []
-        for number, (train, test) in enumerate(splits):
-            parts = [] if len(splits) > 1 else _parts(data, test, classifies, seed)
-            is_last = number == len(splits) - 1
-            folds.append(Fold(train, test, sample[owner[sample] == number], parts, is_last))
-        return folds
-
     def _output(self, data: TrainingSet, classifies: bool, folds: list[Fold]) -> Any:
         y = np.asarray(data.y)
         if not classifies or y.size > len(y):
@@ -340,12 +310,3 @@ _FITTED = (
     "or cv='prefit' if the rows are held out."
 )
 _UNFITTED = "is not fitted, but cv='prefit' fits nothing. Fit it first, or choose another cv."
-
-
-def _parts(data: TrainingSet, rows: Array, classifies: bool, seed: int) -> list[Array]:
-    """A single held-out set in parts, whose scores tell the spread."""
-    held_out = data.take(rows)
-    if (count := held_out.most_folds(_AUTO_FOLDS)) < 2:
-        return []
-    splitter = held_out.shuffled_folds(count, classifies, seed)
-    return [rows[part] for _, part in splitter.split(rows, held_out.y, **held_out.split_params)]

@@ -10,7 +10,8 @@ from scipy import stats
 from sklearn_xai._explainers.dependence.axes import Axis, ordered_values
 from sklearn_xai._explainers.dependence.partial import PartialDependence
 from sklearn_xai._explainers.folds import TrainingSet
-from sklearn_xai._reports.trials import N_DISPUTED, Fold, Outcome, Trial
+from sklearn_xai._reports.folds import Fold
+from sklearn_xai._reports.trials import N_DISPUTED, Outcome, Trial
 from sklearn_xai._results.curves import Curves
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._typing import Array
@@ -184,10 +185,9 @@ def _dependences(
         column = table.column(table.names.index(feature))
         count = _MAX_LEVELS if ordered_values(column) is None else _GRID_POINTS
         axis = Axis.of(column, False, count, (0.05, 0.95))
+        along: dict[str, Any] = {"grids": (axis.grid,), "all_deciles": (axis.deciles,)}
         curves = {
-            name: replace(
-                explainer.curves(feature, grid=axis.values), trace=None, all_deciles=(axis.deciles,)
-            )
+            name: replace(explainer.curves(feature, grid=axis.values), trace=None, **along)
             for name, explainer in explainers.items()
         }
         found.append(Dependence(curves, _is_common(axis, column)))

@@ -77,7 +77,7 @@ def _relabelled(explanation: Explanation, labels: Mapping[str, str]) -> Explanat
 def _swarms(found: Findings, labels: Mapping[str, str]) -> dict[str, str]:
     swarms = {name: _relabelled(each, labels) for name, each in found.explanations.items()}
     plot = partial(plots.beeswarm, max_features=10)
-    return _pictures(plot, swarms, 1.2 + 0.28 * min(len(labels), 11))
+    return _pictures(plot, swarms, 1.2 + 0.3 * min(len(labels), 11))
 
 
 def _curves(found: Findings, labels: Mapping[str, str], include_rows: bool) -> dict[str, str]:
@@ -87,7 +87,8 @@ def _curves(found: Findings, labels: Mapping[str, str], include_rows: bool) -> d
 
     def plot(lines: Mapping[str, Curves], ax: Any) -> Any:
         plots.partial_dependence(lines, rug=include_rows, ax=ax)
-        ax.get_legend().remove()  # The page has one key for all.
+        ax.get_legend().remove()  # The page has one key for all, and names the scale in full.
+        ax.yaxis.label.set_text(f"mean {next(iter(lines.values())).scale}")
         return ax
 
     panels = {}
@@ -100,7 +101,7 @@ def _curves(found: Findings, labels: Mapping[str, str], include_rows: bool) -> d
 
 
 def _disputes(found: Findings, labels: Mapping[str, str]) -> Iterator[dict[str, Any]]:
-    height = 1.5 + 0.28 * min(len(labels), 7)
+    height = 1.9 + 0.37 * min(len(labels), 7)  # Enough for names of two lines.
     for position, key in enumerate(found.disputed_keys):
         rows = {name: _relabelled(each[position], labels) for name, each in found.disputed.items()}
         yield {

@@ -20,8 +20,9 @@ from sklearn_xai._explainers.permutation.drops import Shuffling
 from sklearn_xai._explainers.permutation.scorers import Replay, call_scorer, sees_only_predictions
 from sklearn_xai._explainers.shap import SHAPExplainer
 from sklearn_xai._models.training import fit_clone
-from sklearn_xai._models.wrappers import as_model, needs_fit, unwrap
+from sklearn_xai._models.wrappers import as_model, needs_fit, spare_copy, unwrap
 from sklearn_xai._parallel import Workers
+from sklearn_xai._reports.folds import Fold
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._shapley.plan import least_budget
 from sklearn_xai._typing import Array
@@ -31,16 +32,6 @@ _SHUFFLED_ROWS = 10_000
 _EVALUATIONS = 4000
 _KEPT_ROWS = ("support_vectors_", "n_samples_fit_", "X_train_", "X_fit_")
 _SLOWDOWN = 10
-
-
-class Fold(NamedTuple):
-    train: Array
-    test: Array
-    explained: Array
-    """Some of `test`."""
-    parts: list[Array]
-    """Parts of `test`, to tell the scores' spread if there is no other fold."""
-    is_last: bool
 
 
 class Outcome(NamedTuple):
@@ -155,7 +146,7 @@ class Trial:
 
     def _scores(self, model: Any, data: TrainingSet) -> dict[str, float]:
         X, scores = data.table.native, {}
-        replay = Replay(model, cache(lambda method: getattr(model, method)(X)))
+        replay = Replay(model, cache(lambda method: getattr(model, method)(spare_copy(X))))
         for name, scoring in self.scorings.items():
             scorer = get_scorer(scoring)
             asked = replay if sees_only_predictions(scorer) else model

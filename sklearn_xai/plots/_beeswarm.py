@@ -133,7 +133,8 @@ def _colors(row: int, x: Array, column: Column, tags: list[_Tag]) -> Array:
 def _write_tags(ax: Axes, tags: list[_Tag], left: float, right: float) -> None:
     """Name levels beyond the ends of their swarms, and widen the x axis to hold the names."""
     letters = max(style.plot_width(ax) - 1.2, 1) / (0.8 * LETTER)
-    texts = [fit(tag.level, max(int(0.3 * letters), 6)) for tag in tags]
+    lines = 2 if style.room(ax)[1] - 1.1 > 0.28 * len(ax.get_yticks()) else 1
+    texts = [fit(tag.level, max(int(0.3 * letters), 6), lines) for tag in tags]
     for tag, text in zip(tags, texts, strict=True):
         look = {"ha": "left" if tag.side > 0 else "right", "color": tag.color}
         style.write(ax, text, (tag.end, tag.row), (5 * tag.side, 0), fontsize=SIZE - 1.5, **look)

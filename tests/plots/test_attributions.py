@@ -317,3 +317,9 @@ def test_odd_columns_lose_no_dot(kind):
 def test_sparse_rows_are_read():
     explanation = explanation_of([[1, 2], [3, 4]], sparse.csr_array([[0, 5], [6, 0]]))
     assert row_names(plots.waterfall(explanation[0], ax=new_axes())) == ["x1 = 5", "x0 = 0"]
+
+
+def test_a_one_hot_group_does_not_repeat_its_name():
+    data = pd.DataFrame({"season_winter": [1], "season_summer": [0]})
+    merged = explanation_of([[1, 2]], data).merge({"season": list(data)})
+    assert row_names(plots.waterfall(merged)) == ["season = winter"]
