@@ -24,11 +24,10 @@ from sklearn_xai._models.linear import Linear
 from sklearn_xai._models.structure import Structure, Term, read_structure
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._trees.ensemble import Ensemble
-from sklearn_xai._trees.shapley.costs import whole_background_is_cheap
+from sklearn_xai._trees.shapley.costs import cheap_background_rows
 from sklearn_xai._typing import Array, Rows
 
 _STRUCTURAL = ("tree", "linear", "product_kernel")
-_MAX_DENSIFIED_CELLS = 2**25
 
 
 class SHAPExplainer(TabularExplainer):
@@ -190,8 +189,7 @@ class SHAPExplainer(TabularExplainer):
         elif isinstance(self.value_function, ValueFunction):
             self._choose_background(data, rng, rows_to_learn_from(data.table))
         else:
-            is_cheap = self.max_background == "auto" and self._is_cheap(additive, data)
-            self._choose_background(data, rng, None if is_cheap else SAMPLED_BACKGROUND_ROWS)
+            self._choose_background(data, rng, _cheap_rows(additive, len(data.table)))
         max_evals: Any = None if self.max_evals == "auto" else self.max_evals
         seed = int(rng.integers(2**31))
         problem = Problem(
@@ -240,16 +238,15 @@ class SHAPExplainer(TabularExplainer):
                 "Use algorithm='auto'."
             )
 
-    def _is_cheap(self, additive: Structure | None, data: TrainingSet) -> bool:
-        """Whether all of the background costs hardly more than a sample."""
 
-        def is_cheap(term: Term) -> bool:
-            if isinstance(term.core, Ensemble):
-                # The trees keep the columns that they use as a dense array.
-                n_new = len(term.core.used_columns) - data.table.cells_per_row
-                fits = len(data.table) * n_new <= _MAX_DENSIFIED_CELLS
-                return fits and whole_background_is_cheap(term.core, term.sources)
-            return isinstance(term.core, Linear)
+def _cheap_rows(additive: Structure | None, n_given: int) -> int:
+    """How many background rows cost hardly more than the smallest sample."""
 
-        is_small = len(data.table) <= SAMPLED_BACKGROUND_ROWS
-        return is_small or (additive is not None and all(map(is_cheap, additive.all_terms)))
+    def of_term(term: Term) -> int:
+        if isinstance(term.core, Ensemble):
+            return cheap_background_rows(term.core, term.sources)
+        return n_given if isinstance(term.core, Linear) else 0
+
+    if additive is None or n_given <= SAMPLED_BACKGROUND_ROWS:
+        return SAMPLED_BACKGROUND_ROWS
+    return max(min(map(of_term, additive.all_terms)), SAMPLED_BACKGROUND_ROWS)
