@@ -10,7 +10,7 @@ myst_heading_anchors = 2
 autodoc_typehints = "none"
 autodoc_default_options = {
     "members": True,
-    "inherited-members": "BaseEstimator,_SetOutputMixin,DataFrame",
+    "inherited-members": "BaseEstimator,_MetadataRequester,_SetOutputMixin,DataFrame",
     "exclude-members": ",".join(
         f"set_{method}_request" for method in ("fit", "score", "transform", "predict")
     ),

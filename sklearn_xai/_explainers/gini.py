@@ -62,7 +62,7 @@ class GiniImportance(TabularExplainer):
 
     Attributes
     ----------
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         Each column's share. Without groups the shares sum to one, unless no tree has a split.
     group_importances_ : ndarray of shape (n_groups,)
         Each feature's or group's share.

@@ -81,7 +81,7 @@ class SHAPExplainer(TabularExplainer):
         The background's mean output; for "tree_path", the leaves' mean by cover.
     background_ : array, sparse matrix or frame
         The background rows that are used. "tree_path" uses none.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         The mean absolute value over a sample of `fit`'s rows, and over the outputs.
     group_importances_ : ndarray of shape (n_players,)
         The same for each feature or group.

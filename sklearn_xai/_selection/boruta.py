@@ -62,17 +62,17 @@ class BorutaSelector(Selector):
 
     Attributes
     ----------
-    support_ : ndarray of bool, shape (n_features_in_,)
-    decision_ : ndarray of str, shape (n_features_in_,)
+    support_ : ndarray of bool, shape (n_features,)
+    decision_ : ndarray of str, shape (n_features,)
         "confirmed", "tentative" or "rejected".
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         The mean over the rounds that a feature took part in, clipped at zero.
-    ranking_ : ndarray of shape (n_features_in_,)
+    ranking_ : ndarray of shape (n_features,)
         1, 2, 3 and so on: the confirmed by their mean importance, then the tentative, then the
         rejected, of which those that lasted longer come first.
-    importance_history_ : ndarray of shape (n_iter_, n_features_in_)
+    importance_history_ : ndarray of shape (n_iterations, n_features)
         NaN once a feature is rejected.
-    shadow_history_ : ndarray of shape (n_iter_, 3)
+    shadow_history_ : ndarray of shape (n_iterations, 3)
         The least, the mean and the largest importance of the shadows.
     n_iter_ : int
 

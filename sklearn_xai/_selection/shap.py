@@ -55,15 +55,15 @@ class SHAPSelector(Selector):
 
     Attributes
     ----------
-    support_ : ndarray of bool, shape (n_features_in_,)
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    support_ : ndarray of bool, shape (n_features,)
+    feature_importances_ : ndarray of shape (n_features,)
         The mean absolute value over the outputs and up to 1,000 rows of each fold (100 where the
         model has to be asked for predictions). A group's members repeat its score.
-    importances_ : ndarray of shape (n_features_in_, n_folds)
+    importances_ : ndarray of shape (n_features, n_folds)
         The same in each fold. Without `cv` there is one.
-    importances_std_ : ndarray of shape (n_features_in_,)
+    importances_std_ : ndarray of shape (n_features,)
         The standard deviation over the folds.
-    ranking_ : ndarray of shape (n_features_in_,)
+    ranking_ : ndarray of shape (n_features,)
         1 for the most important feature or group, 2 for the next, and so on.
     threshold_ : float
         The threshold as a number; -inf where `max_features` alone decides.

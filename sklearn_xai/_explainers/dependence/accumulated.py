@@ -62,7 +62,7 @@ class AccumulatedLocalEffects(CurveExplainer):
 
     Attributes
     ----------
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         The mean magnitude of each feature's effect.
     algorithm_ : str
         The route taken: "tree", "linear", "product_kernel" or "brute".

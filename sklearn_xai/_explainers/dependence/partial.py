@@ -78,7 +78,7 @@ class PartialDependence(CurveExplainer):
 
     Attributes
     ----------
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         The mean magnitude of each feature's centred partial dependence.
     algorithm_ : str
         The route taken: "tree", "linear", "product_kernel" or "brute".

@@ -84,7 +84,7 @@ class LIMEExplainer(TabularExplainer):
         The route that is taken.
     kernel_width_ : float
         The width that is used.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         The mean absolute weight, over up to 1,000 of `fit`'s rows.
     estimator_ : object
         The fitted model.

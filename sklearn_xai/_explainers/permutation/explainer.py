@@ -74,7 +74,7 @@ class PermutationImportance(OverwritingExplainer):
     importances_std_ : ndarray of shape (n_groups,)
     baseline_score_ : float
         The score without shuffling, averaged over the folds.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         The first scorer's mean drops, clipped at zero. After a `fit` without `y`, the mean
         magnitude of `transform`.
     feature_groups_ : dict
