@@ -71,7 +71,7 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
 
         Parameters
         ----------
-        X : array, tensor or list of shape (n_images, *image_shape)
+        X : array, tensor or list of shape (n_images, image_shape)
             Images as the model takes them, and an unfitted model's training set.
         y : array-like, optional
             Needed to fit the model. Fractional numbers mark a network as a regressor.

@@ -18,14 +18,14 @@ class ImageExplanation:
 
     Attributes
     ----------
-    values : ndarray of shape (n, *image_shape[, K]) or (n, height, width[, L][, K])
+    values : ndarray of shape (n, image_shape[, K]) or (n, height, width[, L][, K])
         One value per input value for the gradient methods and Deep SHAP, and one per pixel for
         Grad-CAM and superpixels. A superpixel's value is shared evenly among its pixels.
     outputs : ndarray of shape (n,) or (n, K)
         The class that each map explains.
     predictions : ndarray of shape (n,) or (n, K)
         The model's output for that class, on `scale`.
-    data : ndarray of shape (n, *image_shape)
+    data : ndarray of shape (n, image_shape)
         The images.
     channel_axis : {1, -1, None}
         The axis of `data` that holds the colours; None for grey images without one.

@@ -55,7 +55,7 @@ class SuperpixelExplainer(ImageExplainer):
 
         Parameters
         ----------
-        X : array, tensor or list of shape (n_images, *image_shape)
+        X : array, tensor or list of shape (n_images, image_shape)
         segments : array of shape (n_images, height, width), optional
             Each image's own integer labels, in place of `segmentation`.
 

@@ -42,7 +42,7 @@ class BackgroundExplainer(NetworkExplainer):
 
         Parameters
         ----------
-        X : array, tensor or frame of shape (n_rows, n_features) or (n_images, *image_shape)
+        X : array, tensor or frame of shape (n_rows, n_features) or (n_images, image_shape)
             The background, as the model takes it.
         y : array-like, optional
             Names the target. Fractional numbers mark the network as a regressor.
