@@ -10,6 +10,7 @@ from sklearn_xai._data.arrays import DenseTable
 from sklearn_xai._data.players import expand_coalitions
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table
+from sklearn_xai._models.batches import MAX_BATCH_ROWS
 from sklearn_xai._models.columnwise import trace_steps
 from sklearn_xai._models.response import Response
 from sklearn_xai._models.wrappers import Chain, unwrap
@@ -97,4 +98,6 @@ def _batch_size(table: Table, steps: list[Any], predictor: Any) -> int:
     """Small enough for the cache where a call costs little, else large enough to hide its cost."""
     is_plain = not steps and not hasattr(predictor, "estimators_")
     is_cheap = is_plain and isinstance(table, DenseTable)
-    return int(np.clip(_MAX_BATCH_CELLS // table.n_columns, 64, 2048 if is_cheap else 32768))
+    return int(
+        np.clip(_MAX_BATCH_CELLS // table.n_columns, 64, 2048 if is_cheap else MAX_BATCH_ROWS)
+    )

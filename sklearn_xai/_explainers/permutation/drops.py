@@ -20,6 +20,7 @@ from sklearn_xai._explainers.permutation.scorers import (
     sees_only_predictions,
 )
 from sklearn_xai._memory import check_fits
+from sklearn_xai._models.batches import in_batches
 from sklearn_xai._models.wrappers import spare_copy
 from sklearn_xai._parallel import Workers
 from sklearn_xai._typing import Array
@@ -91,7 +92,8 @@ class _Trial:
         scorer, asked = get_scorer(scoring), {}
 
         def ask(method: str) -> Any:
-            asked[method] = getattr(self.model, method)(spare_copy(self.table.native))
+            predict, X = getattr(self.model, method), spare_copy(self.table.native)
+            asked[method] = predict(X) if self._has_several_targets() else in_batches(predict, X)
             return asked[method]
 
         model = Replay(self.model, ask) if sees_only_predictions(scorer) else self.model

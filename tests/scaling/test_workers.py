@@ -1,0 +1,68 @@
+"""Threads and processes on one machine. Work is counted in the calls of the model."""
+
+import _thread
+import threading
+
+import numpy as np
+import pytest
+from joblib import parallel_config
+from numpy.testing import assert_allclose
+from sklearn.base import BaseEstimator, RegressorMixin
+
+from sklearn_xai import PartialDependence, PermutationImportance, SHAPExplainer
+from tests.support.witness import Witness
+
+X = np.random.default_rng(0).normal(size=(200_000, 4))
+y = X[:, 0]
+
+
+class Interrupter(RegressorMixin, BaseEstimator):
+    """Presses Ctrl-C at its `at`-th call. Other threads then wait until it has been caught."""
+
+    def __init__(self, at):
+        self.at = at
+
+    def fit(self, X, y):
+        self.sizes_, self.threads_, self.caught_ = [], set(), threading.Event()
+        self.press_ = threading.Lock()
+        return self
+
+    def predict(self, X):
+        self.sizes_.append(len(X))
+        self.threads_.add(threading.current_thread())
+        is_main = threading.current_thread() is threading.main_thread()
+        if len(self.sizes_) >= self.at:
+            if self.press_.acquire(blocking=False):
+                _thread.interrupt_main()
+            if not is_main:
+                self.caught_.wait(60)
+        return X[:, 0] * X[:, 1]
+
+
+WORK = {
+    "shap": lambda model, n: SHAPExplainer(model, n_jobs=n).fit(X[:100]).transform(X),
+    "shuffle": lambda model, n: PermutationImportance(model, n_jobs=n).fit(X, y),
+    "dependence": lambda model, n: PartialDependence(model, n_jobs=n).fit(X[:200]).transform(X),
+}
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.parametrize("work", WORK)
+def test_ctrl_c_ends_the_work_after_the_current_batch(work, n_jobs):
+    model = Interrupter(at=150).fit(X, y)
+    with pytest.raises(KeyboardInterrupt):
+        WORK[work](model, n_jobs)
+    model.caught_.set()
+    for thread in model.threads_ - {threading.main_thread()}:
+        thread.join(60)
+    assert len(model.sizes_) <= model.at + n_jobs
+    assert max(model.sizes_) <= 2**15
+
+
+def test_joblibs_processes_unpickle_the_model_once(tmp_path):
+    model = Witness(tmp_path).fit(X, y)
+    explainer = SHAPExplainer(model).fit(X[:100])
+    expected = explainer.transform(X[:400])
+    with parallel_config(backend="loky", n_jobs=2):
+        assert_allclose(explainer.transform(X[:400]), expected)
+    assert set(model.others("unpickle").values()) == {1}
