@@ -35,6 +35,14 @@ def _bits(numbers: Array) -> Array:
     return numbers.view(f"u{numbers.itemsize}")
 
 
+def _all_numbers(table: Table) -> Array:
+    """Columns of any dtypes as floats, or an error that names the one that holds no numbers."""
+    from sklearn_xai._data.frames import as_numbers
+
+    columns = (table.column(j).rename(name) for j, name in enumerate(table.names))
+    return np.column_stack([as_numbers(column) for column in columns])
+
+
 class DenseTable(Table):
     def all_codes(self) -> Array:
         return _bits(self.native) if self.native.dtype.kind in "biuf" else super().all_codes()
@@ -67,8 +75,8 @@ class DenseTable(Table):
 
     def conform(self, other: Table) -> Self:
         values = other.to_numpy()
-        if values.dtype.kind in "OUS" and self.native.dtype.kind in "biuf":
-            values = values.astype(np.float64)
+        if values.dtype.kind not in "biuf" and self.native.dtype.kind in "biuf":
+            values = _all_numbers(other)
         elif self.native.dtype == object:
             values = values.astype(object, copy=False)
         return type(self)(cast_if_faithful(values, self.native.dtype))

@@ -168,7 +168,7 @@ class PolarsTable(Table):
     def _like(self, template: nw.Series[Any], values: pd.Series) -> nw.Series[Any]:
         dtype, backend = template.dtype, self._frame.implementation
         if dtype.is_numeric():
-            numbers = _as_numbers(values)
+            numbers = as_numbers(values)
             series = nw.new_series(template.name, numbers, backend=backend)
             if np.isnan(numbers).any():
                 series = series.fill_nan(None)
@@ -195,8 +195,10 @@ def _same_dtype(one: Any, other: Any) -> bool:
     return one == other
 
 
-def _as_numbers(series: pd.Series) -> Array:
+def as_numbers(series: pd.Series) -> Array:
     try:
+        if series.dtype.kind in "mMc":  # These would be cast without a complaint.
+            raise TypeError(series.dtype)
         return series.astype(object if series.dtype == "category" else series.dtype).to_numpy(
             dtype=np.float64, na_value=np.nan
         )
@@ -218,9 +220,12 @@ def _cast(series: pd.Series, dtype: Any) -> pd.Series:
             dtype = pd.CategoricalDtype([*dtype.categories, *unseen], dtype.ordered)
         return values.astype(dtype)
     if dtype.kind in "biuf":
-        numbers = _as_numbers(series)
+        numbers = as_numbers(series)
         if isinstance(dtype, np.dtype):
             return pd.Series(cast_if_faithful(numbers, dtype))
+        if isinstance(dtype, pd.SparseDtype):
+            numbers = cast_if_faithful(numbers, dtype.subtype)
+            return pd.Series(pd.arrays.SparseArray(numbers, fill_value=dtype.fill_value))
         known = numbers[~np.isnan(numbers)]
         fits = cast_if_faithful(known, dtype.numpy_dtype).dtype == dtype.numpy_dtype
         return pd.Series(numbers).astype(dtype if fits else np.float64)
@@ -234,5 +239,5 @@ def _stack_series(top: pd.Series, bottom: pd.Series) -> pd.Series:
         bottom = _cast(bottom, top.dtype)
         top = _cast(top, bottom.dtype)
     elif top.dtype != bottom.dtype and top.dtype.kind in "biuf":
-        top, bottom = pd.Series(_as_numbers(top)), pd.Series(_as_numbers(bottom))
+        top, bottom = pd.Series(as_numbers(top)), pd.Series(as_numbers(bottom))
     return pd.concat([top, bottom], ignore_index=True)

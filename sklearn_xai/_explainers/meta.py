@@ -16,7 +16,16 @@ from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table, as_weights, check_same_names
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._models.training import fit_clone, weight_parameter
-from sklearn_xai._models.wrappers import as_model, can_be_refitted, needs_fit, tags_of, thaw
+from sklearn_xai._models.wrappers import (
+    as_model,
+    can_be_refitted,
+    is_search,
+    needs_fit,
+    spare_copy,
+    tags_of,
+    thaw,
+    unfitted_twin,
+)
 from sklearn_xai._typing import Array, Rows
 
 
@@ -27,9 +36,8 @@ class ModelHolder(MetaEstimatorMixin, BaseEstimator):
     __metadata_request__fit: ClassVar = {"sample_weight": True}
 
     def __sklearn_clone__(self) -> Self:
-        if needs_fit(self.estimator):
-            return super().__sklearn_clone__()
-        if can_be_refitted(self.estimator):
+        is_unfitted = needs_fit(self.estimator)
+        if not is_unfitted and can_be_refitted(self.estimator):
             raise ValueError(
                 f"Cannot clone this {type(self).__name__}: that would unfit its fitted "
                 f"{type(self.estimator).__name__}, and another model would be explained. Pass "
@@ -38,7 +46,7 @@ class ModelHolder(MetaEstimatorMixin, BaseEstimator):
         shell = copy.copy(self)
         shell.estimator = None
         twin = BaseEstimator.__sklearn_clone__(shell)
-        twin.estimator = self.estimator
+        twin.estimator = unfitted_twin(self.estimator) if is_unfitted else self.estimator
         return twin
 
     def __sklearn_tags__(self) -> Tags:
@@ -86,6 +94,8 @@ class ModelHolder(MetaEstimatorMixin, BaseEstimator):
             return dict(routed["estimator"].get("fit", {})), dict(routed["splitter"]["split"])
         for_model = dict(params)
         for_splitter = {"groups": for_model.pop("groups")} if "groups" in params else {}
+        if needs_fit(estimator) and is_search(estimator):
+            for_model |= for_splitter
         if weighted and needs_fit(estimator):
             for_model[weight_parameter(estimator)] = weights
         elif for_model and not needs_fit(estimator):
@@ -151,7 +161,8 @@ class ModelProxy(ModelHolder):
 
     def _ask_model(self, method: str, X: Rows, *args: Any, **params: Any) -> Any:
         check_is_fitted(self)
-        return getattr(as_model(self.estimator_), method)(self._model_input(X), *args, **params)
+        rows = spare_copy(self._model_input(X))
+        return getattr(as_model(self.estimator_), method)(rows, *args, **params)
 
     @property
     def classes_(self) -> Array:

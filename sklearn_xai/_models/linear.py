@@ -8,6 +8,8 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from sklearn_xai._trees.links import BothClasses, Link, Sigmoid, Softmax
+from sklearn_xai._trees.readers import is_linear_booster
+from sklearn_xai._trees.readers.xgboost import XGBoostReader
 from sklearn_xai._typing import Array, Rows
 
 _MODULES = ("linear_model", "svm", "discriminant_analysis", "cross_decomposition")
@@ -54,7 +56,29 @@ class LinearReader:
         return encode_numbers(X)
 
 
+class LinearBoosterReader(LinearReader):
+    """XGBoost's "gblinear", to whose margin a missing value adds nothing."""
+
+    def __init__(self, model: Any) -> None:
+        self._booster = XGBoostReader(model)
+        self.scale, self.link = self._booster.scale, self._booster.link
+
+    def margin(self, X: Rows) -> Array:
+        return self._booster.margin(X)
+
+    def read(self) -> Linear:
+        return Linear(*self._booster.read_linear())
+
+    def encode(self, X: Rows) -> Rows:
+        numbers = self._booster.encode(X).astype(np.float64)
+        values = numbers.data if sparse.issparse(numbers) else numbers
+        values[np.isnan(values)] = 0
+        return encode_numbers(numbers)
+
+
 def find_linear_reader(model: Any) -> LinearReader | None:
+    if is_linear_booster(model):
+        return LinearBoosterReader(model)
     modules = (kind.__module__.split(".") for kind in type(model).__mro__)
     is_linear_family = any(path[0] == "sklearn" and path[1] in _MODULES for path in modules)
     # A multiclass SVC has coefficients for pairs of classes, and lets them vote.

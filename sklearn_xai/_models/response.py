@@ -10,7 +10,7 @@ from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_option
 from sklearn_xai._models.linear import LinearReader, find_linear_reader
 from sklearn_xai._models.outputs import Outputs, class_pairs
-from sklearn_xai._models.wrappers import Chain, FunctionModel, unwrap
+from sklearn_xai._models.wrappers import Chain, FunctionModel, spare_copy, tags_of, unwrap
 from sklearn_xai._trees.readers import TreeReader, find_reader
 from sklearn_xai._typing import Array, Rows
 
@@ -57,6 +57,8 @@ class Response:
         )
         n_columns = predict(sample.native).shape[1]
 
+        if method == "predict_proba" and not classes and tags_of(predictor) is None:
+            classes = [np.arange(max(n_columns, 2))]  # It classifies, but has no `classes_`.
         is_pairwise = getattr(predictor, "decision_function_shape", None) == "ovo"
         if is_pairwise and method == "decision_function" and n_columns > 1:
             classes, target_names = [], class_pairs(classes[0])
@@ -133,13 +135,15 @@ def _target_classes(model: Any, predictor: Any, sample: Table) -> list[Array]:
         return []
     if np.ndim(classes[0]) == 1:
         return [np.asarray(labels) for labels in classes]
-    n_targets = np.size(_called(model.predict, sample.native)) // len(sample)
+    n_targets = 1
+    if hasattr(model, "predict"):
+        n_targets = np.size(_called(model.predict, sample.native)) // len(sample)
     return [np.arange(2)] * n_targets if n_targets > 1 else [np.asarray(classes)]
 
 
 def _called(function: Callable[[Rows], Any], X: Rows) -> Any:
     try:
-        return function(X)
+        return function(X if isinstance(function, Chain) and function.steps else spare_copy(X))
     except Exception as error:
         error.add_note(
             f"The model raised this for a {type(X).__name__} of shape {X.shape}. Explainers ask "

@@ -11,7 +11,7 @@ from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._models.columnwise import trace_steps
 from sklearn_xai._models.response import Response
 from sklearn_xai._models.structure import Term, read_structure
-from sklearn_xai._models.wrappers import Chain, unwrap
+from sklearn_xai._models.wrappers import Chain, overrides, unwrap
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.readers import TreeReader, find_reader
 from sklearn_xai._trees.readers.scikit_trees import AdaBoostMeanReader, GradientBoostingReader
@@ -30,7 +30,7 @@ def read_splits(response: Response, table: Table) -> list[Term]:
 
 
 def _reader_of_trees_alone(model: Any) -> TreeReader | None:
-    """For scikit-learn's models that have importances, but are not the sum of their trees."""
+    """For models that have importances, but may not be the sum of their trees."""
     if isinstance(model, AdaBoostRegressor):
         is_of_trees = all(isinstance(member, BaseDecisionTree) for member in model.estimators_)
         return AdaBoostMeanReader(model) if is_of_trees else None
@@ -38,4 +38,5 @@ def _reader_of_trees_alone(model: Any) -> TreeReader | None:
         from_zero = copy.copy(model)
         from_zero.init_ = "zero"
         return GradientBoostingReader(from_zero)
-    return None
+    methods = ("predict", "predict_proba", "decision_function")
+    return find_reader(model) if any(overrides(model, name) for name in methods) else None

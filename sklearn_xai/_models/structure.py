@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +13,12 @@ from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table
 from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._models.columnwise import trace_steps
-from sklearn_xai._models.linear import Linear, LinearReader, encode_numbers
+from sklearn_xai._models.linear import Linear, LinearBoosterReader, LinearReader, encode_numbers
 from sklearn_xai._models.mixing import trial_rows
 from sklearn_xai._models.outputs import Outputs
 from sklearn_xai._models.radial import Radial, read_radial
 from sklearn_xai._models.response import Response, linked_method, margin_reader
-from sklearn_xai._models.wrappers import Chain, unwrap
+from sklearn_xai._models.wrappers import Chain, overrides, unwrap
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.links import Link
 from sklearn_xai._trees.readers.xgboost import XGBoostReader
@@ -123,6 +124,12 @@ class _Sum(NamedTuple):
 
 def _decompose(model: Any, method: str, n_columns: int) -> _Sum:
     steps, predictor = unwrap(model)
+    for part, name in product((model, predictor), _methods_behind(predictor, method)):
+        if overrides(part, name):  # No trial could rule out a change to a few rare rows.
+            raise UnsupportedModelError(
+                f"{type(part).__name__} overrides {name}, so it is not known where its parsed "
+                "copy differs from its own predictions"
+            )
     count, sources = trace_steps(steps, n_columns)
     if count < len(steps):
         raise UnsupportedModelError(
@@ -130,6 +137,11 @@ def _decompose(model: Any, method: str, n_columns: int) -> _Sum:
         )
     terms, link = _decompose_predictor(predictor, method, len(sources))
     return _Sum([_behind(steps, sources, term) for term in terms], link)
+
+
+def _methods_behind(predictor: Any, method: str) -> list[str]:
+    is_regressors_margin = method == "raw" and not hasattr(predictor, "classes_")
+    return ["predict" if is_regressors_margin else method, "decision_function"]
 
 
 def _behind(steps: list[Any], sources: Array, term: Term) -> Term:
@@ -141,7 +153,7 @@ def _decompose_predictor(model: Any, method: str, n_columns: int) -> _Sum:
     reader = margin_reader(model)
 
     def single(core: Ensemble | Linear | Radial, encode: Callable[[Rows], Rows]) -> list[Term]:
-        is_single = isinstance(reader, XGBoostReader)
+        is_single = isinstance(reader, XGBoostReader | LinearBoosterReader)
         outputs = np.eye(len(core.intercept))
         return [Term(core, Chain([], encode), np.arange(n_columns), outputs, is_single)]
 

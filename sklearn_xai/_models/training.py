@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from inspect import Parameter, signature
 from typing import Any
 
-from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from sklearn_xai._data.arrays import DenseTable
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table, check_same_names
-from sklearn_xai._models.wrappers import tags_of, unwrap
+from sklearn_xai._models.wrappers import is_search, spare_copy, tags_of, unfitted_twin, unwrap
 from sklearn_xai._trees import readers
 from sklearn_xai._typing import Rows
 
@@ -22,8 +21,8 @@ def fit_clone(estimator: Any, X: Rows, y: Any, params: Mapping[str, Any]) -> Any
             f"The unfitted {type(estimator).__name__} requires y to be passed, but the target y "
             "is None. Call fit(X, y), or pass a fitted model."
         )
-    model = clone(estimator)
-    model.fit(X, y, **params)
+    model = unfitted_twin(estimator)
+    model.fit(spare_copy(X), y, **params)
     return model
 
 
@@ -32,6 +31,8 @@ def weight_parameter(estimator: Any) -> str:
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
         return f"{name}__{weight_parameter(last)}"
+    if is_search(estimator):
+        return weight_parameter(estimator.estimator)
     parameters = signature(estimator.fit).parameters
     takes_any = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
     if "sample_weight" not in parameters and not takes_any:
@@ -61,4 +62,4 @@ def in_training_container(model: Any, table: Table) -> Table:
         return as_table(table.to_pandas().set_axis(names, axis=1))
     elif is_scikit and width and all(isinstance(label, str) for label in table.labels or [0]):
         return DenseTable(table.to_numpy())
-    return table
+    return as_table(table.to_pandas()) if readers.needs_pandas(first, table.native) else table

@@ -1,18 +1,24 @@
 """Seeing through what a model is wrapped in, and telling whether it is fitted."""
 
+import copy
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import narwhals as nw
 import numpy as np
+from scipy import sparse
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 
 from sklearn_xai._trees import readers
 from sklearn_xai._typing import Rows
+
+_KNOWN_LIBRARIES = ("sklearn", "sklearn_xai", "imblearn", "xgboost", "lightgbm", "catboost")
 
 
 @dataclass(frozen=True)
@@ -88,7 +94,49 @@ def needs_fit(estimator: Any) -> bool:
         return not is_fitted
     if hasattr(estimator, "__sklearn_is_fitted__"):
         return not estimator.__sklearn_is_fitted__()
-    return not any(name.endswith("_") and not name.startswith("__") for name in vars(estimator))
+    if any(name.endswith("_") and not name.startswith("__") for name in vars(estimator)):
+        return False
+    return _is_known(type(estimator)) or not _has_learnt(estimator)
+
+
+def _has_learnt(estimator: Any) -> bool:
+    """For users' own classes, which often keep their fit under names without an underscore."""
+    fresh, parameters = vars(clone(estimator)), estimator.get_params(deep=False)
+    return any(
+        (value is not None and fresh.get(name) is None)
+        or (can_be_refitted(value) and not needs_fit(value))
+        for name, value in vars(estimator).items()
+        if name not in parameters
+    )
+
+
+def _is_known(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in _KNOWN_LIBRARIES
+
+
+def overrides(model: Any, method: str) -> bool:
+    """Whether a library's model has had this method replaced, as by a subclass that clips it."""
+    owners = [kind for kind in type(model).__mro__ if method in vars(kind)]
+    is_replaced = method in getattr(model, "__dict__", ()) or not all(map(_is_known, owners))
+    return is_replaced and any(map(_is_known, owners))
+
+
+def unfitted_twin(estimator: Any) -> Any:
+    """`clone`, which by itself refuses a CatBoost model that has a list as a parameter."""
+    if readers.is_fitted(estimator) is not None:
+        return type(estimator)(**estimator.get_params())
+    if not isinstance(estimator, Pipeline):
+        return clone(estimator, safe=False)
+    shell = copy.copy(estimator)
+    shell.steps = []
+    twin = clone(shell)
+    twin.steps = [(name, unfitted_twin(step)) for name, step in estimator.steps]
+    return twin
+
+
+def is_search(estimator: Any) -> bool:
+    """Whether it tunes a model, as `GridSearchCV` and its like in other libraries do."""
+    return all(hasattr(estimator, name) for name in ("estimator", "cv", "refit"))
 
 
 def active_steps(pipeline: Pipeline) -> list[Any]:
@@ -100,7 +148,7 @@ def active_steps(pipeline: Pipeline) -> list[Any]:
 def unwrap(model: Any) -> tuple[list[Any], Any]:
     """A fitted model's transformers and final predictor, through pipelines and searches."""
     model = thaw(model)
-    if hasattr(model, "best_estimator_"):
+    if is_search(model) and hasattr(model, "best_estimator_"):
         return unwrap(model.best_estimator_)
     if not isinstance(model, Pipeline):
         return [], readers.as_estimator(model)
@@ -111,6 +159,13 @@ def unwrap(model: Any) -> tuple[list[Any], Any]:
     return steps[:-1], steps[-1]
 
 
+def spare_copy(X: Rows) -> Rows:
+    """Rows for a model to work on. Some do so in place, as `StandardScaler(copy=False)` does."""
+    return (
+        X.copy() if sparse.issparse(X) or nw.dependencies.is_pandas_dataframe(X) else copy.copy(X)
+    )
+
+
 @dataclass(frozen=True)
 class Chain:
     """Fitted transformers, and then optionally a function, as one function that can be pickled."""
@@ -119,6 +174,7 @@ class Chain:
     then: Callable[[Rows], Any] | None = None
 
     def __call__(self, X: Rows) -> Any:
+        X = spare_copy(X) if self.steps else X
         for step in self.steps:
             X = step.transform(X)
         return X if self.then is None else self.then(X)

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -21,7 +21,7 @@ from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.permutation.scorers import ONLY, named_scorings
 from sklearn_xai._explainers.shap import SHAPExplainer
-from sklearn_xai._models.wrappers import as_model, needs_fit, tags_of
+from sklearn_xai._models.wrappers import as_model, needs_fit, tags_of, unfitted_twin
 from sklearn_xai._parallel import Workers
 from sklearn_xai._reports.findings import Findings
 from sklearn_xai._reports.folds import Fold, make_folds
@@ -224,7 +224,9 @@ class ModelComparison(BaseEstimator):
         shell = copy.copy(self)  # A plain clone would unfit the fitted models.
         shell.estimators = {}
         twin = BaseEstimator.__sklearn_clone__(shell)
-        twin.estimators = {k: clone(m) if needs_fit(m) else m for k, m in self.estimators.items()}
+        twin.estimators = {
+            k: unfitted_twin(m) if needs_fit(m) else m for k, m in self.estimators.items()
+        }
         return twin
 
     def _check_parameters(self) -> bool:

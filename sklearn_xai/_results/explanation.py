@@ -280,6 +280,11 @@ def row_positions(rows: Any, n_rows: int) -> Array:
     if isinstance(rows, tuple):
         raise TypeError("An explanation is indexed by rows only. For a class, use for_output.")
     is_empty = isinstance(rows, np.ndarray) and rows.size == 0
+    if isinstance(rows, np.ndarray) and not is_empty and rows.dtype.kind not in "biu":
+        raise TypeError(
+            "An explanation is indexed by the rows' positions or by a mask. To look up a feature "
+            "or an index label, use to_frame()."
+        )
     return np.arange(n_rows)[slice(0) if is_empty else rows].reshape(-1)
 
 

@@ -13,7 +13,7 @@ from sklearn.utils import Tags, TargetTags
 
 from sklearn_xai._explainers.permutation import metrics
 from sklearn_xai._explainers.permutation.answers import Answers
-from sklearn_xai._models.wrappers import tags_of, thaw
+from sklearn_xai._models.wrappers import spare_copy, tags_of, thaw
 from sklearn_xai._trees.readers import is_booster
 from sklearn_xai._typing import Array, Rows
 
@@ -54,7 +54,9 @@ def default_scoring(model: Any) -> Any:
 
 
 def call_scorer(scorer: Callable[..., Any], model: Any, X: Rows, y: Any, weights: Any) -> Any:
-    return scorer(model, X, y, **({} if weights is None else {"sample_weight": weights}))
+    return scorer(
+        model, spare_copy(X), y, **({} if weights is None else {"sample_weight": weights})
+    )
 
 
 def sees_only_predictions(scorer: Any) -> bool:

@@ -3,6 +3,7 @@
 from types import ModuleType
 from typing import Any
 
+import narwhals as nw
 from sklearn import ensemble
 from sklearn.tree import BaseDecisionTree
 
@@ -15,7 +16,9 @@ __all__ = [
     "find_reader",
     "is_booster",
     "is_fitted",
+    "is_linear_booster",
     "names_match",
+    "needs_pandas",
     "training_columns",
 ]
 
@@ -75,6 +78,11 @@ def is_booster(model: Any) -> bool:
     return _library_of(model) is not None
 
 
+def is_linear_booster(model: Any) -> bool:
+    """Whether a fitted model is XGBoost's "gblinear"."""
+    return _library_of(model) is xgboost and not xgboost.XGBoostReader(model).has_trees
+
+
 def is_fitted(model: Any) -> bool | None:
     """Whether a CatBoost model is fitted; None for others, where `check_is_fitted` can tell."""
     return model.is_fitted() if is_from(model, "catboost", "CatBoost") else None
@@ -95,6 +103,17 @@ def names_match(model: Any, names: list[str]) -> bool:
     if _library_of(model) is lightgbm:
         given = [lightgbm.stored_name(name) for name in given]
     return expected is None or given == expected
+
+
+def needs_pandas(model: Any, X: Any) -> bool:
+    """Whether `X` has categories that this boosting library can read only from a pandas frame."""
+    library = _library_of(model)
+    if library is None or not nw.dependencies.is_into_dataframe(X):
+        return False
+    kinds = (nw.Categorical, nw.Enum) if library is lightgbm else nw.Categorical
+    return not nw.dependencies.is_pandas_dataframe(X) and any(
+        isinstance(dtype, kinds) for dtype in nw.from_native(X).collect_schema().dtypes()
+    )
 
 
 def _library_of(model: Any) -> ModuleType | None:

@@ -112,6 +112,13 @@ class XGBoostReader(TreeReader):
         ensemble = _convert(stored, n_trees, self._settings.n_outputs)
         return replace(ensemble, intercept=self._intercept(ensemble, rounds[1]))
 
+    def read_linear(self) -> tuple[Array, Array]:
+        """For a model without trees: the coefficients (n_features, n_outputs) and the intercept."""
+        weights = np.array(self._export()["weights"], dtype=np.float64)
+        origin = np.zeros((1, self._settings.n_features))
+        intercept = XGBoostAdapter(_booster_of(self.model))._predict(origin, margin=True)
+        return weights.reshape(-1, self._settings.n_outputs)[:-1], as_columns(intercept)[0]
+
     def encode(self, X: Rows) -> Rows:
         X = tables.check_width(X, self._settings.n_features)
         recoded = self._recode(X) if tables.is_frame(X) else {}
