@@ -8,6 +8,7 @@ import numpy as np
 
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_option
+from sklearn_xai._models.batches import in_batches
 from sklearn_xai._models.linear import LinearReader, find_linear_reader
 from sklearn_xai._models.outputs import Outputs, class_pairs
 from sklearn_xai._models.wrappers import Chain, FunctionModel, spare_copy, tags_of, unwrap
@@ -159,6 +160,9 @@ class _Checked:
     """If there are any, the function returns labels, which become one indicator per class."""
 
     def __call__(self, X: Rows) -> Array:
+        return in_batches(self._predict, X)
+
+    def _predict(self, X: Rows) -> Array:
         n_rows = X.shape[0]
         result = _called(self.function, X)
         if isinstance(result, list) and result and np.ndim(result[0]) == 2:

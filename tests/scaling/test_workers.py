@@ -9,7 +9,12 @@ from joblib import parallel_config
 from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator, RegressorMixin
 
-from sklearn_xai import PartialDependence, PermutationImportance, SHAPExplainer
+from sklearn_xai import (
+    AccumulatedLocalEffects,
+    PartialDependence,
+    PermutationImportance,
+    SHAPExplainer,
+)
 from tests.support.witness import Witness
 
 X = np.random.default_rng(0).normal(size=(200_000, 4))
@@ -56,6 +61,13 @@ def test_ctrl_c_ends_the_work_after_the_current_batch(work, n_jobs):
     for thread in model.threads_ - {threading.main_thread()}:
         thread.join(60)
     assert len(model.sizes_) <= model.at + n_jobs
+    assert max(model.sizes_) <= 2**15
+
+
+def test_a_long_table_is_predicted_in_batches():
+    model = Interrupter(at=np.inf).fit(X, y)
+    explanation = AccumulatedLocalEffects(model).fit(X).explain(X)
+    assert_allclose(explanation.predictions, X[:, 0] * X[:, 1])
     assert max(model.sizes_) <= 2**15
 
 
