@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -82,7 +83,7 @@ class ModelComparison(BaseEstimator):
     explanations_ : dict of Explanation
         Each model's SHAP values of the same rows, each from the fold that held it out.
     background_ : array, sparse matrix or frame
-        The background of all models and folds.
+        The background of all models and folds, stratified by the last fold's predictions.
 
     Examples
     --------
@@ -165,7 +166,7 @@ class ModelComparison(BaseEstimator):
             n_folds=len(folds),
             seed=seed,
             workers=workers if len(folds) == 1 else Workers(),
-        )
+        ).stratified(folds[-1], workers)
         results = workers.map(trial, folds, len(folds), label="Folds", calls_model=True)
         found = self._findings = Findings.of(trial, folds, list(results))
         self.scores_, self.fold_scores_ = found.scores, found.fold_scores
@@ -248,6 +249,8 @@ class ModelComparison(BaseEstimator):
                 raise ValueError(
                     f"The model {name!r} " + (_UNFITTED if self._is_prefit else _FITTED)
                 )
+            if not self._is_prefit and (part := _frozen_predictor(model)):
+                raise ValueError(f"The part {part!r} of the model {name!r} {_FROZEN}")
             kind = getattr(tags_of(model), "estimator_type", None)
             if kind == "classifier" and not has_probabilities:
                 raise ValueError(
@@ -307,6 +310,18 @@ class ModelComparison(BaseEstimator):
         return output
 
 
+def _frozen_predictor(model: Any) -> str | None:
+    """The name of a parameter that would bring its training into every fold."""
+    for name, part in model.get_params().items():
+        if isinstance(part, FrozenEstimator) and (is_classifier(part) or is_regressor(part)):
+            return name
+    return None
+
+
+_FROZEN = (
+    "is frozen, and would win if it has seen these rows. Pass that part unfitted; or fit the whole "
+    "model, and give held-out rows with cv='prefit'."
+)
 _FITTED = (
     "is fitted, and would win if it has seen these rows. Pass clone(model) to cross-validate it, "
     "or cv='prefit' if the rows are held out."

@@ -94,7 +94,7 @@ class Findings:
             disputed_keys=data.table.index[disputed_rows].tolist(),
             mean_gap=float(np.average(np.ptp(predictions, axis=0), weights=weights[held_out])),
             feature_gaps=pd.Series(shares @ np.ptp(values, axis=0), index=names),
-            dependences=_dependences(trial, outcomes, data, table["shap"].mean(axis=1)),
+            dependences=_dependences(trial, data, table["shap"].mean(axis=1)),
             cluster_drops={
                 tuple(names[j] for j in cluster): drops.iloc[position]
                 for position, cluster in enumerate(trial.clusters, start=len(names))
@@ -171,13 +171,11 @@ def _joined(outcomes: list[Outcome], rows: Array, data: TrainingSet) -> Explanat
     )
 
 
-def _dependences(
-    trial: Trial, outcomes: Outcomes, data: TrainingSet, sizes: pd.Series
-) -> list[Dependence]:
+def _dependences(trial: Trial, data: TrainingSet, sizes: pd.Series) -> list[Dependence]:
     """The leading features' curves, by the last fold's models and on one grid."""
     explainers = {
-        name: trial.on_background(PartialDependence, each[-1].model)
-        for name, each in outcomes.items()
+        name: trial.on_background(PartialDependence, model)
+        for name, (model, _) in trial.last_fits.items()
     }
     table = data.table if data.weights is None else data.table.take(data.weights.nonzero()[0])
     found = []

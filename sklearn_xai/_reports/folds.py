@@ -27,6 +27,11 @@ def make_folds(
 ) -> list[Fold]:
     """A row that several folds hold out is explained in the last of them."""
     splits = _splits(data, cv, classifies, seed)
+    if any(np.isin(test, train).any() for train, test in splits):
+        raise ValueError(
+            "cv holds out rows that it also trains on, so an overfitted model would win. "
+            "Give folds whose training and test rows are apart."
+        )
     if data.weights is not None:
         splits = [(train, test[data.weights[test] > 0]) for train, test in splits]
     if min((len(test) for _, test in splits), default=0) < 2:

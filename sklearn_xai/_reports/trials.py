@@ -1,12 +1,12 @@
 """Fitting, scoring and explaining all the models of a comparison on one fold."""
 
 import time
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.metrics import get_scorer
@@ -25,7 +25,7 @@ from sklearn_xai._parallel import Workers
 from sklearn_xai._reports.folds import Fold
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._shapley.plan import least_budget
-from sklearn_xai._typing import Array
+from sklearn_xai._typing import Array, Rows
 
 N_DISPUTED = 3
 _SHUFFLED_ROWS = 10_000
@@ -47,8 +47,6 @@ class Outcome(NamedTuple):
     rows: Array
     """The fold's `explained` rows, and then those on which the models differ most."""
     explanation: Explanation
-    model: Any
-    """Kept of the last fold only."""
 
 
 @dataclass(frozen=True)
@@ -66,22 +64,36 @@ class Trial:
     n_folds: int
     seed: int
     workers: Workers
+    last_fits: Mapping[str, tuple[Any, float]] = field(default_factory=dict)
+    """The last fold's models and their seconds of training, once `stratified` has fitted them."""
+
+    def stratified(self, last: Fold, workers: Workers) -> Self:
+        """With a new background, on which each model's mean prediction is close to its true one."""
+        fit, names = partial(self._fit, last), list(self.models)
+        fits = workers.map(fit, names, len(names), label="Models", calls_model=True)
+        last_fits = dict(zip(names, fits, strict=True))
+
+        def predict(name: str, rows: Rows) -> Array:
+            with _naming(name):
+                return _predictions(self._explainer(last_fits[name][0]), rows)
+
+        data = self.data[names[0]]
+        background = Background.sample(
+            data.table,
+            data.weights,
+            len(self.background),
+            np.random.default_rng([self.seed, 2]),
+            lambda rows: np.column_stack([predict(name, rows) for name in names]),
+        )
+        return replace(self, background=background, last_fits=last_fits)
 
     def __call__(self, fold: Fold) -> dict[str, Outcome]:
         explainers, seconds, predictions = {}, {}, {}
-        for name, model in self.models.items():
-            data, start = self.data[name], time.perf_counter()
-            try:
-                if needs_fit(model):
-                    train = data.take(fold.train)
-                    model = fit_clone(model, train.table.native, train.y, train.model_params)
-                seconds[name] = time.perf_counter() - start
+        for name, data in self.data.items():
+            model, seconds[name] = self.last_fits[name] if fold.is_last else self._fit(fold, name)
+            with _naming(name):
                 explainer = explainers[name] = self._explainer(model)
-                test = explainer._conformed(data.table.take(fold.test).native)
-                predictions[name] = explainer._response(test.native)[:, 0]
-            except Exception as error:
-                error.add_note(f"The model was {name!r}.")
-                raise
+                predictions[name] = _predictions(explainer, data.table.take(fold.test).native)
         gaps = np.ptp(list(predictions.values()), axis=0)
         rows = np.append(fold.explained, fold.test[np.argsort(-gaps, kind="stable")[:N_DISPUTED]])
         return {
@@ -90,7 +102,6 @@ class Trial:
                 predictions=predictions[name],
                 rows=rows,
                 explanation=explainer.explain(self.data[name].table.take(rows).native),
-                model=explainer.estimator_ if fold.is_last else None,
                 **self._measures(explainer, self.data[name], fold),
             )
             for name, explainer in explainers.items()
@@ -112,6 +123,14 @@ class Trial:
         return explainer._fit(
             TrainingSet(self.background.table, names, self.background.weights, {}, {})
         )
+
+    def _fit(self, fold: Fold, name: str) -> tuple[Any, float]:
+        model, start = self.models[name], time.perf_counter()
+        if needs_fit(model):
+            train = self.data[name].take(fold.train)
+            with _naming(name):
+                model = fit_clone(model, train.table.native, train.y, train.model_params)
+        return model, time.perf_counter() - start
 
     def _explainer(self, model: Any) -> SHAPExplainer:
         least = least_budget(self.background.table.n_columns, len(self.background)) + 2
@@ -166,6 +185,19 @@ class Trial:
         if self.classifies and np.ndim(data.y) == 1:
             return np.union1d(some, rows[np.unique(np.asarray(data.y)[rows], return_index=True)[1]])
         return some
+
+
+@contextmanager
+def _naming(model: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"The model was {model!r}.")
+        raise
+
+
+def _predictions(explainer: SHAPExplainer, rows: Rows) -> Array:
+    return explainer._response(explainer._conformed(rows).native)[:, 0]
 
 
 def _slowdown(model: Any) -> int:

@@ -18,6 +18,7 @@ from matplotlib import font_manager
 from matplotlib.image import imread
 
 from sklearn_xai import Curves, LIMEExplanation, Neighborhood, plots
+from sklearn_xai._results.flow import FlowExplanation
 from tests.support.pictures import (
     assert_legible,
     customers,
@@ -51,6 +52,9 @@ def cases(names):
     fields = {name: getattr(one[0], name) for name in one.__dataclass_fields__ if name[0] != "_"}
     surrogate = LIMEExplanation(
         **fields, conditions=np.array([[f"{name} ≤ 3" for name in names]]), fidelity=np.array([0.8])
+    )
+    graph = FlowExplanation(
+        **fields, edges=[names[:2], names[1:3]], flows=one.values[:1, :2], direct=one.values[1:2]
     )
     around = Neighborhood(
         samples=data, weights=np.linspace(0.1, 1, 60), predictions=one.predictions,
@@ -90,6 +94,7 @@ def cases(names):
         "dependence levels": ([one, 2], {"color": 3}),
         "heatmap": ([one], {}),
         "interaction_matrix": ([pairs], {}),
+        "flow": ([graph], {}),
         "lime": ([surrogate], {}),
         "neighborhood": ([around], {}),
         "importances": ([one.importances()], {"errors": np.full(4, 0.1)}),
@@ -108,7 +113,7 @@ def draw(case, names=PLAIN, **more):
     return getattr(plots, case.split()[0])(*arguments, **options, **more)
 
 
-TABULAR = [name for name in plots.__all__ if not name.startswith(("image", "flow"))]
+TABULAR = [name for name in plots.__all__ if not name.startswith("image")]
 every_case = pytest.mark.parametrize("case", cases(PLAIN))
 
 

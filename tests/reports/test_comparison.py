@@ -12,6 +12,7 @@ from pandas.testing import assert_frame_equal
 from scipy import sparse, stats
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import r2_score
@@ -71,6 +72,28 @@ def test_rows_are_explained_by_models_that_have_not_seen_them(fitted):
     assert_allclose(fitted.explanations_["linear"].values[:50], expected, atol=1e-9)
     assert (fitted.importances_.idxmax() == "a").all()
     assert fitted.importances_["gini"].columns.tolist() == ["tree"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_base_values_are_close_to_each_models_mean_prediction(seed):
+    rows = np.random.default_rng(seed).normal(size=(2000, 2))
+    models = {
+        f"on {j}": DecisionTreeClassifier(max_depth=1).fit(rows, rows[:, j] > 0.7) for j in (0, 1)
+    }
+    comparison = ModelComparison(models, cv="prefit", max_rows=1, random_state=seed)
+    comparison.fit(rows, rows[:, 0] > 0.7)
+    for name, model in models.items():  # A random sample would be off by about 0.04.
+        rate = model.predict_proba(rows)[:, 1].mean()
+        assert_allclose(comparison.explanations_[name].base_values, rate, atol=0.015)
+
+
+def test_each_model_is_trained_once_a_fold(monkeypatch):
+    sizes, fit = [], LinearRegression.fit
+    monkeypatch.setattr(
+        LinearRegression, "fit", lambda self, X, y: (sizes.append(len(X)), fit(self, X, y))[1]
+    )
+    ModelComparison({"linear": LinearRegression()}, cv=3, max_rows=1).fit(X, y)
+    assert sizes == [100] * 3
 
 
 def test_the_disputed_rows_are_the_worst_of_all_held_out():
@@ -186,6 +209,8 @@ def test_workers_clones_and_pickles_change_nothing(fitted, backend):
     [
         ({"m": LogisticRegression().fit(X, LABELS)}, {}, r"clone\(model\).*prefit"),
         ({"m": FrozenEstimator(Ridge().fit(X, y))}, {}, "is fitted"),
+        ({"m": CalibratedClassifierCV(FrozenEstimator(SVC().fit(X, LABELS)))}, {}, "is frozen"),
+        (CLASSIFIERS, {"cv": [(np.arange(100), np.arange(90, 150))]}, "also trains on"),
         (CLASSIFIERS, {"cv": "prefit"}, "'tree' is not fitted"),
         (CLASSIFIERS | {"ridge": Ridge()}, {}, "share no scale"),
         ({"svm": SVC()}, {}, "CalibratedClassifierCV"),
