@@ -4,9 +4,11 @@ import _thread
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
 from joblib import parallel_config
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from sklearn_xai import (
@@ -15,6 +17,7 @@ from sklearn_xai import (
     PermutationImportance,
     SHAPExplainer,
 )
+from sklearn_xai._models.batches import in_batches
 from tests.support.witness import Witness
 
 X = np.random.default_rng(0).normal(size=(200_000, 4))
@@ -78,3 +81,24 @@ def test_joblibs_processes_unpickle_the_model_once(tmp_path):
     with parallel_config(backend="loky", n_jobs=2):
         assert_allclose(explainer.transform(X[:400]), expected)
     assert set(model.others("unpickle").values()) == {1}
+
+
+@pytest.mark.parametrize(
+    "contain",
+    [
+        lambda rows: rows.reshape(-1, 2, 2, 1),
+        lambda rows: pd.DataFrame(rows, index=np.arange(len(rows))[::-1] // 2),
+        lambda rows: pytest.importorskip("polars").DataFrame(rows),
+        sparse.csr_array,
+    ],
+    ids=["images", "pandas", "polars", "sparse"],
+)
+def test_batches_keep_the_container_and_the_order(contain):
+    rows = contain(X)
+
+    def first_cell(batch):
+        assert type(batch) is type(rows)
+        cells = batch.toarray() if sparse.issparse(batch) else np.asarray(batch)
+        return cells.reshape(len(cells), -1)[:, 0]
+
+    assert_allclose(in_batches(first_cell, rows), X[:, 0])
