@@ -200,3 +200,14 @@ def test_conditional_values_add_up(seed):
     explainer = xai.SHAPExplainer(model, value_function=value_functions.Conditional()).fit(X)
     explanation = explainer.explain(X[:3])
     assert_allclose(explanation.base_values + explanation.values.sum(axis=1), model(X[:3]))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_continuous_surrogate_of_a_linear_function_is_faithful(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rng.integers(20, 90), 1 + 3 * seed))
+    slopes = rng.choice([-2, -1, 1, 2], X.shape[1])
+    explainer = xai.LIMEExplainer(
+        lambda rows: rows @ slopes, discretize=False, n_samples=int(rng.integers(1000, 2000))
+    )
+    assert (explainer.fit(X).explain(X[:3]).fidelity > 0.99).all()
