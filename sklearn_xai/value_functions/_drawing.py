@@ -20,6 +20,7 @@ from sklearn_xai.value_functions._mixture import Ordering
 _REPLICATES = 8
 _COST = 2 * _REPLICATES
 _DEFAULT_EVALS = 2**16
+_SWAPPED_ROWS = 64
 
 
 class DrawingRoute(BlockRoute):
@@ -59,24 +60,53 @@ class DrawingRoute(BlockRoute):
         table, is_gaussian = problem.background.table, law.method == "gaussian"
         self.mixer = (Mixer.whole if is_gaussian else Mixer.of)(problem.response, table)
         self.donors = self.mixer.encode(table)
+        self._mean = problem.background.weights @ problem.response(table.native)
+        # With skipped features, each row has a base value of its own.
+        self._shares = None if SKIPPED in problem.players.of_column else self._reliance(rng)
 
     def mean_output(self) -> Array:
-        rows = _Rows(self, self.problem.background.table.take(slice(1)))
-        draws = np.arange(len(self.noise))
-        nothing = np.zeros((len(draws), rows.cells.shape[1]), dtype=bool)
-        return rows.predict(np.zeros_like(draws), draws, nothing).mean(axis=0)
+        return self._mean
+
+    def _reliance(self, rng: np.random.Generator) -> Array:
+        """Each player's share (n_players, K) in the squared changes from swapping one player."""
+        players, response = self.problem.players, self.mixer.response
+        weights = self.problem.background.weights
+        first, second = rng.choice(len(weights), (2, _SWAPPED_ROWS), p=weights)
+        kept, swapped = np.tile(first, len(players) + 1), np.tile(second, len(players) + 1)
+        present = ~np.eye(len(players) + 1, len(players), dtype=bool).repeat(len(first), axis=0)
+        mixed = self.mixer.predict_mixed(self.donors, kept, swapped, present, players.of_column)
+        mixed = mixed.reshape(len(players) + 1, len(first), -1)
+        changes = np.square(mixed[:-1] - mixed[-1]).sum(axis=1)
+        if response.method == "predict_proba":  # The classes' values must still cancel out.
+            changes = changes.sum(axis=1, keepdims=True)
+        changes += ~changes.any(axis=0)
+        return changes / changes.sum(axis=0)
+
+    def _anchor(self, starts: Array, pairs: bool) -> tuple[Array, Array]:
+        """The base values, and what each replicate's values need to add up from there.
+
+        The draws' means, `starts`, miss the background's mean output a little. The gap goes to
+        the players that the model relies on, so an unused one gets none of it.
+        """
+        if self._shares is None:
+            return starts.mean(axis=0), np.zeros(1)
+        shifts = (starts - self._mean)[:, :, None] * self._shares
+        if pairs:
+            shifts = shifts[:, :, :, None] * np.eye(len(self._shares))[..., None]
+        return np.tile(self._mean, (starts.shape[1], 1)), shifts
 
     def _solve_block(self, pairs: bool, workers: Workers, table: Table) -> Solution:
         if pairs and len(self._teams) > 1:
             raise ValueError("Asymmetric values have no interactions. Use asymmetric=False.")
         rows, helpers = _Rows(self, table), workers if workers.count > 1 else None
         replicates = [self._replicate(rows, i, pairs, helpers) for i in range(_REPLICATES)]
-        values = np.array([replicate.values for replicate in replicates])
-        base_values = np.mean([replicate.base_values for replicate in replicates], axis=0)
+        starts = np.array([replicate.base_values for replicate in replicates])
+        base_values, shifts = self._anchor(starts, pairs)
+        values = np.array([replicate.values for replicate in replicates]) + shifts
         # Student's t makes two standard errors a 95% interval, though few numbers estimate them.
         errors = values.std(axis=0, ddof=1) * stdtrit(_REPLICATES - 1, 0.97725) / 2
-        predictions = replicates[0].predictions
-        return Solution(values.mean(axis=0), base_values, predictions, errors / _REPLICATES**0.5)
+        errors = np.hypot(errors / _REPLICATES**0.5, shifts.mean(axis=0))  # A shift is a guess.
+        return Solution(values.mean(axis=0), base_values, replicates[0].predictions, errors)
 
     def _replicate(self, rows: "_Rows", number: int, pairs: bool, workers: Any) -> Solution:
         of_column, n_players = self.problem.players.of_column, len(self.problem.players)

@@ -217,6 +217,26 @@ def test_gaps_do_not_weaken_the_dependence(method):
     assert found.values[0, 1] == pytest.approx(0.4 * observed, abs=0.03)
 
 
+@pytest.mark.parametrize(
+    "function", [Conditional(), Causal([["season"], ...]), Causal([["hour"], ...], asymmetric=True)]
+)
+def test_the_base_is_the_mean_prediction_though_the_draws_miss_it(function):
+    X = weather(400).assign(sun=lambda X: np.sin(X["hour"] / 24 * np.pi).round(2), constant=1.0)
+    weights = 1.0 + X["hour"] % 3
+
+    def model(X):
+        return X["sun"] * (X["hour"] - 12) ** 2
+
+    explainer = SHAPExplainer(model, value_function=function, max_evals=2**14)
+    found = explainer.fit(X, sample_weight=weights).explain(X[:2])
+    mean = np.average(model(X), weights=weights)
+    np.testing.assert_allclose([explainer.expected_value_, *found.base_values], mean)
+    np.testing.assert_allclose(found.values.sum(axis=1), model(X[:2]) - mean)
+    np.testing.assert_allclose(found.values[:, -1], 0, atol=1e-9)
+    skipping = explainer.set_params(skip_features=["dew"]).fit(X, sample_weight=weights)
+    assert skipping.expected_value_ == pytest.approx(mean)
+
+
 FUNCTIONS = [
     Conditional(n_samples=32),
     Causal([["season"], ...], asymmetric=True, n_samples=32),
