@@ -46,6 +46,8 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
     progress: bool | str
 
     _method: ClassVar[str]
+    _needs_a_class: ClassVar[bool] = False
+    """Whether the map shows evidence for a class, so that one output is taken for a logit."""
     _choice: ClassChoice
     _scale: str
 
@@ -74,7 +76,7 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
         X : array, tensor or list of shape (n_images, image_shape)
             Images as the model takes them, and an unfitted model's training set.
         y : array-like, optional
-            Needed to fit the model. Fractional numbers mark a network as a regressor.
+            Needed to fit the model. It tells whether a network with one output classifies.
         sample_weight : array-like of shape (n_images,), optional
             Weights the model's fit and the background.
         **params
@@ -145,21 +147,31 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
         np.empty(_LARGEST_REUSED_BYTES, dtype=np.uint8)
         return Workers(self.n_jobs, self.progress)
 
-    def _load_network(self, X: Any, sample: Array, y: Any, picks_class: bool = True) -> "Network":
-        """Set `estimator_` and `_scale`. Where it `picks_class`, one output is a logit."""
+    def _load_network(self, X: Any, sample: Array, y: Any) -> "Network":
+        """Set `estimator_` and `_scale`."""
         from sklearn_xai._models.network import Network
 
         self.estimator_ = thaw(self.estimator)
-        targets = np.asarray(from_tensor(y))
-        regresses = targets.dtype.kind == "f" and not np.isin(targets, [0, 1]).all()
-        classifies = picks_class and not regresses and not np.array_equal(self.output, "prediction")
-        network = Network.bare(self.estimator_, X).tried_on(
-            sample, self.response_method, classifies
-        )
+        network = Network.bare(self.estimator_, X).tried_on(sample, self.response_method)
+        if network.n_columns == 1 and self._has_two_classes(network, y, sample.ndim > 2):
+            network = replace(network, is_binary=True, n_columns=2)
         self._scale = network.scale
         return replace(
             network, chosen_batch_size=None if self.batch_size == "auto" else self.batch_size
         )
+
+    def _has_two_classes(self, network: "Network", y: Any, picks_class: bool) -> bool:
+        """Whether a network's one output is a binary classifier's. In doubt, it is not."""
+        targets = np.asarray(from_tensor(y))
+        are_numbers = targets.dtype.kind in "iuf"
+        if are_numbers and not any(np.isin(targets, pair).all() for pair in ([0, 1], [-1, 1])):
+            return False
+        if self.output is not None:
+            return not np.array_equal(self.output, "prediction")
+        if self.class_names is not None:
+            return len(self.class_names) == 2
+        is_told = y is not None or self.top_k == 2 or network.scale != "model output"
+        return picks_class and (is_told or self._needs_a_class)
 
     def _flat_values(self, X: Any) -> Array:
         values = self.explain(X).values

@@ -62,22 +62,19 @@ class Network:
         model = getattr(model, "_orig_mod", model)
         return cls(model, X.new_empty(0) if is_float_tensor else torch.empty(0))
 
-    def tried_on(self, sample: Array, response_method: str, classifies: bool) -> Self:
-        """Learn the model's scale and size. If it `classifies`, one output means two classes."""
+    def tried_on(self, sample: Array, response_method: str) -> Self:
+        """Learn the model's scale and size."""
         check_option(
             "response_method", response_method, ["auto", "raw", "predict", "predict_proba"]
         )
         pair = sample[[0, -1]]
         with self.borrowed(), torch.no_grad(), _Watcher() as watcher:
             output = self(self.tensor(pair))
-        link, width = watcher.link_of(output)[0], output.shape[1]
-        is_binary = classifies and width == 1
         network = replace(
             self,
-            link=link,
+            link=watcher.link_of(output)[0],
             response_method=response_method,
-            is_binary=is_binary,
-            n_columns=width + is_binary,
+            n_columns=output.shape[1],
             largest=max(watcher.largest // 2, pair[0].size),
         )
         expected = to_numpy(output)

@@ -45,7 +45,7 @@ class BackgroundExplainer(NetworkExplainer):
         X : array, tensor or frame of shape (n_rows, n_features) or (n_images, image_shape)
             The background, as the model takes it.
         y : array-like, optional
-            Names the target. Fractional numbers mark the network as a regressor.
+            Names the target, and tells whether a network with one output classifies.
         sample_weight : array-like of shape (n_rows,), optional
             Weights the background and the importances.
 
@@ -156,9 +156,8 @@ class BackgroundExplainer(NetworkExplainer):
         table = as_table(from_tensor(X))
         if not len(table):
             raise ValueError("X has 0 sample(s), but fit needs at least one row.")
-        picks_class = self.output is not None or np.size(self.class_names) == 2
         sample = as_numbers(table.take(slice(2)).native)
-        network = self._network = self._load_network(X, sample, y, picks_class)
+        network = self._network = self._load_network(X, sample, y)
         labels = network.labels
         is_binary = network.is_binary or (len(labels) == 2 and network.is_distribution)
         output = self.output if self.output is not None else labels[is_binary:]

@@ -74,6 +74,7 @@ class GradCAM(NetworkExplainer):
     """
 
     _method = "Grad-CAM"
+    _needs_a_class = True
 
     def __init__(
         self,

@@ -42,6 +42,7 @@ class GuidedBackprop(NetworkExplainer):
     """
 
     _method = "Guided backpropagation"
+    _needs_a_class = True
 
     def __init__(
         self,

@@ -74,6 +74,36 @@ def _group_norm(
     return _affine(groups.reshape(values.shape).movedim(1, -1), weight, bias).movedim(-1, 1)
 
 
+def _instance_norm(
+    values: Tensor, weight: Any = None, bias: Any = None, eps: float = 1e-5, **options: Any
+) -> Any:
+    if not options.get("use_input_stats", True):
+        return NotImplemented
+    return _group_norm(values, values.shape[1], weight, bias, eps)
+
+
+def _rms_norm(values: Tensor, shape: Any, weight: Any = None, eps: float | None = None) -> Tensor:
+    squares = values.square().mean(tuple(range(-len(shape), 0)), keepdim=True)
+    eps = torch.finfo(values.dtype).eps if eps is None else eps
+    return _affine(values * (squares + eps).rsqrt(), weight, None)
+
+
+def _local_response_norm(values: Tensor, size: int, alpha: float, beta: float, k: float) -> Tensor:
+    squares = functional.pad(values.square().movedim(1, -1), (size // 2, (size - 1) // 2))
+    return values * (k + alpha * squares.unfold(-1, size, 1).mean(-1).movedim(-1, 1)).pow(-beta)
+
+
+def _normalize(values: Tensor, p: float, dim: Any, eps: float, out: Any = None) -> Any:
+    if out is not None or not 0 < p < torch.inf:
+        return NotImplemented
+    return values / values.abs().pow(p).sum(dim, keepdim=True).pow(1 / p).clamp(min=eps)
+
+
+def _squared_error(values: Tensor, target: Tensor, reduction: str, **options: Any) -> Any:
+    is_plain = reduction == "none" and all(option is None for option in options.values())
+    return (values - target).square() if is_plain else NotImplemented
+
+
 def _gated_linear(values: Tensor, dim: int = -1) -> Tensor:
     signal, gate = values.chunk(2, dim)
     return signal * gate.sigmoid()
@@ -86,10 +116,15 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "divide": _divide,
     "glu": _gated_linear,
     "group_norm": _group_norm,
+    "instance_norm": _instance_norm,
     "layer_norm": _layer_norm,
+    "local_response_norm": _local_response_norm,
     "max": partial(_extreme, 1),
     "maximum": partial(_of_two, 1),
     "min": partial(_extreme, -1),
     "minimum": partial(_of_two, -1),
+    "mse_loss": _squared_error,
+    "normalize": _normalize,
+    "rms_norm": _rms_norm,
     "true_divide": _divide,
 }

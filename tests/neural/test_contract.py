@@ -106,9 +106,20 @@ def test_the_negative_class_of_one_logit_is_the_negated_logit(kind):
     model[6].bias.data -= float(np.median(outputs(model, X)))
     negated = Wrapped(lambda x, net: -net(x), model)
     assert_same(kind(model, output=0).fit_transform(X), kind(negated, output=1).fit_transform(X))
-    for classifier in (model, nn.Sequential(model, nn.Sigmoid())):
-        assert_array_equal(kind(classifier).fit(X).explain(X).outputs, outputs(model, X)[:, 0] > 0)
-    for regressor in (kind(model, output="prediction").fit(X), kind(model).fit(X, noise(4))):
+    classifiers = [
+        kind(nn.Sequential(model, nn.Sigmoid())).fit(X),
+        kind(model, class_names=[0, 1]).fit(X),
+        kind(model, response_method="predict_proba").fit(X),
+        kind(model).fit(X, [0, 1, 1, 0]),
+    ]
+    regressors = [kind(model).fit(X, y) for y in (noise(4), [30, 41, 18, 30])]
+    regressors.append(kind(model, output="prediction").fit(X))
+    # Only the maps of evidence for a class must guess. Signed ones lose nothing without a class.
+    is_evidence = isinstance(kind(model), neural.GradCAM | neural.GuidedBackprop)
+    (classifiers if is_evidence else regressors).append(kind(model).fit(X))
+    for classifier in classifiers:
+        assert_array_equal(classifier.explain(X).outputs, outputs(model, X)[:, 0] > 0)
+    for regressor in regressors:
         assert_same(regressor.explain(X).predictions, outputs(model, X)[:, 0])
 
 
