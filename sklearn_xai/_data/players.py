@@ -75,6 +75,10 @@ class Players:
                 members[player].append(column)
         return members
 
+    def named_members(self, columns: Sequence[str]) -> dict[str, list[str]]:
+        pairs = zip(self.names, self.members, strict=True)
+        return {name: [columns[column] for column in members] for name, members in pairs}
+
     def per_column(self, scores: Array) -> Array:
         """Repeat each player's score for its columns. Skipped columns get 0."""
         return np.append(scores, 0.0)[self.of_column]

@@ -171,8 +171,7 @@ class TabularExplainer(TransformerMixin, ModelProxy, ABC):
     def feature_groups_(self) -> dict[str, list[str]]:
         """Each explained feature or group, with its input columns."""
         check_is_fitted(self)
-        pairs = zip(self._players.names, self._players.members, strict=True)
-        return {name: [self._names[column] for column in columns] for name, columns in pairs}
+        return self._players.named_members(self._names)
 
     @property
     def background_(self) -> Rows:

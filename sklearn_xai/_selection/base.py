@@ -28,6 +28,7 @@ class Selector(SelectorMixin, ModelHolder):
     cv: Any
     progress: bool | str
     support_: Array
+    feature_groups_: dict[str, list[str]]
 
     @abstractmethod
     def _check_parameters(self) -> None: ...
@@ -58,7 +59,9 @@ class Selector(SelectorMixin, ModelHolder):
         data = self._checked_arguments(self.estimator, X, y, sample_weight, params)
         new = copy.copy(self)  # A failure leaves this selector as it was.
         new._remember_columns(data.table)
-        new._select(data, Players.of(data.table, self.feature_groups))
+        players = Players.of(data.table, self.feature_groups)
+        new.feature_groups_ = players.named_members(data.table.names)
+        new._select(data, players)
         # Wrappers, above all pipelines, say that they take no NaN even where they do.
         takes_nan = get_tags(self).input_tags.allow_nan or isinstance(self.estimator, Pipeline)
         new._needs_finite = not takes_nan and _is_float_array(X) and np.isfinite(X).all()

@@ -74,6 +74,8 @@ class BorutaSelector(Selector):
         NaN once a feature is rejected.
     shadow_history_ : ndarray of shape (n_iterations, 3)
         The least, the mean and the largest importance of the shadows.
+    feature_groups_ : dict
+        Each feature or group, with its input columns.
     n_iter_ : int
 
     Examples

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 
 from sklearn_xai._data.players import Players
 from sklearn_xai._errors import UnsupportedModelError
@@ -12,10 +12,11 @@ from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.gini import GiniImportance
 from sklearn_xai._explainers.permutation.explainer import PermutationImportance
 from sklearn_xai._explainers.shap import SHAPExplainer
-from sklearn_xai._models.wrappers import spare_copy
+from sklearn_xai._models.wrappers import spare_copy, unfitted_twin
 from sklearn_xai._selection.base import Split
 from sklearn_xai._selection.forest import DefaultForest
-from sklearn_xai._selection.shadows import follow_columns, with_shadows
+from sklearn_xai._selection.settings import Rearrangement
+from sklearn_xai._selection.shadows import with_shadows
 from sklearn_xai._typing import Array
 
 _MIN_SHADOWS = 5
@@ -68,8 +69,8 @@ class Rounds:
         if isinstance(self.estimator, DefaultForest):
             model = self.estimator.model(data.table)
         else:
-            model = clone(self.estimator)
-            follow_columns(model, self.data.table, sources)
+            model = unfitted_twin(self.estimator)
+            Rearrangement(self.data.table, sources).adapt(model)
         _reseed(model, seed)
         model.fit(spare_copy(data.table.native), data.y, **data.model_params)
         return model

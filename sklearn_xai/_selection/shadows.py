@@ -1,20 +1,14 @@
-"""Tables with shuffled copies of their columns, and models that can be fitted to them."""
+"""Tables with shuffled copies of their columns."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import narwhals as nw
 import numpy as np
 from scipy import sparse
-from sklearn.compose import ColumnTransformer
-from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
 
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table
 from sklearn_xai._typing import Array, Rows
-
-_COLUMN_LISTS = ("categorical_features", "categorical_feature", "cat_features")
 
 
 def with_shadows(
@@ -37,8 +31,9 @@ def with_shadows(
             columns[position] = columns[position][donors]
     if table.labels is None:
         return as_table(columns.T)
-    named = {f"x{position}": column for position, column in enumerate(columns)}
-    return as_table(nw.from_dict(named, backend=frame.implementation).to_native())
+    # `from_dict` would lose pandas' categories and nullable types.
+    named = [nw.maybe_reset_index(c.alias(f"x{j}").to_frame()) for j, c in enumerate(columns)]
+    return as_table(nw.concat(named, how="horizontal").to_native())
 
 
 def _shuffle_sparse(by_column: Rows, shadows: list[range], rng: np.random.Generator) -> Rows:
@@ -47,29 +42,3 @@ def _shuffle_sparse(by_column: Rows, shadows: list[range], rng: np.random.Genera
         used, which = np.unique(rows, return_inverse=True)
         rows[:] = rng.choice(by_column.shape[0], len(used), replace=False)[which]
     return by_column.tocsr()
-
-
-def follow_columns(model: Any, table: Table, sources: Array) -> None:
-    """Point an unfitted model's lists of `table`'s columns at the new columns made from them."""
-
-    def moved(columns: Any) -> list[int]:
-        import pandas as pd
-
-        positions = pd.DataFrame([range(table.n_columns)], columns=table.labels)
-        columns = columns(table.native) if callable(columns) else columns
-        if np.isscalar(columns):
-            raise ValueError(
-                f"A step that takes the single column {columns!r} cannot take its shadow too. "
-                "Put BorutaSelector after that step, with feature_groups to keep its output whole."
-            )
-        columns = columns if isinstance(columns, slice) else np.asarray(columns).tolist()
-        return np.flatnonzero(np.isin(sources, _safe_indexing(positions, columns, axis=1))).tolist()
-
-    while isinstance(model, Pipeline):
-        model = model[0]
-    if isinstance(model, ColumnTransformer):
-        model.transformers = [(name, step, moved(old)) for name, step, old in model.transformers]
-    elif hasattr(model, "get_params"):
-        for name, columns in model.get_params(deep=False).items():
-            if name in _COLUMN_LISTS and np.ndim(columns) == 1:
-                model.set_params(**{name: moved(columns)})

@@ -67,6 +67,10 @@ class SHAPSelector(Selector):
         1 for the most important feature or group, 2 for the next, and so on.
     threshold_ : float
         The threshold as a number; -inf where `max_features` alone decides.
+    scale_ : str
+        The unit of the importances and of `threshold`, such as "log-odds".
+    feature_groups_ : dict
+        Each feature or group, with its input columns.
 
     Examples
     --------
@@ -126,7 +130,7 @@ class SHAPSelector(Selector):
         memory = check_memory(
             str(self.memory) if isinstance(self.memory, PurePath) else self.memory
         )
-        by_fold = memory.cache(_importances_by_fold, ignore=["workers"])(
+        by_fold, self.scale_ = memory.cache(_importances_by_fold, ignore=["workers"])(
             SHAPExplainer(self.estimator, **options),
             data,
             players,
@@ -181,21 +185,22 @@ def _importances_by_fold(
     players: Players,
     splits: list[Split] | None,
     workers: Workers,
-) -> Array:
-    """(n_players, n_folds). The arguments but `workers` are the cache's key."""
+) -> tuple[Array, str]:
+    """(n_players, n_folds), and their scale. The arguments but `workers` are the cache's key."""
     if splits is None:
         explainer.set_params(n_jobs=workers.n_jobs, progress=workers.progress)
-        return explainer._fit(data, players).group_importances_[:, None]
+        return explainer._fit(data, players).group_importances_[:, None], explainer._response.scale
     work = partial(_held_out_importances, explainer.set_params(progress=False), data, players)
     folds = workers.map(work, splits, len(splits), label="Folds", calls_model=True)
-    return np.column_stack(list(folds))
+    importances, scales = zip(*folds, strict=True)
+    return np.column_stack(importances), scales[0]
 
 
 def _held_out_importances(
     explainer: SHAPExplainer, data: TrainingSet, players: Players, split: Split
-) -> Array:
+) -> tuple[Array, str]:
     train, test = (data.take(rows) for rows in split)
     fold = copy.deepcopy(explainer)._fit(train, players)
     table, rng = fold._conformed(test.table.native), np.random.default_rng(0)
     fold._importance_sample = Background.sample(table, test.weights, fold._importance_rows(), rng)
-    return fold.group_importances_
+    return fold.group_importances_, fold._response.scale

@@ -11,7 +11,7 @@ from matplotlib.transforms import offset_copy
 
 from sklearn_xai._typing import Array
 from sklearn_xai.plots import _style as style
-from sklearn_xai.plots._importances import input_names
+from sklearn_xai.plots._importances import input_names, one_per_group
 from sklearn_xai.plots._select import largest
 from sklearn_xai.plots._text import LETTER, fit_all, format_value
 
@@ -51,11 +51,9 @@ def boruta(selector: Any, *, max_features: int | None = 15, ax: Axes | None = No
             f"This plot takes a fitted BorutaSelector; got a {type(selector).__name__} "
             "that has no history. Call fit(X, y) first."
         )
-    history, shadows = (
-        np.asarray(selector.importance_history_),
-        np.asarray(selector.shadow_history_),
-    )
-    decisions, x = np.asarray(selector.decision_), np.arange(1, len(history) + 1)
+    columns, shadows = one_per_group(selector), np.asarray(selector.shadow_history_)
+    history = np.asarray(selector.importance_history_)[:, columns]
+    decisions, x = np.asarray(selector.decision_)[columns], np.arange(1, len(history) + 1)
     standing = np.flatnonzero(decisions != "rejected")
     named = standing[largest(np.nanmean(history[:, standing], axis=0), max_features)]
 

@@ -29,7 +29,7 @@ def importances(
 ) -> Axes:
     """Importances as bars, largest first, with error bars where the method repeats itself.
 
-    The error bars are one standard deviation over repeats and folds. An explainer's group of
+    The error bars are one standard deviation over repeats and folds. A group of
     columns has one bar. What a selector drops is grey.
 
     Parameters
@@ -65,7 +65,7 @@ def importances(
     spreads = scores.spreads if errors is None else _aligned(errors, scores.means.index)
     shown = largest(means, max_features)
     is_kept = source.get_support() if hasattr(source, "get_support") else np.full(len(means), True)
-    is_kept = is_kept[shown]
+    is_kept = is_kept[one_per_group(source)][shown]
     lengths = np.zeros(len(shown)) if spreads is None else np.nan_to_num(spreads[shown])
 
     ax = style.prepare_rows(ax, [str(name) for name in scores.means.index[shown]])
@@ -95,6 +95,13 @@ def input_names(source: Any, count: int) -> list[str]:
     return [f"x{column}" for column in range(count)]
 
 
+def one_per_group(source: Any) -> Array | slice:
+    """Each group's first column, for a selector: it repeats a group's results for all members."""
+    if not (hasattr(source, "ranking_") and hasattr(source, "feature_groups_")):
+        return slice(None)
+    return np.sort(np.unique(source.ranking_, return_index=True)[1])
+
+
 def _read(source: Any, scoring: str | None) -> _Scores:
     if isinstance(source, pd.Series):
         return _Scores(source, "importance" if source.name is None else str(source.name))
@@ -102,15 +109,17 @@ def _read(source: Any, scoring: str | None) -> _Scores:
         check_is_fitted(source)
     if hasattr(source, "importances_mean_"):
         return _score_drops(source, scoring)
+    columns = one_per_group(source)
     if hasattr(source, "importance_history_"):
-        history = pd.DataFrame(source.importance_history_)
+        history = pd.DataFrame(np.asarray(source.importance_history_)[:, columns])
         spreads = history.std(ddof=0).to_numpy()
         return _Scores(_named(source, history.mean()), "mean importance over iterations", spreads)
     spreads = getattr(source, "importances_std_", 0)  # Zero without folds.
-    spreads = spreads if np.any(spreads) else None
+    spreads = np.asarray(spreads)[columns] if np.any(spreads) else None
     for attribute in ("group_importances_", "feature_importances_"):
         if hasattr(source, attribute):
-            return _Scores(_named(source, getattr(source, attribute)), _unit(source), spreads)
+            means = np.asarray(getattr(source, attribute))[columns]
+            return _Scores(_named(source, means), _unit(source), spreads)
     raise TypeError(
         "This plot takes a fitted explainer or selector, or a Series such as "
         f"explanation.importances(); got {type(source).__name__}."
@@ -135,6 +144,8 @@ def _named(source: Any, scores: Any) -> pd.Series:
 
 
 def _unit(source: Any) -> str:
+    if isinstance(getattr(source, "scale_", None), str):
+        return f"SHAP importance ({source.scale_})"
     if not hasattr(source, "background_"):
         return f"importance in {type(source).__name__}"
     empty = source.explain(source.background_[:0])  # It still names its method and scale.

@@ -135,6 +135,18 @@ def test_fitted_selectors_are_drawn_by_name():
     assert [text.get_text() for text in plots.boruta(tested, ax=new_axes()).texts][:2] == ["b", "c"]
 
 
+def test_a_selectors_group_is_drawn_once_on_the_models_scale():
+    options = {"feature_groups": {"ends": ["a", "c"]}}
+    chosen = SHAPSelector(LinearRegression(), max_features=1, cv=3, **options).fit(X, Y)
+    ax = plots.importances(chosen, ax=new_axes())
+    assert row_names(ax) == ["b", "ends"]
+    assert_allclose([bar.get_width() for bar in ax.patches], chosen.feature_importances_[[1, 0]])
+    assert ax.get_xlabel() == "SHAP importance (prediction)"
+    tested = BorutaSelector(max_iter=12, **options).fit(X, Y)
+    assert row_names(plots.importances(tested, ax=new_axes())) == ["b", "ends"]
+    assert [text.get_text() for text in plots.boruta(tested, ax=new_axes()).texts] == ["b", "ends"]
+
+
 def test_boruta_draws_each_history_against_the_best_shadow():
     history = np.array([[5, 0.1, 1.0], [6, 0.2, 1.2], [7, np.nan, 0.9]])
     shadows = np.array([[0, 0.5, 1.1], [0, 0.4, 1.0], [0, 0.6, 0.8]])

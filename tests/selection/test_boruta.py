@@ -6,15 +6,19 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from scipy.stats import binomtest
 from sklearn import config_context
-from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.compose import (
+    TransformedTargetRegressor,
+    make_column_selector,
+    make_column_transformer,
+)
+from sklearn.ensemble import HistGradientBoostingRegressor, VotingRegressor
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 from benchmarks import planted
@@ -117,7 +121,7 @@ def encoded(text, numbers):
 def catboost():
     regressor = pytest.importorskip("catboost").CatBoostRegressor
     return regressor(
-        10, 0.5, 2, cat_features=("town", "shop"), silent=True, allow_writing_files=False
+        10, 0.5, 2, cat_features=["town", "shop"], silent=True, allow_writing_files=False
     )
 
 
@@ -133,6 +137,44 @@ def catboost():
 def test_a_model_that_lists_columns_takes_their_shadows_too(table, model):
     selector = BorutaSelector(model(), max_iter=9).fit(*table)
     assert kept(selector) == ["town", "size"]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        TransformedTargetRegressor(encoded(["town", "shop"], [0, 2])),
+        VotingRegressor([("only", encoded([1, 3], [0, 2]))]),
+        make_pipeline(SimpleImputer(strategy="most_frequent"), encoded([1, 3], [0, 2])),
+    ],
+)
+def test_column_lists_are_followed_inside_other_models(table, model):
+    selector = BorutaSelector(model, importance="permutation", max_iter=9).fit(*table)
+    assert kept(selector) == ["town", "size"]
+
+
+def test_the_model_gets_its_categories_and_nullable_types(table):
+    X, y = table
+    X = X.astype({"town": "category", "shop": "category", "size": "Float64"})
+    X.index = np.arange(len(X))[::-1] // 2
+    found = with_shadows(as_table(X), [[0], [1], [3]] * 2, [0, 1] * 3, np.random.default_rng(0))
+    assert found.native.dtypes.tolist() == X.dtypes.iloc[[0, 1, 3] * 2].tolist()
+    selector = BorutaSelector(HistGradientBoostingRegressor(max_iter=5), max_iter=9).fit(X, y)
+    assert kept(selector) == ["town", "size"]
+
+
+@pytest.mark.parametrize("constraints", [{"a": 1, "b": 1}, [1, 1, 0]])
+def test_a_monotonic_constraint_stays_with_its_column(constraints):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=list("abc"))
+    model = HistGradientBoostingRegressor(max_iter=5, monotonic_cst=constraints)
+    selector = BorutaSelector(model, max_iter=9).fit(X, X @ [1, -3, -1])
+    assert "c" in kept(selector) and not np.nanmax(selector.importance_history_[:, 1])
+
+
+@pytest.mark.parametrize("setting", [{"categorical_features": [0]}, {"interaction_cst": [[0, 1]]}])
+def test_a_setting_that_would_land_on_other_columns_is_refused(table, setting):
+    encoder = make_column_transformer((OrdinalEncoder(), ["town", "shop"]), remainder="passthrough")
+    with pytest.raises(ValueError, match=f"{next(iter(setting))}=.* cannot be carried over"):
+        BorutaSelector(make_pipeline(encoder, HistGradientBoostingRegressor(**setting))).fit(*table)
 
 
 @pytest.mark.parametrize("contain", [np.asarray, sparse.csr_array, pd.DataFrame, pl.DataFrame])
