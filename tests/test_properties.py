@@ -12,7 +12,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import ensemble, tree
+from sklearn.base import clone
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Ridge
 
 import sklearn_xai as xai
 from sklearn_xai import value_functions
@@ -179,10 +181,11 @@ def test_gini_importances_are_shares_and_credit_only_used_columns(seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_kernel_machines_equal_enumeration(seed):
+@pytest.mark.parametrize("model", [KernelRidge(kernel="rbf"), Ridge()], ids=["radial", "linear"])
+def test_smooth_models_equal_enumeration(model, seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(rng.integers(2, 40), rng.integers(1, 7)))
-    model = KernelRidge(kernel="rbf").fit(X, rng.normal(size=(len(X), 1 + seed % 3)).squeeze())
+    model = clone(model).fit(X, rng.normal(size=(len(X), 1 + seed % 3)).squeeze())
     explainer, row = xai.SHAPExplainer(model).fit(X), 3 * X[:1]
     worth = marginal_worth(model.predict, row, X)
     assert_allclose(explainer.explain(row).values[0], shapley_values(worth), atol=1e-9)
