@@ -14,7 +14,7 @@ from sklearn_xai._typing import Array
 
 
 class PandasTable(Table):
-    @property
+    @cached_property
     def labels(self) -> list[Any]:
         return self.native.columns.tolist()
 

@@ -112,7 +112,8 @@ class ModelHolder(MetaEstimatorMixin, BaseEstimator):
 
     def _check_columns(self, X: Rows) -> Table:
         """Refuse rows whose columns are not those of `fit`."""
-        check_is_fitted(self)
+        if not hasattr(self, "n_features_in_"):  # The check takes as long as explaining a row.
+            check_is_fitted(self)
         table = as_table(X)
         if self._has_labels and table.labels is not None:
             check_same_names(self._names, table.names)

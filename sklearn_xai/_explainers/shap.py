@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_xai._data.arrays import SparseTable
 from sklearn_xai._data.background import Background
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_count, check_option
@@ -29,7 +28,6 @@ from sklearn_xai._trees.shapley.costs import cheap_background_rows
 from sklearn_xai._typing import Array, Rows
 
 _STRUCTURAL = ("tree", "linear", "product_kernel")
-_MAX_DENSIFIED_CELLS = 2**25
 
 
 class SHAPExplainer(TabularExplainer):
@@ -191,7 +189,7 @@ class SHAPExplainer(TabularExplainer):
         elif isinstance(self.value_function, ValueFunction):
             self._choose_background(data, rng, rows_to_learn_from(data.table))
         else:
-            self._choose_background(data, rng, _cheap_rows(additive, data.table))
+            self._choose_background(data, rng, _cheap_rows(additive, len(data.table)))
         max_evals: Any = None if self.max_evals == "auto" else self.max_evals
         seed = int(rng.integers(2**31))
         problem = Problem(
@@ -241,9 +239,8 @@ class SHAPExplainer(TabularExplainer):
             )
 
 
-def _cheap_rows(additive: Structure | None, table: Table) -> int:
+def _cheap_rows(additive: Structure | None, n_given: int) -> int:
     """How many background rows cost hardly more than the smallest sample."""
-    n_given = len(table)
 
     def of_term(term: Term) -> int:
         if isinstance(term.core, Ensemble):
@@ -252,9 +249,4 @@ def _cheap_rows(additive: Structure | None, table: Table) -> int:
 
     if additive is None or n_given <= SAMPLED_BACKGROUND_ROWS:
         return SAMPLED_BACKGROUND_ROWS
-    most = min(map(of_term, additive.all_terms))
-    cores = [term.core for term in additive.all_terms]
-    n_used = sum(len(core.used_columns) for core in cores if isinstance(core, Ensemble))
-    if n_used and isinstance(table, SparseTable):  # Trees keep the columns they use as dense ones.
-        most = min(most, _MAX_DENSIFIED_CELLS // n_used)
-    return max(most, SAMPLED_BACKGROUND_ROWS)
+    return max(min(map(of_term, additive.all_terms)), SAMPLED_BACKGROUND_ROWS)

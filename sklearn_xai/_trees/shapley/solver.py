@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from sklearn_xai._lazy import Lazy
-from sklearn_xai._parallel import Workers
+from sklearn_xai._parallel import Workers, stop_if_abandoned
 from sklearn_xai._quadrature import order_chances, rules_up_to
 from sklearn_xai._shapley.game import interaction_matrices
 from sklearn_xai._simd import NARROW, WIDE, aligned_zeros, padded
@@ -152,6 +152,7 @@ class TreeShapley:
 
     def _background_blocks(self) -> Iterator[tuple[Array, Array]]:
         for start in range(0, len(self.weights), _REFERENCE_ROWS):
+            stop_if_abandoned()
             rows = slice(start, start + _REFERENCE_ROWS)
             yield self.ensemble.columns(self.background[rows]), self.weights[rows]
 
