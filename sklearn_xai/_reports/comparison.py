@@ -272,6 +272,11 @@ class ModelComparison(BaseEstimator):
     def _scorings(self, classifies: bool) -> dict[str, Any]:
         default = "accuracy" if classifies else "r2"  # The models' own `score`s might differ.
         scorings = named_scorings(default if self.scoring is None else self.scoring)
+        if taken := [name for name in scorings if f"{name}_std" in scorings]:
+            raise ValueError(
+                f"scores_ keeps the spread of {taken[0]!r} under '{taken[0]}_std'. "
+                "Give the scorer of that name another."
+            )
         if ONLY not in scorings:
             return scorings
         return {scorings[ONLY] if isinstance(scorings[ONLY], str) else "score": scorings[ONLY]}

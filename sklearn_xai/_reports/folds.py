@@ -4,6 +4,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import check_cv
 
 from sklearn_xai._explainers.folds import TrainingSet
@@ -27,11 +28,7 @@ def make_folds(
 ) -> list[Fold]:
     """A row that several folds hold out is explained in the last of them."""
     splits = _splits(data, cv, classifies, seed)
-    if any(np.isin(test, train).any() for train, test in splits):
-        raise ValueError(
-            "cv holds out rows that it also trains on, so an overfitted model would win. "
-            "Give folds whose training and test rows are apart."
-        )
+    _check_apart(splits, data)
     if data.weights is not None:
         splits = [(train, test[data.weights[test] > 0]) for train, test in splits]
     if min((len(test) for _, test in splits), default=0) < 2:
@@ -48,6 +45,17 @@ def make_folds(
         Fold(train, test, sample[owner[sample] == number], parts, number == len(splits) - 1)
         for number, (train, test) in enumerate(splits)
     ]
+
+
+def _check_apart(splits: list[tuple[Array, Array]], data: TrainingSet) -> None:
+    groups = data.split_params.get("groups")
+    kind = "rows" if groups is None else "groups"
+    units = np.arange(len(data.table)) if groups is None else pd.factorize(np.ravel(groups))[0]
+    if any(np.isin(units[test], units[train]).any() for train, test in splits):
+        raise ValueError(
+            f"cv holds out {kind} that it also trains on, so an overfitted model would win. "
+            f"Give folds that keep {kind} apart, as cv='auto' does."
+        )
 
 
 def _splits(data: TrainingSet, cv: Any, classifies: bool, seed: int) -> list[tuple[Array, Array]]:

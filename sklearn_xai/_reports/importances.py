@@ -120,7 +120,7 @@ def compare_importances(
             if methods is None:
                 continue
             raise
-        if method != "boruta" and "estimator" not in options:
+        if "estimator" not in options:
             fitted = getattr(step, "estimator_", fitted)
         scores[method] = _signed_scores(step)
     return ImportanceTable(scores, index=names).rename_axis(index="feature", columns="method")

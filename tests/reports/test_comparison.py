@@ -166,6 +166,12 @@ def test_groups_stay_whole(cv):
     assert comparison.scores_["r2"]["memory"] < 0.3  # A leak would give 1.
 
 
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+def test_folds_that_cut_through_groups_are_refused():
+    with pytest.raises(ValueError, match="groups that it also trains on"):
+        ModelComparison(MODELS, cv=KFold(3)).fit(X, y, groups=list("abcde") * 30)
+
+
 @pytest.mark.parametrize(
     ("cv", "n_rows"),
     [
@@ -219,6 +225,7 @@ def test_workers_clones_and_pickles_change_nothing(fitted, backend):
         (CLASSIFIERS, {"cv": "fitted"}, "'auto', 'prefit'"),
         (CLASSIFIERS, {"cv": KFold(150)}, "at least two rows"),
         (CLASSIFIERS, {"output": "high"}, "one of the classes"),
+        (CLASSIFIERS, {"scoring": {"a": "accuracy", "a_std": "f1_macro"}}, "keeps the spread"),
         (CLASSIFIERS, {"max_rows": 0}, "max_rows"),
         (CLASSIFIERS, {"include_rows": "no"}, "include_rows"),
         (CLASSIFIERS, {"scoring": "best"}, "not a valid scoring"),
