@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from sklearn_xai._results.explanation import Explanation as Explanation
     from sklearn_xai._results.lime import LIMEExplanation as LIMEExplanation
     from sklearn_xai._results.lime import Neighborhood as Neighborhood
-    from sklearn_xai.value_functions._flow import ShapleyFlow as ShapleyFlow
     from sklearn_xai._selection.boruta import BorutaSelector as BorutaSelector
     from sklearn_xai._selection.shap import SHAPSelector as SHAPSelector
+    from sklearn_xai.value_functions._flow import ShapleyFlow as ShapleyFlow
 
 __version__ = "0.1.0"
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 
-from sklearn_xai._surrogate import fit_surrogate, weighted_r2
+from sklearn_xai._surrogate.fit import fit_surrogate, weighted_r2
 
 
 def problem(seed, n_samples, n_features, n_outputs):

@@ -167,3 +167,12 @@ def test_boosters_get_polars_categories_through_pandas(library):
 def test_an_explanation_is_not_indexed_by_name():
     with pytest.raises(TypeError, match="to_frame"):
         SHAPExplainer(Ridge()).fit(X, y).explain(X)["a"]
+
+
+def test_categories_are_not_read_as_a_boosters_codes():
+    lightgbm = pytest.importorskip("lightgbm")
+    codes = np.arange(90)[:, None] % 3
+    frame = pd.DataFrame(10 * codes + 10, columns=["zone"]).astype("category")
+    model = lightgbm.LGBMRegressor(n_estimators=3, verbose=-1).fit(frame, codes[:, 0] == 1)
+    with pytest.raises(ValueError, match="'zone' holds categories"):
+        SHAPExplainer(model).fit(codes).transform(frame)

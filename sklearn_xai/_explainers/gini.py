@@ -19,8 +19,8 @@ from sklearn_xai._models.splits import read_splits
 from sklearn_xai._models.structure import Term
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._trees.ensemble import Ensemble
+from sklearn_xai._trees.gains import add_leaf_weights, add_path_credit, complete_reach, fill_parents
 from sklearn_xai._trees.nodes import LEAF
-from sklearn_xai._trees.paths import add_leaf_weights, add_path_credit, complete_reach, fill_parents
 from sklearn_xai._typing import Array, Rows
 
 _WALKS_PER_BLOCK = 2**20

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn_xai._data.validation import check_option
 from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS, TabularExplainer
 from sklearn_xai._explainers.folds import TrainingSet
-from sklearn_xai._models.overwriting import Overwriter
-from sklearn_xai._models.overwriting_structure import (
+from sklearn_xai._models.overwriting.base import Overwriter
+from sklearn_xai._models.overwriting.structure import (
     StructureOverwriter,
     model_overwriter,
     read_overwriter,

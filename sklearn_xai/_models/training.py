@@ -63,3 +63,15 @@ def in_training_container(model: Any, table: Table) -> Table:
     elif is_scikit and width and all(isinstance(label, str) for label in table.labels or [0]):
         return DenseTable(table.to_numpy())
     return as_table(table.to_pandas()) if readers.needs_pandas(first, table.native) else table
+
+
+def refuse_categories_as_codes(model: Any, table: Table) -> None:
+    """For a frame that is about to become an array, which a booster would read as codes."""
+    steps, predictor = unwrap(model)
+    if not steps and readers.is_booster(predictor):
+        for position, name in enumerate(table.names):
+            if table.column(position).dtype == "category":
+                raise ValueError(
+                    f"Column {name!r} holds categories, but fit was given an array, whose numbers "
+                    "this model reads as their codes. Fit the explainer on a frame too."
+                )

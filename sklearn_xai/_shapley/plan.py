@@ -103,8 +103,7 @@ class Plan:
                 n_pairs = int(n_chains * (size - 1))
                 self.repeats[references] = repeats = -(-n_pairs // _MAX_PAIRS)
                 n_pairs //= repeats
-                design = paired_design(size, n_pairs, grade)
-                parts = self._play(design, 2 * n_pairs, references)
+                parts = self._play(paired_design(size, n_pairs, grade), 2 * n_pairs, references)
                 yield from map(self._strongest_first, parts) if grade else parts
             else:
                 yield from self._play_chains(size, references)

@@ -61,7 +61,9 @@ class Tally:
 
     def _add_sample(self, estimates: Array, total: Array) -> None:
         """The mean over a sample of the references, by regression on their known total."""
-        count = self.plan.repeats.sum()  # A reference equal to the row has no part, and is zero.
+        count = int(
+            self.plan.repeats.sum()
+        )  # A reference equal to the row has no part, and is zero.
         estimates = np.concatenate(
             [estimates, np.zeros((count - len(estimates), *self.values.shape))]
         )

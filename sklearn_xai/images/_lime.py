@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from sklearn_xai._data.validation import check_count
-from sklearn_xai._surrogate import fit_surrogate
+from sklearn_xai._surrogate.fit import fit_surrogate
 from sklearn_xai._typing import Array
 from sklearn_xai.images._base import Design, SuperpixelExplainer
 

@@ -12,7 +12,7 @@ import sklearn_xai
 
 SCRIPT = """
 import numpy as np
-from sklearn_xai._trees.dependence import _sum_steps
+from sklearn_xai._trees.overwriting.dependence import _sum_steps
 
 out = np.empty((1, 3, 1))
 _sum_steps(np.array([[[1.0, 2.0, 4.0]]]), np.arange(3), out)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
-from sklearn.ensemble import VotingRegressor
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
-from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
+from sklearn.tree import DecisionTreeRegressor
 
 import sklearn_xai as xai
 
@@ -50,14 +50,14 @@ def test_wide_importances_are_averaged_in_blocks():
     assert_allclose(explainer.feature_importances_[:500], expected, atol=1e-15)
 
 
-def test_trees_that_use_many_sparse_columns_get_a_sampled_background():
-    X, y = sparse_table(400_000, 400)
-    stumps = [ExtraTreeRegressor(max_depth=1, max_features=1, random_state=i) for i in range(150)]
-    model = VotingRegressor([(str(i), stump) for i, stump in enumerate(stumps)])
-    model.fit(X[:2000], y[:2000])
-    assert xai.SHAPExplainer(model).fit(X[:2000]).background_.shape[0] == 2000
-    n_used = len({stump.tree_.feature[0] for stump in model.estimators_})
-    assert xai.SHAPExplainer(model).fit(X).background_.shape[0] * n_used <= 2**25 < len(y) * n_used
+def test_trees_that_use_many_sparse_columns_leave_the_background_sparse():
+    X, y = sparse_table(50_000, 400)
+    model = ExtraTreesRegressor(300, max_depth=1, max_features=1, random_state=0)
+    explainer = xai.SHAPExplainer(model.fit(X[:2000], y[:2000]))
+    explainer.fit(X[:2000]).explain(X[:2])
+    n_used = np.count_nonzero(model.feature_importances_)
+    assert peak_bytes(lambda: explainer.fit(X).explain(X[:2])) < 8 * X.shape[0] * n_used / 3
+    assert explainer.background_.shape == X.shape
 
 
 def test_enumerating_40_features_is_refused():

@@ -14,8 +14,8 @@ from sklearn_xai._explainers.dependence.base import CurveExplainer
 from sklearn_xai._explainers.dependence.effects import Effect, LevelSteps, NumericSteps
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._lazy import Lazy
-from sklearn_xai._models.overwriting import Encoded, Overwriter
-from sklearn_xai._models.overwriting_structure import StructureOverwriter
+from sklearn_xai._models.overwriting.base import Encoded, Overwriter
+from sklearn_xai._models.overwriting.structure import StructureOverwriter
 from sklearn_xai._results.curves import Curves
 from sklearn_xai._typing import Array
 

@@ -7,8 +7,8 @@ from itertools import combinations, islice
 import numpy as np
 
 from sklearn_xai._data.background import Background
-from sklearn_xai._models.averaging import Averages, Members
-from sklearn_xai._models.overwriting import Encoded, Overwriter
+from sklearn_xai._models.overwriting.averaging import Averages, Members
+from sklearn_xai._models.overwriting.base import Encoded, Overwriter
 from sklearn_xai._parallel import Workers
 from sklearn_xai._typing import Array
 

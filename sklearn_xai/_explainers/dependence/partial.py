@@ -19,8 +19,8 @@ from sklearn_xai._explainers.dependence.base import CurveExplainer
 from sklearn_xai._explainers.dependence.interactions import most_active, pair_strengths
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._lazy import Lazy
-from sklearn_xai._models.averaging import Averages, crossed_blocks
-from sklearn_xai._models.overwriting import Encoded, Overwriter
+from sklearn_xai._models.overwriting.averaging import Averages, crossed_blocks
+from sklearn_xai._models.overwriting.base import Encoded, Overwriter
 from sklearn_xai._parallel import Workers
 from sklearn_xai._results.curves import Curves
 from sklearn_xai._typing import Array, Rows

@@ -8,7 +8,7 @@ from sklearn_xai._data.table import Table
 from sklearn_xai._explainers.lime.exact import ExactRoute
 from sklearn_xai._explainers.lime.law import Coded, Law
 from sklearn_xai._explainers.lime.sampling import Sample
-from sklearn_xai._surrogate import fit_surrogate, weighted_r2
+from sklearn_xai._surrogate.fit import fit_surrogate, weighted_r2
 from sklearn_xai._typing import Array
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from sklearn_xai._data.table import Table
 from sklearn_xai._models.outputs import Outputs
-from sklearn_xai._models.overwriting import Encoded, Overwriter
-from sklearn_xai._models.overwriting_structure import model_overwriter, read_overwriter
+from sklearn_xai._models.overwriting.base import Encoded, Overwriter
+from sklearn_xai._models.overwriting.structure import model_overwriter, read_overwriter
 from sklearn_xai._models.response import Response
 from sklearn_xai._typing import Array
 

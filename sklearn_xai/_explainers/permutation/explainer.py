@@ -14,7 +14,7 @@ from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.overwriting import OverwritingExplainer
 from sklearn_xai._explainers.permutation.drops import Scores, Shuffling
 from sklearn_xai._explainers.permutation.scorers import ONLY, named_scorings
-from sklearn_xai._models.averaging import Averages
+from sklearn_xai._models.overwriting.averaging import Averages
 from sklearn_xai._models.training import fit_clone
 from sklearn_xai._models.wrappers import as_model, needs_fit
 from sklearn_xai._parallel import Workers

@@ -106,7 +106,7 @@ def cover_shares(paths: Paths, walk: Walk, leaf: int, shares: Array) -> None:
 @helper
 def cell(walk: Walk, first: int, second: int, pairs: bool) -> int:
     """The cell of two slots, or of one if they are the same."""
-    a, b = np.int64(walk.players[first]), np.int64(walk.players[second])
+    a, b = walk.players[first] + 0, walk.players[second] + 0
     high, low = max(a, b), min(a, b)
     return (high * (high + 1) >> 1) + low if pairs else a
 

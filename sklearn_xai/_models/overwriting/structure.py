@@ -9,8 +9,8 @@ import numpy as np
 from sklearn_xai._data.table import Table
 from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._models.mixing import Mixer
-from sklearn_xai._models.overwriting import ModelOverwriter, Overwriter, label_columns
-from sklearn_xai._models.overwriting_cores import RadialCore, TreeCore, wrap_core
+from sklearn_xai._models.overwriting.base import ModelOverwriter, Overwriter, label_columns
+from sklearn_xai._models.overwriting.cores import RadialCore, TreeCore, wrap_core
 from sklearn_xai._models.response import Response
 from sklearn_xai._models.structure import Structure, read_structure
 from sklearn_xai._typing import Array, Rows

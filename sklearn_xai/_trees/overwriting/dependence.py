@@ -12,10 +12,10 @@ import numpy as np
 
 from sklearn_xai._compile import helper, kernel
 from sklearn_xai._trees.ensemble import Ensemble
-from sklearn_xai._trees.forks import Forks, find_forks, reach
 from sklearn_xai._trees.nodes import Nodes
-from sklearn_xai._trees.runs import Runs, find_runs
-from sklearn_xai._trees.walkers import (
+from sklearn_xai._trees.overwriting.forks import Forks, find_forks, reach
+from sklearn_xai._trees.overwriting.runs import Runs, find_runs
+from sklearn_xai._trees.overwriting.walkers import (
     STAGE,
     Queues,
     bit,

@@ -13,12 +13,12 @@ from scipy.spatial.distance import cdist
 
 from sklearn_xai._data.validation import as_table
 from sklearn_xai._models.linear import Linear, dense
-from sklearn_xai._models.overwriting import value_keys
+from sklearn_xai._models.overwriting.base import value_keys
 from sklearn_xai._models.radial import Radial
 from sklearn_xai._parallel import stop_if_abandoned
-from sklearn_xai._trees.dependence import ForkedEnsemble
 from sklearn_xai._trees.ensemble import Ensemble
-from sklearn_xai._trees.swaps import swap_changes
+from sklearn_xai._trees.overwriting.dependence import ForkedEnsemble
+from sklearn_xai._trees.overwriting.swaps import swap_changes
 from sklearn_xai._typing import Array, Rows
 
 _RADIAL_CELLS = 2**16

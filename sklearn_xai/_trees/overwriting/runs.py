@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_xai._compile import helper, kernel
-from sklearn_xai._trees.forks import NONE, Forks
 from sklearn_xai._trees.nodes import Nodes, goes_right, is_categorical
+from sklearn_xai._trees.overwriting.forks import NONE, Forks
 from sklearn_xai._typing import Array
 
 

@@ -16,7 +16,7 @@ from sklearn_xai._parallel import stop_if_abandoned
 from sklearn_xai._simd import NARROW, add_to, aligned_zeros, intrinsic, load, lowest_bit, splat
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.nodes import Nodes, goes_right, is_categorical
-from sklearn_xai._trees.walkers import (
+from sklearn_xai._trees.overwriting.walkers import (
     STAGE,
     Queues,
     bit,

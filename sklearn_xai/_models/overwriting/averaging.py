@@ -8,11 +8,11 @@ import numpy as np
 
 from sklearn_xai._data.background import Background
 from sklearn_xai._lazy import Lazy
-from sklearn_xai._models.overwriting import Encoded, Overwriter
-from sklearn_xai._models.overwriting_cores import LinearCore, TreeCore
-from sklearn_xai._models.overwriting_structure import StructureOverwriter, TermRows
+from sklearn_xai._models.overwriting.base import Encoded, Overwriter
+from sklearn_xai._models.overwriting.cores import LinearCore, TreeCore
+from sklearn_xai._models.overwriting.structure import StructureOverwriter, TermRows
 from sklearn_xai._parallel import Workers
-from sklearn_xai._trees.dependence import ForkedEnsemble
+from sklearn_xai._trees.overwriting.dependence import ForkedEnsemble
 from sklearn_xai._typing import Array, Rows
 
 _MAX_DONORS = 2048

@@ -11,7 +11,7 @@ import numpy as np
 
 from sklearn_xai._compile import helper, kernel
 from sklearn_xai._trees.nodes import LEAF, Nodes, find_leaves
-from sklearn_xai._trees.walkers import Queues, branch, children, is_leaf, unpack, walker
+from sklearn_xai._trees.overwriting.walkers import Queues, branch, children, is_leaf, unpack, walker
 from sklearn_xai._typing import Array
 
 NONE = -1

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_xai._moments import (
+from sklearn_xai._simd import WIDE, aligned_zeros, padded
+from sklearn_xai._surrogate.moments import (
     BLOCK,
     add_jackknife_squares,
     add_moments,
     shift_and_scale,
 )
-from sklearn_xai._simd import WIDE, aligned_zeros, padded
 from sklearn_xai._typing import Array
 
 _RIDGE = 1e-10  # On the scale of correlations: it only settles ties between equal columns.

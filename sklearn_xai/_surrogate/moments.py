@@ -1,4 +1,4 @@
-"""The kernels of `_surrogate`. BLAS is slow on its matrices, which are thin and very long.
+"""The kernels of `fit`. BLAS is slow on its matrices, which are thin and very long.
 
 `stacked` has a row per variable and a column per sample, padded with zeros to whole `BLOCK`s of
 rows and `WIDE` vectors of columns.

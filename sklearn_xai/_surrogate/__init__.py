@@ -1,0 +1,1 @@
+"""Weighted least-squares surrogates, for LIME on tables and on images."""

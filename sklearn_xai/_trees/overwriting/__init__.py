@@ -1,0 +1,1 @@
+"""The kernels behind permutation, PDP, ICE and ALE: walks that fork at one player's splits."""
