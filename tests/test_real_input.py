@@ -71,7 +71,7 @@ def read_only(array):
 
 
 FRAMES = {
-    "str": partial(with_text_as, "str"),
+    "inferred": lambda X: with_text_as(object, X).infer_objects(),
     "string": partial(with_text_as, "string"),
     "category": partial(with_text_as, "category"),
     "reversed levels": reversed_levels,

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
-from sklearn_xai._data.table import Table
+from sklearn_xai._data.table import Table, ranks
 from sklearn_xai._typing import Array
 
 STRONG = 0.7
@@ -46,8 +46,7 @@ def column_span(table: Table, position: int) -> Array:
     """An orthonormal basis of a column's centred ranks or level indicators."""
     column = table.column(position).infer_objects()
     if column.dtype.kind in "iufmM":
-        ranks = column.rank().to_numpy(dtype=np.float64, na_value=np.nan)
-        features = np.nan_to_num(ranks, nan=(column.count() + 1) / 2)[:, None]
+        features = np.nan_to_num(ranks(column), nan=(column.count() + 1) / 2)[:, None]
     else:
         codes = column.factorize(use_na_sentinel=False)[0]
         features = codes[:, None] == np.argsort(-np.bincount(codes))[:_MAX_LEVELS]

@@ -119,3 +119,11 @@ def cast_if_faithful(values: Array, dtype: np.dtype) -> Array:
     with np.errstate(invalid="ignore"):
         cast = values.astype(dtype)
     return cast if dtype.kind == "f" or np.array_equal(cast, values) else values
+
+
+def ranks(column: "pd.Series") -> Array:
+    """A column's ranks from 1, with NaN for missing values."""
+    known = column.notna().to_numpy()
+    found = np.full(len(column), np.nan)
+    found[known] = column[known].rank().to_numpy(dtype=np.float64)
+    return found

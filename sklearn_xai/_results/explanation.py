@@ -306,7 +306,8 @@ def describe_scale(scale: str, outputs: list[Any], target_name: str | None) -> s
     if output is None or output == "prediction":
         subject = target_name
     elif target_name in (None, output):
-        subject = output if isinstance(output, str) else f"output {output_label(output)}"
+        kind = "class" if scale in ("probability", "log-odds") else "output"
+        subject = output if isinstance(output, str) else f"{kind} {output_label(output)}"
     else:
         subject = f"{target_name} = {output_label(output)}"
     return scale if subject is None else f"{scale} of {subject}"

@@ -11,7 +11,7 @@ from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 from sklearn.utils import check_array
 
 from sklearn_xai._data.arrays import DenseTable
-from sklearn_xai._data.table import Table
+from sklearn_xai._data.table import Table, ranks
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._typing import Array
 
@@ -86,7 +86,7 @@ def _encode_columns(table: Table) -> tuple[Table, list[int]]:
         column = table.column(position).infer_objects()
         if column.dtype.kind in "biufmM":
             # Missing values lie well below all others, so that a threshold often parts them.
-            X[:, position] = column.rank().to_numpy(np.float32, na_value=-len(table) / 4)
+            X[:, position] = np.nan_to_num(ranks(column), nan=-len(table) / 4)
         else:
             X[:, position] = column.factorize()[0] + 1
             categorical.append(position)

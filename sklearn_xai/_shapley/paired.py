@@ -49,7 +49,7 @@ class PairedDesign:
         )
         cross = np.tensordot([share for *_, share in _KINDS], [kind.cross for kind in kinds], 1)
 
-        inverse = linalg.inv(covariance, assume_a="pos", check_finite=False)
+        inverse = linalg.cho_solve(linalg.cho_factor(covariance), np.eye(len(signs)))
         scaled = inverse @ signs
         trend = linalg.solve(signs.T @ scaled, scaled.T, assume_a="pos")
         precision = inverse - scaled @ trend

@@ -121,7 +121,13 @@ def encoded(text, numbers):
 def catboost():
     regressor = pytest.importorskip("catboost").CatBoostRegressor
     return regressor(
-        10, 0.5, 2, cat_features=["town", "shop"], silent=True, allow_writing_files=False
+        10,
+        0.5,
+        2,
+        cat_features=["town", "shop"],
+        one_hot_max_size=9,
+        silent=True,
+        allow_writing_files=False,
     )
 
 

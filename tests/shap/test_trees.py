@@ -138,7 +138,7 @@ def test_a_tree_of_100_000_nodes(value_function):
 
 @VALUE_FUNCTIONS
 def test_40_000_sparse_columns(value_function):
-    X = sparse.random_array((100, 40_000), density=1e-3, rng=0, format="lil")
+    X = sparse.random_array((100, 40_000), density=1e-3, random_state=0, format="lil")
     X[::2, 39_999] = 1
     model = DecisionTreeRegressor(random_state=0).fit(X.tocsr(), np.arange(100) % 2)
     values = SHAPExplainer(model, value_function=value_function).fit(X).transform(X.tocsr()[:2])
