@@ -1,6 +1,7 @@
 """Threads and processes on one machine. Work is counted in the calls of the model."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -54,9 +55,17 @@ WORK = {
 }
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell's background jobs start with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("n_jobs", [1, 2])
 @pytest.mark.parametrize("work", WORK)
-def test_ctrl_c_ends_the_work_after_the_current_batch(work, n_jobs):
+def test_ctrl_c_ends_the_work_after_the_current_batch(ctrl_c, work, n_jobs):
     model = Interrupter(at=150).fit(X, y)
     with pytest.raises(KeyboardInterrupt):
         WORK[work](model, n_jobs)
