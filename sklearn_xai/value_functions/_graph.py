@@ -84,7 +84,7 @@ class Mechanism:
             rows = np.flatnonzero(~np.isnan(cells[:, self.columns]).any(axis=1))
             donors, weights = rows[:, None].repeat(len(self.inputs), axis=1), data.weights[rows]
             X = self._arguments(data.table, donors, cells[donors, self.inputs])
-            y = cells[np.ix_(rows, self.columns)]
+            y = cells[rows[:, None], self.columns]
             params = {weight_parameter(model): weights / weights.mean()} if np.ptp(weights) else {}
             model = fit_clone(model, X, y[:, 0] if y.shape[1] == 1 else y, params)
         self.model = as_model(model)
