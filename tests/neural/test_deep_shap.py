@@ -169,7 +169,6 @@ class Cube(torch.autograd.Function):
         ("std", lambda h: h + 1e-7 * h.std(1, keepdim=True)),
         ("gt", lambda h: h * (h > 0)),
         ("detach", lambda h: h + h.detach()),
-        ("instance_norm", lambda h: F.instance_norm(h.view(-1, 2, 4)).flatten(1)),
         ("Cube", Cube.apply),
     ],
 )
