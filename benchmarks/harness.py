@@ -16,6 +16,8 @@ class Peer:
 
     call: Callable
     share: float = 1.0
+    is_checked: bool = True
+    """False for a peer that is known to define its answer differently."""
 
 
 def best_time(call, budget=1.5, most=20):
@@ -64,7 +66,7 @@ class Bench:
             seconds, result = best_time(peer.call)
             times.append(seconds / peer.share)
             notes.append(f"{name} {duration(times[-1])}{'*' * (peer.share < 1)}")
-            if not agree(our_result, result):
+            if peer.is_checked and not agree(our_result, result):
                 self.disagreements += 1
                 notes[-1] += " (DISAGREES)"
         ratio = f"{min(times) / our_time:.1f}×" if times else ""

@@ -23,9 +23,24 @@ Result = TypeVar("Result")
 
 _SECONDS_BEFORE_BAR = 2.0
 _SECONDS_TO_START_PROCESSES = 1.5
+_SECONDS_TO_USE_PROCESSES = 0.03
 
 _over: ContextVar[Event | None] = ContextVar("over", default=None)
 """In a worker thread: set once nobody waits for its result."""
+
+
+@dataclass
+class _Processes:
+    """joblib keeps its processes between calls, so many small savings pay for their start."""
+
+    savings: float = 0.0
+
+    def pay_off(self, saving: float) -> bool:
+        self.savings += saving
+        return self.savings > _SECONDS_TO_START_PROCESSES and saving > _SECONDS_TO_USE_PROCESSES
+
+
+_processes = _Processes()
 
 
 @dataclass(frozen=True)
@@ -135,7 +150,7 @@ class Workers:
             busy = cpu / wall / min(self.count, cpu_count())
             saving = wall * (n_items / self.count - 1) * (1 - busy)
             holds_gil = cpu > wall / 2 and busy < 0.8
-            if holds_gil and saving > _SECONDS_TO_START_PROCESSES and (parcel := _packed(function)):
+            if holds_gil and _processes.pay_off(saving) and (parcel := _packed(function)):
                 yield from self._in_processes([parcel], items)
             else:
                 yield from self._in_threads(limited, items)

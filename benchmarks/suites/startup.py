@@ -61,7 +61,7 @@ def time_second_job(bench):
         ("slow Python function, 1 row", in_python, 1),
     ]:
         explainers = (SHAPExplainer(model, n_jobs=n_jobs).fit(X[-100:]) for n_jobs in (1, 2))
-        one, two = (best_time(partial(e.transform, X[:n_rows]), 5)[0] for e in explainers)
+        one, two = (best_time(partial(e.transform, X[:n_rows]), 8)[0] for e in explainers)
         cells = duration(two), f"one job {duration(one)}", f"{one / two:.2f}×"
         bench.row(f"n_jobs=2: {work}", *cells, "1.7×")
 

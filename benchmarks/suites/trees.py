@@ -90,6 +90,9 @@ def peers(name, threads, is_marginal, pairs, X):
     if name != "forest" and len(X) >= 1000:  # Its tables grow as 2^depth.
         background = BACKGROUND if is_marginal else None
         found["Woodelf"] = partial(woodelf_values, fitted, background, pairs, X)
+    if name == "CatBoost" and not is_marginal:  # These two differ from CatBoost's own values.
+        found["shapiq"].is_checked = False
+        found["Woodelf"] = Peer(found["Woodelf"], is_checked=False)
     return found
 
 

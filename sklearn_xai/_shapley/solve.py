@@ -14,7 +14,7 @@ from sklearn_xai._shapley.tally import Tally
 from sklearn_xai._typing import Array
 
 MAX_ENUMERATED = 2**30
-_SECONDS_PER_CHUNK = 0.25
+_SECONDS_PER_CHUNK = 0.03
 
 
 class Request(NamedTuple):
@@ -144,18 +144,24 @@ def _play(game: Game, request: Request) -> Array:
 
 
 def _play_in_parallel(game: Game, workers: Workers, request: Request) -> Array:
-    """A first small chunk tells how many the rest is worth: a model's every call has a cost."""
+    """Two small chunks tell how many the rest is worth: a model's every call has a cost."""
 
     def chunk(start: int, stop: int) -> Request:
         return Request(*(array[start:stop] for array in request))
 
+    def timed(start: int, stop: int) -> tuple[Array, float]:
+        clock = time.perf_counter()
+        return game.values(*chunk(start, stop)), time.perf_counter() - clock
+
     size = len(request.rows)
-    n_first, clock = -(-size // 64), time.perf_counter()
-    first = game.values(*chunk(0, n_first))
-    seconds = (time.perf_counter() - clock) * (size - n_first) / n_first
-    n_waves = int(np.clip(seconds / workers.count / _SECONDS_PER_CHUNK, 1, 16))
+    if size < 4:
+        return game.values(*request)
+    n_first = 2 + size // 64
+    (one, per_call), (some, seconds) = timed(0, 1), timed(1, n_first)
+    seconds = max(seconds - per_call, seconds / 8) * (size - n_first) / (n_first - 1)
+    n_waves = int(np.clip(seconds / workers.count / max(_SECONDS_PER_CHUNK, 10 * per_call), 1, 16))
     n_chunks = min(n_waves * workers.count if seconds > 0.05 else 1, size - n_first)
     ends = np.linspace(n_first, size, n_chunks + 1).astype(int)
     chunks = map(chunk, ends[:-1], ends[1:])
     rest = workers.map(partial(_play, game), chunks, n_chunks, label="SHAP", calls_model=True)
-    return np.concatenate([first, *rest])
+    return np.concatenate([one, some, *rest])

@@ -82,6 +82,9 @@ def to_floats(X: Rows, dtype: Any, recoded: Mapping[int, Array] | None = None) -
             return np.asarray(X, dtype=dtype)
         if not recoded and isinstance(X, pd.DataFrame) and _is_plain(X):
             return X.to_numpy(dtype=dtype)
+        is_polars = is_frame(X) and not isinstance(X, pd.DataFrame)
+        if not recoded and is_polars and all(kind.is_float() for kind in dtypes_of(X)):
+            return nw.from_native(X, eager_only=True).to_numpy().astype(dtype, copy=False)
         floats = np.empty(X.shape, dtype=dtype, order="F")
         recoded = recoded or {}
         for position, column in enumerate(columns_of(X) if is_frame(X) else X.T):

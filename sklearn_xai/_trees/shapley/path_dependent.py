@@ -18,6 +18,7 @@ from sklearn_xai._simd import (
     ones_where_clear,
     splat,
     store,
+    total,
 )
 from sklearn_xai._trees.nodes import LEAF, Nodes
 from sklearn_xai._trees.shapley.paths import (
@@ -35,14 +36,18 @@ from sklearn_xai._typing import Array
 class Scratch(NamedTuple):
     outputs: Array
     shares: Array
-    factors: Array
+    absent: Array
     """(slots, points): the mixed factor of a row that fails; one that passes adds t."""
-    slopes: Array
-    """(slots, 2, points): u for a row that passes, and for one that fails."""
+    failing: Array
+    """(points,): u of a row that fails, which is the same for all slots."""
+    passing: Array
+    """(slots, points): what passing adds to u."""
     passes: Array
-    """(slots + 1, WIDE)."""
+    """(slots + 1, WIDE); the last vector is spare."""
     products: Array
-    """(2, points, WIDE): P times the weights, and the same times one slot's u."""
+    """(points, WIDE): P times the weights."""
+    sloped: Array
+    """The same times one slot's u."""
 
 
 def new_scratch(n_slots: int, n_points: int, width: int) -> Scratch:
@@ -50,9 +55,10 @@ def new_scratch(n_slots: int, n_points: int, width: int) -> Scratch:
         np.zeros(width + 1, dtype=np.intp),
         np.zeros(n_slots + 1),
         aligned_zeros((n_slots + 1, n_points)),
-        aligned_zeros((n_slots + 1, 2, n_points)),
+        aligned_zeros((n_points,)),
+        aligned_zeros((n_slots + 1, n_points)),
         aligned_zeros((n_slots + 1, WIDE)),
-        aligned_zeros((2, n_points, WIDE)),
+        *aligned_zeros((2, n_points, WIDE)),
     )
 
 
@@ -63,14 +69,64 @@ def _prepare_leaf(paths: Paths, walk: Walk, leaf: int, rules: Array, scratch: Sc
     n_points, room = (paths.n_slots[leaf] - paths.gate + 1) >> 1, rules.shape[2]
     for point in range(0, n_points, NARROW):
         t = load(rules, 2 * n_points * room + point, NARROW)
-        failed_slope = 1.0 / (t - 1.0)
+        failing = 1.0 / (t - 1.0)
+        store(scratch.failing, point, failing)
         for slot in range(paths.gate, paths.n_slots[leaf]):
-            share, at = scratch.shares[slot], 2 * slot * room + point
-            absent = (1.0 - t) * share
-            store(scratch.factors, slot * room + point, absent)
-            store(scratch.slopes, at, (1.0 - share) / (t + absent))
-            store(scratch.slopes, at + room, failed_slope)
+            share, at = scratch.shares[slot], slot * room + point
+            store(scratch.absent, at, (1.0 - t) * share)
+            store(scratch.passing, at, (1.0 - share) / (t + (1.0 - t) * share) - failing)
     return n_points
+
+
+@helper
+def _multiply_factors(
+    paths: Paths, walk: Walk, leaf: int, row: int, rule: Array, n_points: int, scratch: Scratch
+) -> None:
+    failed, room = walk.failed[paths.depth[leaf]], rule.shape[1]
+    for slot in range(paths.gate, paths.n_slots[leaf]):
+        at, bit = (slot >> 5) * failed.shape[1] + row, np.uint32(1 << (slot & 31))
+        store(scratch.passes, slot * WIDE, ones_where_clear(failed, at, bit, WIDE))
+    is_open = ones_where_clear(failed, row, np.uint32(paths.gate), WIDE)
+    for point in range(0, n_points, 2):  # Two chains of products keep the multipliers busy.
+        one, two = is_open * rule[1, point], is_open * rule[1, point + 1]
+        t, next_t = rule[0, point], rule[0, point + 1]
+        for slot in range(paths.gate, paths.n_slots[leaf]):
+            passes, at = load(scratch.passes, slot * WIDE, WIDE), slot * room + point
+            one = one * (passes * t + _number(scratch.absent, at))
+            two = two * (passes * next_t + _number(scratch.absent, at + 1))
+        store(scratch.products, point * WIDE, one)
+        store(scratch.products, (point + 1) * WIDE, two)
+
+
+@helper
+def _number(array: Array, offset: int) -> float:
+    return total(load(array, offset, 1))
+
+
+@helper
+def _integrate(products: Array, factors: Array, offset: int, n_points: int) -> Array:
+    even, odd = splat(0.0, WIDE), splat(0.0, WIDE)
+    for point in range(0, n_points, 2):  # A point past the last has no weight.
+        even = even + load(products, point * WIDE, WIDE) * _number(factors, offset + point)
+        odd = odd + load(products, (point + 1) * WIDE, WIDE) * _number(factors, offset + point + 1)
+    return even + odd
+
+
+@helper
+def _integrate_slope(
+    products: Array, failing: Array, slot: int, n_points: int, scratch: Scratch
+) -> Array:
+    """∫ u times `products`, given that integral for a row that fails."""
+    gain = _integrate(products, scratch.passing, slot * len(scratch.failing), n_points)
+    return failing + load(scratch.passes, slot * WIDE, WIDE) * gain
+
+
+@helper
+def _multiply_by_slope(slot: int, n_points: int, scratch: Scratch) -> None:
+    passes = load(scratch.passes, slot * WIDE, WIDE)
+    for point in range(n_points + (n_points & 1)):
+        slope = passes * scratch.passing[slot, point] + scratch.failing[point]
+        store(scratch.sloped, point * WIDE, load(scratch.products, point * WIDE, WIDE) * slope)
 
 
 @helper
@@ -92,17 +148,6 @@ def _credit(
         credit_rows(nodes, leaf, outputs, out, first, lane, load(spare, lane, NARROW))
 
 
-@helper
-def _integrate(scratch: Scratch, which: int, slot: int, n_points: int) -> Array:
-    """∫ u times `products[which]`, for `WIDE` rows."""
-    passed, failed = splat(0.0, WIDE), splat(0.0, WIDE)
-    for point in range(n_points):
-        product = load(scratch.products[which], point * WIDE, WIDE)
-        passed = passed + product * scratch.slopes[slot, 0, point]
-        failed = failed + product * scratch.slopes[slot, 1, point]
-    return failed + load(scratch.passes, slot * WIDE, WIDE) * (passed - failed)
-
-
 @kernel
 def add_rows(
     nodes: Nodes,
@@ -116,8 +161,9 @@ def add_rows(
     out: Array,
 ) -> None:
     """Rows lie in the vector lanes. `walk` has room for whole `WIDE` vectors."""
-    block = walk.right.shape[1]
+    block, spare = walk.right.shape[1], scratch.passes[-1]
     for tree in trees:
+        output = nodes.first_output[tree]
         for start in range(0, columns.shape[1], block):
             n_rows = min(block, columns.shape[1] - start)
             for node in range(nodes.roots[tree] + 0, nodes.roots[tree + 1]):
@@ -127,49 +173,20 @@ def add_rows(
                 outputs = scratch.outputs[: nonzero_outputs(nodes, node, scratch.outputs)]
                 if not len(outputs):
                     continue
-                n_points = _prepare_leaf(paths, walk, node, rules, scratch)
-                for row in range(0, n_rows, WIDE):
-                    _multiply_factors(paths, walk, node, row, rules[n_points], n_points, scratch)
-                    for slot in range(paths.gate, paths.n_slots[node]):
-                        if pairs:
-                            _multiply_by_slope(scratch, slot, n_points)
-                        for other in range(paths.gate if pairs else slot, slot + 1):
-                            credit = _integrate(scratch, int(other < slot), other, n_points)
-                            first = cell(walk, slot, other, pairs) * paths.n_outputs
-                            first += nodes.first_output[tree]
-                            _credit(
-                                nodes,
-                                node,
-                                outputs,
-                                out,
-                                first,
-                                start + row,
-                                credit,
-                                scratch.passes[-1],
+                count, slots = _prepare_leaf(paths, walk, node, rules, scratch), paths.n_slots[node]
+                for row in range(start, start + n_rows, WIDE):
+                    _multiply_factors(paths, walk, node, row - start, rules[count], count, scratch)
+                    failing = _integrate(scratch.products, scratch.failing, 0, count)
+                    for slot in range(paths.gate, slots):
+                        credit = _integrate_slope(scratch.products, failing, slot, count, scratch)
+                        first = cell(walk, slot, slot, pairs) * paths.n_outputs + output
+                        _credit(nodes, node, outputs, out, first, row, credit, spare)
+                    for slot in range(paths.gate + 1, slots if pairs else 0):
+                        _multiply_by_slope(slot, count, scratch)
+                        failing = _integrate(scratch.sloped, scratch.failing, 0, count)
+                        for other in range(paths.gate, slot):
+                            credit = _integrate_slope(
+                                scratch.sloped, failing, other, count, scratch
                             )
-
-
-@helper
-def _multiply_factors(
-    paths: Paths, walk: Walk, leaf: int, row: int, rule: Array, n_points: int, scratch: Scratch
-) -> None:
-    failed = walk.failed[paths.depth[leaf]]
-    for slot in range(paths.gate, paths.n_slots[leaf]):
-        passes = ones_where_clear(failed[slot >> 5], row, np.uint32(1 << (slot & 31)), WIDE)
-        store(scratch.passes, slot * WIDE, passes)
-    is_open = ones_where_clear(failed[0], row, np.uint32(paths.gate), WIDE)
-    for point in range(n_points):
-        product = is_open * rule[1, point]
-        for slot in range(paths.gate, paths.n_slots[leaf]):
-            passes = load(scratch.passes, slot * WIDE, WIDE)
-            product = product * (passes * rule[0, point] + scratch.factors[slot, point])
-        store(scratch.products, point * WIDE, product)
-
-
-@helper
-def _multiply_by_slope(scratch: Scratch, slot: int, n_points: int) -> None:
-    passes = load(scratch.passes, slot * WIDE, WIDE)
-    for point in range(n_points):
-        passed, failed = scratch.slopes[slot, 0, point], scratch.slopes[slot, 1, point]
-        product = load(scratch.products, point * WIDE, WIDE)
-        store(scratch.products[1], point * WIDE, product * (passes * (passed - failed) + failed))
+                            first = cell(walk, slot, other, pairs) * paths.n_outputs + output
+                            _credit(nodes, node, outputs, out, first, row, credit, spare)

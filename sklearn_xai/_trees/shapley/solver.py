@@ -16,7 +16,7 @@ from sklearn_xai._trees.shapley.costs import Costs, Schedule, TreeGroup
 from sklearn_xai._trees.shapley.paths import Walk, add_cover_mean, find_paths, new_walk
 from sklearn_xai._typing import Array, Rows
 
-_WALK_ROWS = 256
+_WALK_ROWS = 512
 _REFERENCE_ROWS = 1024
 _ENCODED_CELLS = 2**23
 
