@@ -40,7 +40,7 @@ def main():
     failed = False
     for suite in options.suites:
         for threads in map(str, options.threads):
-            print(f"\n## {suite}, {threads} thread(s)\n", flush=True)
+            print(f"\n## {suite}, {threads} thread(s)", flush=True)
             # Thread pools read these variables once, so each count gets a process of its own.
             environment = os.environ | dict.fromkeys(THREAD_VARIABLES, threads)
             command = [sys.executable, "-m", "benchmarks", suite, "--here", "--threads", threads]

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,37 +42,58 @@ def duration(seconds):
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
+class Race(NamedTuple):
+    our_time: float
+    peers: str
+    """Each peer's name and time."""
+    ratio: str
+    """To the fastest peer."""
+
+
 class Bench:
     def __init__(self, threads, pattern="", with_peers=True):
         self.threads, self.pattern, self.with_peers = threads, pattern, with_peers
         self.disagreements = 0
-        print("| Work | Ours | Peers | Ratio to the fastest | Target |\n|---|---|---|---|---|")
+        self._heading = ("Work", "Ours", "Peers", "Ratio to the fastest", "Target")
 
     def wants(self, work):
         return bool(re.search(self.pattern, work))
 
-    def race(self, work, ours, peers, target=2, agree=close, warm_up=None):
-        """Time `ours` and each of `peers`, {name: function or Peer}; print and return our time.
+    def measure(self, ours, peers, agree=close, warm_up=None, budget=1.5):
+        """Time `ours` and each of `peers`, {name: function or Peer}.
 
         `agree(our_result, their_result)` checks each answer. Before it is timed, `ours` or the
         smaller `warm_up` runs once, which loads the compiled kernels.
         """
-        if not self.wants(work):
-            return None
         (warm_up or ours)()
-        our_time, our_result = best_time(ours)
-        times, notes = [], []
+        our_time, our_result = best_time(ours, budget)
+        times, notes, verdict = [], [], ""
         for name, peer in peers.items() if self.with_peers else ():
             peer = peer if isinstance(peer, Peer) else Peer(peer)
-            seconds, result = best_time(peer.call)
+            seconds, result = best_time(peer.call, budget)
             times.append(seconds / peer.share)
             notes.append(f"{name} {duration(times[-1])}{'*' * (peer.share < 1)}")
             if peer.is_checked and not agree(our_result, result):
                 self.disagreements += 1
-                notes[-1] += " (DISAGREES)"
-        ratio = f"{min(times) / our_time:.1f}×" if times else ""
-        self.row(work, duration(our_time), ", ".join(notes), ratio, f"{target}×")
+                verdict += f" ({name} DISAGREES)"
+        ratio = f"{min(times) / our_time:.1f}×{verdict}" if times else ""
+        return Race(our_time, ", ".join(notes), ratio)
+
+    def race(self, work, ours, peers, target=2, agree=close, warm_up=None):
+        """Measure, print a row, and return our time."""
+        if not self.wants(work):
+            return None
+        our_time, *cells = self.measure(ours, peers, agree, warm_up)
+        self.row(work, duration(our_time), *cells, f"{target}×")
         return our_time
 
+    def start_table(self, *heading):
+        self._heading = heading
+
     def row(self, *cells):
+        heading, self._heading = self._heading, None
+        if heading:
+            print()
+            self.row(*heading)
+            self.row(*["---"] * len(heading))
         print("| " + " | ".join(cells) + " |", flush=True)

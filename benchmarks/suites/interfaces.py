@@ -1,64 +1,210 @@
-"""Tree SHAP through every way in, on models that the kernels were not tuned to.
+"""Every tabular method through every way in, on models and a table that nothing was tuned to.
 
-shap gets what it needs: the bare model, and an array that is already encoded.
+Both sides start from the user's estimator and table. Where a peer cannot take them, it gets the
+glue that its users write, and the glue is timed.
 """
 
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import product
 
 import lightgbm
 import numpy as np
 import pandas as pd
 import polars as pl
 import shap
-import xgboost
-from sklearn.ensemble import ExtraTreesClassifier, GradientBoostingRegressor
+from lime.lime_tabular import LimeTabularExplainer
+from sklearn.base import clone, is_classifier
+from sklearn.datasets import make_friedman1
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.inspection import partial_dependence, permutation_importance
+from sklearn.linear_model import BayesianRidge, LogisticRegression
 from sklearn.model_selection import GridSearchCV
+from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.data import correlated
-from benchmarks.harness import Peer
-from sklearn_xai import SHAPExplainer
+import sklearn_xai as xai
+from benchmarks.harness import Peer, close, duration
 
-X, Y = correlated(4000, 20)
-CLASSES = Y.argsort().argsort() * 10 // len(Y)
-FRAME = pd.DataFrame(StandardScaler().fit_transform(X)).add_prefix("x")
+WAYS = ["array", "pandas", "polars", "Pipeline", "search"]
+N_ROWS, N_FEATURES, N_INTEGERS = 4000, 16, 4
+X, Y = make_friedman1(N_ROWS, N_FEATURES, noise=1, random_state=0)
+X[:, -N_INTEGERS:] = np.round(8 * X[:, -N_INTEGERS:])
+FRAME = pd.DataFrame(X).add_prefix("x")
+FRAME = FRAME.astype(dict.fromkeys(FRAME.columns[-N_INTEGERS:], int))
+TABLES = {"array": X, "polars": pl.from_pandas(FRAME)}
+
+MODELS = {
+    "trees, 1 output": GradientBoostingRegressor(max_features=4, random_state=0),
+    "trees, 10 outputs": lightgbm.LGBMClassifier(n_estimators=20, verbose=-1),
+    "linear, 1 output": BayesianRidge(),
+    "linear, 10 outputs": LogisticRegression(),
+    "other, 1 output": MLPRegressor(hidden_layer_sizes=(32, 32), max_iter=30, random_state=0),
+    "other, 10 outputs": QuadraticDiscriminantAnalysis(),
+}
 
 
-def ways_in(model):
-    """Each way's name, its estimator and its table."""
-    yield "array", model, FRAME.to_numpy()
-    yield "pandas", model, FRAME
-    yield "polars", model, pl.from_pandas(FRAME)
-    yield "Pipeline", make_pipeline(StandardScaler(), model), FRAME
-    yield "search", GridSearchCV(model, {}, cv=2), FRAME
+@dataclass
+class Case:
+    kind: str
+    model: object
+    """Fitted."""
+    table: object
+    y: np.ndarray
+    threads: int
+
+    @classmethod
+    @cache
+    def of(cls, name, way, threads):
+        model, table = clone(MODELS[name]), TABLES.get(way, FRAME)
+        y = Y.argsort().argsort() * 10 // N_ROWS if is_classifier(model) else Y
+        if way == "Pipeline":
+            model = make_pipeline(StandardScaler(), model)
+        elif way == "search":
+            model = GridSearchCV(model, {}, cv=2)
+        return cls(name.split(",")[0], model.fit(table, y), table, y, threads)
+
+    def ours(self, explainer, **options):
+        return explainer(self.model, n_jobs=self.threads, **options)
+
+    def encoded(self, rows):
+        """What shap's fast explainers take: the last step's input, and not from polars."""
+        if hasattr(self.model, "steps"):
+            return self.model[0].transform(rows)
+        return rows.to_numpy() if isinstance(rows, pl.DataFrame) else rows
+
+    def bare(self, model):
+        return model[-1] if hasattr(model, "steps") else getattr(model, "best_estimator_", model)
+
+    def predict(self, array):
+        """The model as a function of arrays, for lime and shap's sampling."""
+        if isinstance(self.table, pd.DataFrame):
+            array = pd.DataFrame(array, columns=FRAME.columns)
+        elif isinstance(self.table, pl.DataFrame):
+            array = pl.from_numpy(array, list(FRAME.columns))
+        return getattr(self.model, "predict_proba", self.model.predict)(array)
 
 
-def cases(threads):
-    boosted = lightgbm.LGBMClassifier(n_estimators=20, verbose=-1, n_jobs=threads)
-    for way, estimator, table in ways_in(boosted):
-        yield f"LightGBM, 10 classes, {way}", estimator, table, CLASSES
-    array = FRAME.to_numpy()
-    yield "XGBoost of depth 10, array", xgboost.XGBRegressor(max_depth=10), array, Y
-    yield "extra trees, 10 classes, array", ExtraTreesClassifier(10), array, CLASSES
-    for way, table in (("array", array), ("pandas", FRAME)):
-        yield f"trees of depth 3, {way}", GradientBoostingRegressor(max_features=4), table, Y
+def their_shap(case, model):
+    """shap's fastest explainer for a fitted model, as a function of rows."""
+    background = case.table[:100]
+    if case.kind == "other":
+        explainer = shap.KernelExplainer(case.predict, np.asarray(background))
+        return lambda rows: explainer.shap_values(np.asarray(rows), l1_reg=False, silent=True)
+    if case.kind == "linear":
+        explain = shap.LinearExplainer(case.bare(model), case.encoded(background)).shap_values
+    else:
+        explain = partial(shap.TreeExplainer(case.bare(model)).shap_values, check_additivity=False)
+    return lambda rows: explain(case.encoded(rows))
+
+
+def shap_options(case):
+    return {"value_function": "tree_path"} if case.kind == "trees" else {}
+
+
+def shap_values(case, n_rows):
+    """One row comes to an explainer that is already fitted."""
+    n_rows = min(n_rows, 20) if case.kind == "other" else n_rows
+    n_theirs = {"trees": min(n_rows, 200), "linear": n_rows, "other": 1}[case.kind]
+    explainer = case.ours(xai.SHAPExplainer, **shap_options(case))
+    fit, rows, fewer = (
+        partial(explainer.fit, case.table[:100]),
+        *(case.table[:count] for count in (n_rows, n_theirs)),
+    )
+    agree = partial(close, tolerance=0.25 if case.kind == "other" else 1e-3)
+    if n_rows == 1:
+        theirs = partial(their_shap(case, case.model), rows)
+        return partial(fit().transform, rows), {"shap": theirs}, agree
+    if n_theirs == n_rows:
+        peer = Peer(lambda: their_shap(case, case.model)(rows))
+    else:  # Its time is scaled up, so its one-off setup is left out.
+        peer = Peer(partial(their_shap(case, case.model), fewer), n_theirs / n_rows)
+    return lambda: fit().transform(rows), {"shap": peer}, agree
+
+
+def lime_weights(case, n_rows):
+    n_rows = min(n_rows, 50)
+    rows, explainer = case.table[:n_rows], case.ours(xai.LIMEExplainer)
+    labels = range(10) if is_classifier(case.model) else [1]
+    mode = "classification" if is_classifier(case.model) else "regression"
+
+    def build():
+        array = np.asarray(case.table)
+        return LimeTabularExplainer(array, mode=mode, feature_selection="none", random_state=0)
+
+    def theirs(explainer):
+        found = explainer.explain_instance(np.asarray(rows[:1])[0], case.predict, labels).local_exp
+        return np.transpose([[weight for _, weight in sorted(found[k])] for k in labels])
+
+    def agree(ours, theirs):
+        return np.corrcoef(ours[0], theirs.ravel())[0, 1] > 0.9
+
+    def ours():
+        return explainer.fit(case.table).transform(rows)
+
+    if n_rows == 1:
+        return ours, {"lime": lambda: theirs(build())}, agree
+    return ours, {"lime": Peer(partial(theirs, build()), 1 / n_rows)}, agree
+
+
+def permutation_scores(case, n_rows):
+    n_rows = max(n_rows, 100)
+    rows, y, explainer = case.table[:n_rows], case.y[:n_rows], case.ours(xai.PermutationImportance)
+    theirs = partial(permutation_importance, case.model, rows, y, n_repeats=1, random_state=0)
+    peer = Peer(lambda: theirs().importances, (1 + N_FEATURES) / (1 + 5 * N_FEATURES))
+    return lambda: explainer.fit(rows, y).importances_[:, :1], {"scikit-learn": peer}, close
+
+
+def ice_curves(case, n_rows):
+    rows, grid = case.table[:n_rows], np.linspace(0.05, 0.95, 100)
+    explainer = case.ours(xai.PartialDependence, max_background=None)
+
+    def theirs():
+        options = {"kind": "individual", "custom_values": {0: grid[:10]}}
+        taken = rows.to_numpy() if isinstance(rows, pl.DataFrame) else rows
+        return np.moveaxis(partial_dependence(case.model, taken, [0], **options).individual, 0, -1)
+
+    def ours():
+        return explainer.fit(rows).curves(0, grid=grid).individual[:, :10]
+
+    return ours, {"scikit-learn": Peer(theirs, 0.1)}, close
+
+
+def selected(case, n_rows):
+    """Training is included, and both average over 1,000 rows."""
+    rows, y = case.table[:1000], case.y[:1000]
+    selector = xai.SHAPSelector(clone(case.model), n_jobs=case.threads, **shap_options(case))
+
+    def theirs():
+        values = their_shap(case, clone(case.model).fit(rows, y))(rows)
+        return np.abs(values).reshape(1000, N_FEATURES, -1).mean(axis=(0, 2))
+
+    def agree(ours, theirs):
+        return np.corrcoef(ours, theirs)[0, 1] > 0.95
+
+    return lambda: selector.fit(rows, y).feature_importances_, {"shap": theirs}, agree
+
+
+METHODS = {
+    "SHAP": shap_values,
+    "LIME": lime_weights,
+    "Permutation": permutation_scores,
+    "ICE": ice_curves,
+    "SHAPSelector": selected,
+}
+SIZES = {"small": 1, "large": N_ROWS}
 
 
 def run(bench):
-    for name, estimator, table, y in cases(bench.threads):
-        if not bench.wants(name):
+    bench.start_table("Work", "Ours, array", *WAYS)
+    for method, name, size in product(METHODS, MODELS, SIZES):
+        work = f"{method}, {name}, {size}"
+        if method == "SHAPSelector" and (size == "small" or not name.startswith("trees")):
             continue
-        explainer = SHAPExplainer(estimator, value_function="tree_path", n_jobs=bench.threads)
-        model = explainer.fit(table, y).estimator_
-        bare = model[-1] if hasattr(model, "steps") else getattr(model, "best_estimator_", model)
-        peer = partial(shap.TreeExplainer(bare).shap_values, check_additivity=False)
-        rows = np.asarray(FRAME)
-        explainer.set_params(estimator=model)
-        bench.race(
-            f"{name}, 4,000 rows",
-            partial(explainer.fit_transform, table),
-            {"shap": Peer(partial(peer, rows[:100]), 100 / len(rows))},
-        )
-        one_row = partial(explainer.transform, table[:1])
-        bench.race(f"{name}, 1 row, already fitted", one_row, {"shap": partial(peer, rows[:1])})
+        if bench.wants(work):
+            cases = (Case.of(name, way, bench.threads) for way in WAYS)
+            races = [bench.measure(*METHODS[method](c, SIZES[size]), budget=0.2) for c in cases]
+            cells = (race.ratio or duration(race.our_time) for race in races)
+            bench.row(work, duration(races[0].our_time), *cells)

@@ -151,9 +151,8 @@ def run(bench):
     wide_sparse(bench)
 
     usual = Size()
-    print(f"\nThe factors by which time and memory grow, from {usual}:\n")
-    bench.row("Work", "Usual size", *(f"10 × {axis}" for axis in AXES))
-    bench.row(*["---"] * (2 + len(AXES)))
+    print(f"\nThe factors by which time and memory grow, from {usual}:")
+    bench.start_table("Work", "Usual size", *(f"10 × {axis}" for axis in AXES))
     for work, (job, axes) in JOBS.items():
         if bench.wants(work):
             job(usual, bench.threads)()
