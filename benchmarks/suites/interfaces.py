@@ -160,16 +160,17 @@ def permutation_scores(case, n_rows):
 def ice_curves(case, n_rows):
     rows, grid = case.table[:n_rows], np.linspace(0.05, 0.95, 100)
     explainer = case.ours(xai.PartialDependence, max_background=None)
+    n_theirs = 100 if n_rows == 1 else 25
 
     def theirs():
-        options = {"kind": "individual", "custom_values": {0: grid[:10]}}
+        options = {"kind": "individual", "custom_values": {0: grid[:n_theirs]}}
         taken = rows.to_numpy() if isinstance(rows, pl.DataFrame) else rows
         return np.moveaxis(partial_dependence(case.model, taken, [0], **options).individual, 0, -1)
 
     def ours():
-        return explainer.fit(rows).curves(0, grid=grid).individual[:, :10]
+        return explainer.fit(rows).curves(0, grid=grid).individual[:, :n_theirs]
 
-    return ours, {"scikit-learn": Peer(theirs, 0.1)}, close
+    return ours, {"scikit-learn": Peer(theirs, n_theirs / len(grid))}, close
 
 
 def selected(case, n_rows):
