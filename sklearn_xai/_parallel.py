@@ -2,7 +2,7 @@
 
 import pickle
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -11,12 +11,14 @@ from itertools import islice
 from threading import Event
 from typing import Any, TypeVar
 
+import numpy as np
 from joblib import cpu_count, effective_n_jobs
 from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
 from sklearn_xai._remote import Parcel, is_dask, is_in_dask_task, run_on_dask, run_task
+from sklearn_xai._typing import Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -154,6 +156,20 @@ class Workers:
                 yield from self._in_processes([parcel], items)
             else:
                 yield from self._in_threads(limited, items)
+
+
+def gather(
+    blocks: Sequence[slice], parts: Iterable[Mapping[str, Array | None]]
+) -> dict[str, Array]:
+    """Join each block's named arrays as they come, so that no value is ever held twice."""
+    whole: dict[str, Array] = {}
+    for rows, part in zip(blocks, parts, strict=True):
+        for name, array in part.items():
+            if array is not None:
+                if name not in whole:
+                    whole[name] = np.empty((blocks[-1].stop, *array.shape[1:]))
+                whole[name][rows] = array
+    return whole
 
 
 def stop_if_abandoned() -> None:

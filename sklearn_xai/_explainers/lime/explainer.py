@@ -23,6 +23,7 @@ from sklearn_xai._lazy import Lazy
 from sklearn_xai._models.columnwise import trace_steps
 from sklearn_xai._models.mixing import Mixer
 from sklearn_xai._models.wrappers import unwrap
+from sklearn_xai._parallel import gather
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._results.lime import LIMEExplanation, Neighborhood
 from sklearn_xai._typing import Array, Rows
@@ -296,13 +297,7 @@ class LIMEExplainer(TabularExplainer):
         workers = self._workers
         blocks = workers.blocks(len(table), min(_BLOCK_CELLS // cells, 256) if sample else 256, 8)
         parts = workers.map(work, map(table.take, blocks), len(blocks), label="LIME")
-        fields: dict[str, Array] = {}
-        for block, part in zip(blocks, parts, strict=True):
-            for name, array in part.items():
-                if name not in fields:
-                    fields[name] = np.empty((len(table), *array.shape[1:]))
-                fields[name][block] = array
-        return fields
+        return gather(blocks, parts)
 
 
 def _as_one_row(x: Rows) -> Rows:

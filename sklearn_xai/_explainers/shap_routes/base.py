@@ -4,13 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from sklearn_xai._data.background import Background
 from sklearn_xai._data.players import Players
 from sklearn_xai._data.table import Table
 from sklearn_xai._models.response import Response
-from sklearn_xai._parallel import Workers
+from sklearn_xai._parallel import Workers, gather
 from sklearn_xai._shapley.game import Solution
 from sklearn_xai._typing import Array
 
@@ -60,10 +58,4 @@ class BlockRoute(Route):
         blocks = workers.blocks(len(table), self.block_rows)
         compute, tables = partial(self._solve_block, pairs, Workers(1)), map(table.take, blocks)
         parts = workers.map(compute, tables, len(blocks), label="SHAP", calls_model=True)
-        whole: list[Array] = []
-        for rows, part in zip(blocks, parts, strict=True):
-            arrays = [array for array in part if array is not None]
-            whole = whole or [np.empty((len(table), *array.shape[1:])) for array in arrays]
-            for target, array in zip(whole, arrays, strict=True):
-                target[rows] = array
-        return Solution(*whole)
+        return Solution(**gather(blocks, (part._asdict() for part in parts)))
