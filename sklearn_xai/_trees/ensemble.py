@@ -52,18 +52,17 @@ class Ensemble:
         """
         order, position = _depth_first(left, right, roots)
         is_split = left[order] >= 0
-        feature = feature[order][is_split].astype(np.intp)
+        feature = np.where(is_split, feature[order], 0).astype(np.intp, copy=False)
         first_output = np.zeros(len(roots)) if first_output is None else first_output
         intercept = np.asarray(intercept, dtype=np.float64).reshape(-1)
         outputs_exist = (first_output >= 0) & (first_output + value.shape[1] <= len(intercept))
         if (feature < 0).any() or not outputs_exist.all():
             raise UnsupportedModelError("its trees name features or outputs that do not exist")
 
-        is_used = np.bincount(feature) > 0
-        compact = np.full(len(order), LEAF, dtype=np.int32)
-        compact[is_split] = (np.cumsum(is_used) - 1)[feature]
-        leaf_value = np.ascontiguousarray(value[order], dtype=np.float64)
-        leaf_value[is_split] = 0.0
+        is_used = np.bincount(feature, is_split) > 0
+        compact = np.where(is_split, (np.cumsum(is_used, dtype=np.int32) - 1)[feature], LEAF)
+        leaf_value = np.ascontiguousarray(value.take(order, axis=0), dtype=np.float64)
+        leaf_value[np.flatnonzero(is_split)] = 0.0
         category_start, category_bits = _pack(left_categories or {}, position, len(order))
         nodes = Nodes(
             feature=compact,
@@ -143,7 +142,7 @@ def _depth_first(left: Array, right: Array, roots: Array) -> tuple[Array, Array]
     count = order_depth_first(*links, order, position, np.empty(len(left) + 2, dtype=np.int32))
     if count < 0:
         raise UnsupportedModelError("its nodes do not form trees")
-    return order[:count], position
+    return order[:count].astype(np.intp), position
 
 
 def _pack(bit_sets: Mapping[int, Array], position: Array, n_nodes: int) -> tuple[Array, Array]:

@@ -8,6 +8,8 @@ from sklearn_xai._compile import helper, kernel
 from sklearn_xai._typing import Array
 
 LEAF = -1
+_MOST_SWEPT_NODES = 128
+_LEAST_SWEPT_ROWS = 64
 
 
 class Nodes(NamedTuple):
@@ -69,15 +71,37 @@ def route(nodes: Nodes, node: int, values: Array, right: Array) -> None:
 
 @helper
 def find_leaves(nodes: Nodes, tree: int, columns: Array, scratch: Array) -> None:
-    """Put each row's leaf in one tree into the first row of `scratch`, uint32 (2, n_rows).
-
-    All rows go down a level at a time. The steps are then independent and free of branches, so
-    the processor overlaps them.
-    """
-    root, place, walking = nodes.roots[tree], scratch[0], scratch[1]
+    """Put each row's leaf in one tree into the first row of `scratch`, uint32 (2, n_rows)."""
+    root, end, place = nodes.roots[tree], nodes.roots[tree + 1], scratch[0]
     for row in range(len(place)):
-        place[row], walking[row] = root, row
-    is_numeric = nodes.category_start[root] == nodes.category_start[nodes.roots[tree + 1]]
+        place[row] = root
+    is_numeric = nodes.category_start[root] == nodes.category_start[end]
+    if is_numeric and end - root <= _MOST_SWEPT_NODES and len(place) >= _LEAST_SWEPT_ROWS:
+        _sweep(nodes, root, end, columns, place)
+    else:
+        _descend(nodes, root, is_numeric, columns, place, scratch[1])
+
+
+@helper
+def _sweep(nodes: Nodes, root: int, end: int, columns: Array, place: Array) -> None:
+    """Offer every split to every row. In a small tree, SIMD more than makes up for the waste."""
+    for node in range(root, end):
+        if nodes.feature[node] != LEAF:
+            values = columns[nodes.feature[node]]
+            threshold, missing_left = nodes.threshold[node], nodes.missing_left[node]
+            here, left, right = np.uint32(node), np.uint32(node + 1), np.uint32(nodes.right[node])
+            for row in range(len(place)):
+                child = right if number_goes_right(values[row], threshold, missing_left) else left
+                place[row] = child if place[row] == here else place[row]
+
+
+@helper
+def _descend(
+    nodes: Nodes, root: int, is_numeric: bool, columns: Array, place: Array, walking: Array
+) -> None:
+    """All rows go down a level at a time: the steps have no branches, so they overlap."""
+    for row in range(len(place)):
+        walking[row] = row
     count = len(place) if nodes.feature[root] != LEAF else 0
     while count:
         kept = 0

@@ -19,6 +19,12 @@ def number_through(children: Array, sizes: Array) -> Array:
     return np.where(children < 0, -1, children + np.repeat(starts(sizes), sizes))
 
 
+def join_records(parts: Iterable[Array]) -> Array:
+    """Joining the bytes spares NumPy from matching the fields of each part."""
+    first, *rest = parts
+    return np.concatenate([part.view(np.uint8) for part in (first, *rest)]).view(first.dtype)
+
+
 def bit_set(codes: Array) -> Array:
     """The uint32 words in which the bits of some codes are set."""
     is_member = np.zeros(32 * (int(codes.max(initial=0)) // 32 + 1), dtype=bool)

@@ -1,9 +1,10 @@
 """The reader of LightGBM's models."""
 
+import os
 import re
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkstemp
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -131,13 +132,9 @@ class _Trees:
     """The trees of LightGBM's text format, with each field joined over all of them."""
 
     def __init__(self, booster: Any) -> None:
-        # `model_to_string` formats a model twice when it is longer than a megabyte.
-        with TemporaryDirectory() as folder:
-            path = Path(folder, "model.txt")
-            booster.save_model(path)
-            text = path.read_bytes()
+        text = _export(booster)
         self._lines: dict[bytes, list[bytes]] = {}
-        for line in text[text.find(b"\nTree=") : text.find(b"\nend of trees")].splitlines():
+        for line in text[text.find(b"\nTree=") : text.find(b"\nend of trees")].split(b"\n"):
             field, _, numbers = line.partition(b"=")
             self._lines.setdefault(field, []).append(numbers)
         decision = self._field("decision_type", int)
@@ -233,6 +230,17 @@ def _booster_of(model: Any) -> Any:
     return (
         model.booster if isinstance(model, LightGBMAdapter) else getattr(model, "booster_", model)
     )
+
+
+def _export(booster: Any) -> bytes:
+    """`model_to_string` would format a model twice if it is longer than a megabyte."""
+    handle, path = mkstemp()
+    try:
+        os.close(handle)
+        booster.save_model(path)
+        return Path(path).read_bytes()
+    finally:
+        Path(path).unlink()
 
 
 def _header(booster: Any) -> _Header:

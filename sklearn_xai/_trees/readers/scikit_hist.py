@@ -39,10 +39,7 @@ class HistGradientBoostingReader(ScikitReader):
         trees = [tree for iteration in model._predictors for tree in iteration]
         sizes = np.array([len(tree.nodes) for tree in trees])
         roots = building.starts(sizes)
-        # Joining the bytes spares NumPy from matching the fields of each tree's records.
-        nodes = np.frombuffer(
-            b"".join(tree.nodes.tobytes() for tree in trees), trees[0].nodes.dtype
-        )
+        nodes = building.join_records(tree.nodes for tree in trees)
         is_split, offset = nodes["is_leaf"] == 0, np.repeat(roots, sizes)
         categorical = np.flatnonzero(is_split & (nodes["is_categorical"] != 0))
         owners = np.searchsorted(roots, categorical, side="right") - 1

@@ -20,19 +20,36 @@ from sklearn_xai._trees.readers.base import as_columns
 from sklearn_xai._trees.readers.scikit_inputs import ScikitReader, training_levels
 from sklearn_xai._typing import Array, Rows
 
-_BATCH_NODES = 200_000  # Large forests are converted in batches, to bound the scratch space.
+_BATCH_NODES = 20_000  # Forests are converted in batches that stay in the cache.
 _BIT_SET, _HASH = 1, 2
 
 
 class _Member(NamedTuple):
-    """One tree's part in a model."""
+    """One tree's part in a model: it adds `share * value`."""
 
     tree: Any
     value: Array
-    gain: Array
+    share: float
     columns: Array | None = None
     """The model's column for each of the tree's, if they differ."""
     first_output: int = 0
+
+
+class _Batch(NamedTuple):
+    """Some members' nodes, numbered through."""
+
+    sizes: Array
+    shares: Array
+    roots: Array
+    left: Array
+    right: Array
+    cover: Array
+    impurity: Array
+    value: Array
+
+    def impurity_decrease(self) -> Array:
+        total = self.cover * self.impurity
+        return np.where(self.left >= 0, total - total[self.left] - total[self.right], 0.0)
 
 
 class _ClassicReader(ScikitReader):
@@ -45,6 +62,12 @@ class _ClassicReader(ScikitReader):
     def _intercept(self, width: int) -> Array:
         return np.zeros(width)
 
+    def _gains(self, batch: _Batch) -> Array:
+        """Impurity decreases that sum to each tree's share, as forests normalise them."""
+        decrease = batch.impurity_decrease()
+        totals = np.add.reduceat(decrease, batch.roots)
+        return decrease * np.repeat(batch.shares / np.where(totals > 0, totals, 1), batch.sizes)
+
     def margin(self, X: Rows) -> Array:
         model = self.model
         return as_columns(model.predict_proba(X) if is_classifier(model) else model.predict(X))
@@ -55,6 +78,8 @@ class _ClassicReader(ScikitReader):
         width = self._member(0, estimators[0]).value.shape[1]
         intercept = self._intercept(width)
         parts = (self._convert(batch, intercept) for batch in self._batches(estimators))
+        if n_nodes < _BATCH_NODES:
+            return next(parts)
         return building.join(parts, n_nodes, width, intercept)
 
     def _batches(self, estimators: list[Any]) -> Iterator[list[_Member]]:
@@ -67,33 +92,44 @@ class _ClassicReader(ScikitReader):
                 batch, n_nodes = [], 0
 
     def _convert(self, members: list[_Member], intercept: Array) -> Ensemble:
-        def gather(field: str) -> Array:
-            return np.concatenate([getattr(member.tree, field) for member in members])
-
+        records = building.join_records(member.tree.__getstate__()["nodes"] for member in members)
         sizes = np.array([member.tree.node_count for member in members])
-        feature = np.concatenate([_model_features(member) for member in members])
-        left_categories = {}
-        if self._code_tables:
-            kind, words = gather("split_kind"), gather("_left_cat_bitset")
-            for node in np.flatnonzero(kind == _BIT_SET).tolist():
-                left_categories[node] = words[node]
-            for node in np.flatnonzero(kind == _HASH).tolist():
-                n_levels = len(self._code_tables[feature[node]])
-                left_categories[node] = _hashed_left(words[node, 0], n_levels)
-        return Ensemble.from_nodes(
+        shares = np.array([member.share for member in members])
+        values = np.concatenate([member.value for member in members])
+        batch = _Batch(
+            sizes=sizes,
+            shares=shares,
             roots=building.starts(sizes),
-            left=building.number_through(gather("children_left"), sizes),
-            right=building.number_through(gather("children_right"), sizes),
+            left=building.number_through(records["left_child"], sizes),
+            right=building.number_through(records["right_child"], sizes),
+            cover=records["weighted_n_node_samples"],
+            impurity=records["impurity"],
+            value=values * np.repeat(shares, sizes)[:, None],
+        )
+        feature = records["feature"]
+        if any(member.columns is not None for member in members):
+            feature = np.concatenate([_model_features(member) for member in members])
+        return Ensemble.from_nodes(
+            roots=batch.roots,
+            left=batch.left,
+            right=batch.right,
             feature=feature,
-            threshold=gather("threshold"),
-            missing_left=gather("missing_go_to_left"),
-            value=np.concatenate([member.value for member in members]),
-            cover=gather("weighted_n_node_samples"),
-            gain=np.concatenate([member.gain for member in members]),
+            threshold=records["threshold"],
+            missing_left=records["missing_go_to_left"],
+            value=batch.value,
+            cover=batch.cover,
+            gain=self._gains(batch),
             intercept=intercept,
             first_output=np.array([member.first_output for member in members]),
-            left_categories=left_categories,
+            left_categories=self._left_categories(records, feature) if self._code_tables else None,
         )
+
+    def _left_categories(self, records: Array, feature: Array) -> dict[int, Array]:
+        kind, words = records["split_kind"], records["left_cat_bitset"]
+        found = {node: words[node] for node in np.flatnonzero(kind == _BIT_SET).tolist()}
+        for node in np.flatnonzero(kind == _HASH).tolist():
+            found[node] = _hashed_left(words[node, 0], len(self._code_tables[feature[node]]))
+        return found
 
 
 class ForestReader(_ClassicReader):
@@ -104,8 +140,7 @@ class ForestReader(_ClassicReader):
         self.scale, self.link = "probability" if is_classifier(model) else "prediction", None
 
     def _member(self, index: int, estimator: Any) -> _Member:
-        tree, share = estimator.tree_, 1 / len(self._estimators())
-        return _Member(tree, share * _node_outputs(tree), _gain_shares(tree, share))
+        return _Member(estimator.tree_, _node_outputs(estimator.tree_), 1 / len(self._estimators()))
 
 
 class SingleTreeReader(ForestReader):
@@ -181,7 +216,7 @@ class AdaBoostReader(_CommitteeReader):
         votes = np.where(chosen[:, None] == model.classes_, 1, -1 / (model.n_classes_ - 1))
         if model.n_classes_ == 2:
             votes = np.diff(votes, axis=1)
-        return _Member(tree, share * votes, _gain_shares(tree, share))
+        return _Member(tree, votes, share)
 
 
 class AdaBoostMeanReader(_CommitteeReader, ForestReader):
@@ -189,8 +224,7 @@ class AdaBoostMeanReader(_CommitteeReader, ForestReader):
 
     def _member(self, index: int, estimator: Any) -> _Member:
         tree, weights = estimator.tree_, self.model.estimator_weights_
-        share = weights[index] / weights.sum()
-        return _Member(tree, share * _node_outputs(tree), _gain_shares(tree, share))
+        return _Member(tree, _node_outputs(tree), weights[index] / weights.sum())
 
 
 class GradientBoostingReader(_ClassicReader):
@@ -223,9 +257,11 @@ class GradientBoostingReader(_ClassicReader):
 
     def _member(self, index: int, estimator: Any) -> _Member:
         model, tree = self.model, estimator.tree_
-        value = model.learning_rate * tree.value[:, 0]
-        gain = _impurity_decrease(tree) / tree.weighted_n_node_samples[0]
-        return _Member(tree, value, gain, first_output=index % model.n_trees_per_iteration_)
+        output = index % model.n_trees_per_iteration_
+        return _Member(tree, tree.value[:, 0], model.learning_rate, first_output=output)
+
+    def _gains(self, batch: _Batch) -> Array:
+        return batch.impurity_decrease() / np.repeat(batch.cover[batch.roots], batch.sizes)
 
 
 class IsolationForestReader(_ClassicReader):
@@ -249,17 +285,14 @@ class IsolationForestReader(_ClassicReader):
     def _member(self, index: int, estimator: Any) -> _Member:
         model, tree = self.model, estimator.tree_
         length = model._decision_path_lengths[index] + model._average_path_length_per_tree[index]
-        value = (length[:, None] - 1) / len(model.estimators_)
-        # The trees' own impurities are those of a random target, and so mean nothing.
-        _, gain = building.cover_and_gain(
-            np.zeros(1, dtype=int),
-            tree.children_left,
-            tree.children_right,
-            tree.weighted_n_node_samples,
-            value,
-        )
         is_subset = tree.n_features != model.n_features_in_
-        return _Member(tree, value, gain, model.estimators_features_[index] if is_subset else None)
+        columns = model.estimators_features_[index] if is_subset else None
+        return _Member(tree, length[:, None] - 1, 1 / len(model.estimators_), columns)
+
+    def _gains(self, batch: _Batch) -> Array:
+        """The trees' own impurities are those of a random target, and so mean nothing."""
+        arrays = batch.roots, batch.left, batch.right, batch.cover, batch.value
+        return building.cover_and_gain(*arrays)[1]
 
 
 def _model_features(member: _Member) -> Array:
@@ -272,18 +305,6 @@ def _node_outputs(tree: Any) -> Array:
     if tree.n_outputs == 1:
         return tree.value[:, 0]
     return tree.value[:, np.arange(tree.max_n_classes) < tree.n_classes[:, None]]
-
-
-def _impurity_decrease(tree: Any) -> Array:
-    total, left = tree.weighted_n_node_samples * tree.impurity, tree.children_left
-    return np.where(left >= 0, total - total[left] - total[tree.children_right], 0.0)
-
-
-def _gain_shares(tree: Any, share: float) -> Array:
-    """Impurity decreases that sum to `share`: forests normalise each tree's importances."""
-    decrease = _impurity_decrease(tree)
-    total = decrease.sum()
-    return decrease * (share / total) if total > 0 else decrease
 
 
 def _hashed_left(seed: Array, n_levels: int) -> Array:

@@ -53,7 +53,8 @@ class XGBoostAdapter(BoosterAdapter):
         if self._settings.has_trees:
             return self.booster.inplace_predict(X, predict_type="margin" if margin else "value")
         matrix = sys.modules["xgboost"].DMatrix(X)
-        return self.booster.predict(matrix, margin, validate_features=tables.is_frame(X))
+        has_names = tables.is_frame(X)
+        return self.booster.predict(matrix, output_margin=margin, validate_features=has_names)
 
     def _is_multilabel(self) -> bool:
         return self._settings.objective == "binary:logistic" and self._settings.n_outputs > 1
@@ -210,28 +211,28 @@ def _stored_levels(column: dict[str, Any]) -> dict[Any, int]:
 
 
 def _convert(stored: dict[str, Any], n_trees: int, n_outputs: int) -> Ensemble:
-    trees = stored["trees"][:n_trees]
+    trees: ubjson.Records = stored["trees"]
 
     def gather(field: str) -> Array:
-        dtype = trees[0][field].dtype
-        joined = np.frombuffer(b"".join([tree[field] for tree in trees]), dtype)
-        return joined.astype(dtype.newbyteorder("="))
+        return trees.joined(field, n_trees)[0]
 
-    sizes = np.array([len(tree["left_children"]) for tree in trees])
-    roots, condition = building.starts(sizes), gather("split_conditions")
-    left = building.number_through(gather("left_children"), sizes)
-    right = building.number_through(gather("right_children"), sizes)
-    widths = {int(tree["tree_param"]["size_leaf_vector"]) for tree in trees}
+    condition, sizes = trees.joined("split_conditions", n_trees)
+    roots = building.starts(sizes)
+    left, right = gather("left_children"), gather("right_children")
+    widths = set(map(int, trees.each("size_leaf_vector", n_trees)))
     if len(widths) > 1:
         raise UnsupportedModelError("it mixes trees with and without vector leaves")
     value = condition[:, None]
-    if max(widths) > 1:
-        value = np.concatenate([_leaf_vectors(tree, max(widths)) for tree in trees])
+    if (width := max(widths)) > 1:  # A leaf's right child is its row among its tree's vectors.
+        vectors, lengths = trees.joined("leaf_weights", n_trees)
+        rows = np.repeat(building.starts(lengths // width), sizes) + np.where(left < 0, right, 0)
+        value = vectors.reshape(-1, width)[rows]
+    left, right = building.number_through(left, sizes), building.number_through(right, sizes)
     if "weight_drop" in stored:
         value = value * np.repeat(stored["weight_drop"][:n_trees], sizes)[:, None]
 
     # XGBoost sends the listed categories right and all others left, so the children swap.
-    listed = _listed_categories(trees, roots)
+    listed = _listed_categories(trees, roots, left)
     swap, missing_left = list(listed), gather("default_left") != 0
     left[swap], right[swap], missing_left[swap] = right[swap], left[swap], ~missing_left[swap]
     return Ensemble.from_nodes(
@@ -251,21 +252,17 @@ def _convert(stored: dict[str, Any], n_trees: int, n_outputs: int) -> Ensemble:
     )
 
 
-def _leaf_vectors(tree: dict[str, Any], width: int) -> Array:
-    rows = np.where(tree["left_children"] < 0, tree["right_children"], 0)
-    return tree["leaf_weights"].reshape(-1, width)[rows]
-
-
-def _listed_categories(trees: list[dict[str, Any]], roots: Array) -> dict[int, Array]:
+def _listed_categories(trees: ubjson.Records, roots: Array, left: Array) -> dict[int, Array]:
+    nodes, n_splits = trees.joined("categories_nodes", len(roots))
+    if not len(nodes):
+        return {}
+    codes, n_codes = trees.joined("categories", len(roots))
+    nodes = nodes + np.repeat(roots, n_splits)
+    starts = trees.joined("categories_segments", len(roots))[0]
+    starts = starts + np.repeat(building.starts(n_codes), n_splits)
+    ends = starts + trees.joined("categories_sizes", len(roots))[0]
     return {
-        root + node: building.bit_set(tree["categories"][start : start + size])
-        for root, tree in zip(roots.tolist(), trees, strict=True)
-        if len(tree["categories_nodes"])
-        for node, start, size in zip(
-            tree["categories_nodes"].tolist(),
-            tree["categories_segments"].tolist(),
-            tree["categories_sizes"].tolist(),
-            strict=True,
-        )
-        if tree["left_children"][node] >= 0
+        node: building.bit_set(codes[start:end])
+        for node, start, end in zip(nodes.tolist(), starts.tolist(), ends.tolist(), strict=True)
+        if left[node] >= 0
     }
