@@ -1,6 +1,7 @@
 """Tables that are pandas or polars frames."""
 
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,7 +14,22 @@ from sklearn_xai._data.table import Table, cast_if_faithful
 from sklearn_xai._typing import Array
 
 
-class PandasTable(Table):
+class FrameTable(Table):
+    """New rows are built a column at a time, since each has a dtype of its own."""
+
+    @abstractmethod
+    def _take_each(self, donors: Iterable[Array]) -> Self:
+        """New rows: each column's cells come from its own array of rows."""
+
+    def gather(self, donors: Array) -> Self:
+        return self._take_each(np.ascontiguousarray(donors.T))
+
+    def mix(self, first: Array, second: Array, from_first: Array) -> Self:
+        gap = first - second  # Arithmetic, because `np.where` is slow on a random mask.
+        return self._take_each(second + gap * chosen for chosen in from_first.T)
+
+
+class PandasTable(FrameTable):
     @cached_property
     def labels(self) -> list[Any]:
         return self.native.columns.tolist()
@@ -41,7 +57,7 @@ class PandasTable(Table):
     def _from_block(self, block: Array) -> Self:
         return type(self)(pd.DataFrame(block, columns=self.native.columns, copy=False))
 
-    def _from_series(self, columns: list[pd.Series], index: pd.Index | None = None) -> Self:
+    def _from_series(self, columns: list[Any], index: pd.Index | None = None) -> Self:
         frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
         frame.columns = self.native.columns
         if index is not None:
@@ -63,13 +79,10 @@ class PandasTable(Table):
     def gather(self, donors: Array) -> Self:
         if self._block is not None:
             return self._from_block(np.take_along_axis(self._block, donors, axis=0))
-        index = pd.RangeIndex(len(donors))
-        return self._from_series(
-            [
-                pd.Series(series.array.take(rows), index, dtype=series.dtype, copy=False)
-                for series, rows in zip(self._series, np.ascontiguousarray(donors.T), strict=True)
-            ]
-        )
+        return super().gather(donors)
+
+    def _take_each(self, donors: Iterable[Array]) -> Self:
+        return self._from_series(list(map(_take, self._series, donors)))
 
     def all_codes(self) -> Array:
         return super().all_codes() if self._block is None else DenseTable(self._block).all_codes()
@@ -108,21 +121,21 @@ class PandasTable(Table):
         return self.native.to_numpy(dtype=np.float64 if numeric else object, na_value=np.nan)
 
 
-class PolarsTable(Table):
+class PolarsTable(FrameTable):
     """Any other frame that narwhals knows, such as a polars frame or a pyarrow table."""
 
     @cached_property
     def _frame(self) -> nw.DataFrame[Any]:
         return nw.from_native(self.native, eager_only=True)
 
-    @property
+    @cached_property
     def labels(self) -> list[Any]:
         return self._frame.columns
 
     def _new(self, frame: nw.DataFrame[Any]) -> Self:
         return type(self)(frame.to_native())
 
-    def _from_series(self, columns: list[nw.Series[Any]]) -> Self:
+    def _from_series(self, columns: Iterable[nw.Series[Any]]) -> Self:
         # Native series, because an Enum would come back from a narwhals one as a Categorical.
         named = {name: s.to_native() for name, s in zip(self.labels, columns, strict=True)}
         return self._new(nw.from_dict(named, backend=self._frame.implementation))
@@ -148,9 +161,9 @@ class PolarsTable(Table):
         ]
         return self._new(nw.concat([table._frame.with_columns(wider) for table in (self, below)]))
 
-    def gather(self, donors: Array) -> Self:
-        pairs = zip(self._frame.iter_columns(), np.ascontiguousarray(donors.T), strict=True)
-        return self._from_series([series[rows] for series, rows in pairs])
+    def _take_each(self, donors: Iterable[Array]) -> Self:
+        pairs = zip(self._frame.iter_columns(), donors, strict=True)
+        return self._from_series(series[rows] for series, rows in pairs)
 
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
         columns = list(self._frame.iter_columns())
@@ -159,11 +172,10 @@ class PolarsTable(Table):
         return self._from_series(columns)
 
     def conform(self, other: Table) -> Self:
-        is_same_kind = isinstance(other, PolarsTable) and type(other.native) is type(self.native)
-        if is_same_kind and nw.from_native(other.native).schema == self._frame.schema:
+        if type(other.native) is type(self.native) and other.native.schema == self.native.schema:
             return type(self)(other.native)
         columns = enumerate(self._frame.iter_columns())
-        return self._from_series([self._like(series, other.column(j)) for j, series in columns])
+        return self._from_series(self._like(series, other.column(j)) for j, series in columns)
 
     def _like(self, template: nw.Series[Any], values: pd.Series) -> nw.Series[Any]:
         dtype, backend = template.dtype, self._frame.implementation
@@ -186,6 +198,12 @@ class PolarsTable(Table):
         if all(dtype.is_numeric() for dtype in self._frame.schema.values()):
             return self._frame.to_numpy()
         return PandasTable(self.to_pandas()).to_numpy()
+
+
+def _take(series: pd.Series, rows: Array) -> Any:
+    cells = series.values.take(rows) if series.dtype.kind in "biuf" else series.array.take(rows)
+    # From a bare array of objects, a frame would infer another dtype.
+    return pd.Series(cells, dtype=object, copy=False) if series.dtype == object else cells
 
 
 def _same_dtype(one: Any, other: Any) -> bool:

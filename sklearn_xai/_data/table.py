@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -31,7 +32,7 @@ class Table(ABC):
         """A frame's column labels, which need not be strings."""
         return None
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         if self.labels is None:
             return [f"x{column}" for column in range(self.n_columns)]

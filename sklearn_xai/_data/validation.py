@@ -20,7 +20,7 @@ def as_table(X: Rows) -> Table:
     """Wrap rows without copying them. Whether their values make sense is the model's to say."""
     if type(X) is np.ndarray and X.ndim == 2 and X.shape[1] and X.dtype.kind in "biuf":
         return DenseTable(X)
-    if nw.dependencies.is_into_dataframe(X) or nw.dependencies.is_pandas_dataframe(X):
+    if nw.dependencies.is_pandas_dataframe(X) or nw.dependencies.is_into_dataframe(X):
         return _as_frame_table(X)
     if nw.dependencies.is_polars_lazyframe(X) or nw.dependencies.is_dask_dataframe(X):
         raise TypeError("X is a lazy frame. Collect it, or explain it one partition at a time.")

@@ -58,8 +58,9 @@ class SHAPExplainer(TabularExplainer):
     skip_features : list of names or positions, default=None
         Features that are always present and get no column.
     max_background : "auto", int or None, default="auto"
-        The most background rows to use. "auto" is all of them where the model makes that cheap,
-        and else 100, stratified by prediction; for an object as `value_function`, up to 20,000.
+        The most background rows to use. "auto" is all of them for a linear model, as many as
+        take about a second for shallow trees, and else 100, stratified by prediction; for an
+        object as `value_function`, up to 20,000.
     max_evals : "auto" or int, default="auto"
         The most model rows per explained row, where the route is "exact" or "kernel".
     cv : int or splitter, default=None

@@ -9,6 +9,7 @@ from sklearn.utils import check_array
 
 from sklearn_xai._trees.links import BothClasses, Link, Sigmoid, Softmax
 from sklearn_xai._trees.readers import is_linear_booster
+from sklearn_xai._trees.readers.tables import plain_numbers
 from sklearn_xai._trees.readers.xgboost import XGBoostReader
 from sklearn_xai._typing import Array, Rows
 
@@ -90,6 +91,9 @@ def find_linear_reader(model: Any) -> LinearReader | None:
 
 
 def encode_numbers(X: Rows) -> Rows:
+    numbers = plain_numbers(X)  # scikit-learn's check takes far longer than explaining a row.
+    if numbers is not None and np.isfinite(numbers).all():
+        return numbers.astype(np.float64, copy=False)
     return check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -27,13 +28,16 @@ from sklearn_xai._typing import Array, Rows
 _DOUBLE_TOLERANCE = 1e-8
 _SINGLE_TOLERANCE = 3e-5
 
+Reader = Callable[[Any, str, int], tuple[list["Term"], Link | None]]
+"""From a final predictor, its method and its count of columns to its terms and link."""
+
 
 @dataclass(frozen=True)
 class Term:
     """`core.predict(encode(X)) @ outputs`."""
 
     core: Any
-    """An `Ensemble`, a `Linear` or a `Radial`."""
+    """An `Ensemble`, a `Linear` or a `Radial`; from another reader, perhaps `Layers`."""
     encode: Chain
     sources: Array
     """For each encoded column, the one input column that it depends on."""
@@ -42,12 +46,16 @@ class Term:
     is_single_precision: bool = False
     """Whether the model itself adds up in float32."""
 
+    @cached_property
+    def _keeps_outputs(self) -> bool:
+        return np.array_equal(self.outputs, np.eye(len(self.outputs)))
+
     def mapped(self, matrix: Array) -> "Term":
         return replace(self, outputs=self.outputs @ matrix)
 
     def to_outputs(self, values: Array) -> Array:
         """Apply `outputs` to the last axis of the core's predictions or attributions."""
-        if np.array_equal(self.outputs, np.eye(len(self.outputs))):
+        if self._keeps_outputs:
             return values
         flat = values.reshape(-1, len(self.outputs)) @ self.outputs
         return flat.reshape(*values.shape[:-1], self.outputs.shape[1])
@@ -63,7 +71,7 @@ class Structure:
     """None where the margin is the response itself, so that the terms' attributions add up."""
     outputs: Outputs
     all_terms: list[Term]
-    """The terms before any output was dropped."""
+    """Before any output was dropped: the background must not depend on `output=`."""
 
     def margin(self, X: Rows) -> Array:
         parts = (term.to_outputs(term.core.predict(term.encode(X))) for term in self.terms)
@@ -80,12 +88,13 @@ class Structure:
         return all(isinstance(term.core, kind) for term in self.terms)
 
 
-def read_structure(response: Response, table: Table) -> Structure:
+def read_structure(response: Response, table: Table, read: Reader | None = None) -> Structure:
     """Write a response out, and check the result against the model on rows of `table`.
 
-    Raises `UnsupportedModelError`, with the reason, where that cannot be done.
+    Raises `UnsupportedModelError`, with the reason, where that cannot be done. `read` takes
+    the place of the readers of trees, linear terms and RBF kernels.
     """
-    terms, link = _decompose(response.model, response.method, table.n_columns)
+    terms, link = _decompose(response.model, response.method, table.n_columns, read)
     offsets = np.zeros(terms[0].outputs.shape[1])
     if link is None:
         if len(offsets) != response.outputs.n_columns:
@@ -122,7 +131,7 @@ class _Sum(NamedTuple):
     link: Link | None = None
 
 
-def _decompose(model: Any, method: str, n_columns: int) -> _Sum:
+def _decompose(model: Any, method: str, n_columns: int, read: Reader | None = None) -> _Sum:
     steps, predictor = unwrap(model)
     for part, name in product((model, predictor), _methods_behind(predictor, method)):
         if overrides(part, name):  # No trial could rule out a change to a few rare rows.
@@ -135,7 +144,7 @@ def _decompose(model: Any, method: str, n_columns: int) -> _Sum:
         raise UnsupportedModelError(
             f"its step {type(steps[count]).__name__} is not known to work column by column"
         )
-    terms, link = _decompose_predictor(predictor, method, len(sources))
+    terms, link = (read or _decompose_predictor)(predictor, method, len(sources))
     return _Sum([_behind(steps, sources, term) for term in terms], link)
 
 

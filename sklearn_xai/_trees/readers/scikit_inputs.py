@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from narwhals.dependencies import is_pandas_dataframe
 
 from sklearn_xai._trees.readers import tables
 from sklearn_xai._trees.readers.base import TreeReader
@@ -45,11 +45,17 @@ class ScikitReader(TreeReader):
         return training_levels(self.model)
 
     def _encode_plain(self, X: Rows) -> Array | None:
-        if type(X) is np.ndarray:
-            is_plain = X.dtype.kind in "fiub" and not self._code_tables
-        else:
-            is_plain = isinstance(X, pd.DataFrame) and self._is_plain_frame(X)
-        if not is_plain or X.shape[1:] != (self.model.n_features_in_,) or not len(X):
+        if getattr(X, "shape", ())[1:] != (self.model.n_features_in_,) or not X.shape[0]:
+            return None
+        if tables.is_frame(X) and not self._has_training_columns(X):
+            return None
+        if not self._code_tables:
+            numbers = tables.plain_numbers(X)
+            return None if numbers is None else tables.to_floats(numbers, self.dtype)
+        if not is_pandas_dataframe(X) or not all(
+            tables.is_category(dtype) if position in self._code_tables else tables.is_number(dtype)
+            for position, dtype in enumerate(tables.dtypes_of(X))
+        ):
             return None
         recoded = {
             position: tables.recode(*tables.levels_and_codes(tables.column_at(X, position)), table)
@@ -57,11 +63,10 @@ class ScikitReader(TreeReader):
         }
         return tables.to_floats(X, self.dtype, recoded)
 
-    def _is_plain_frame(self, frame: pd.DataFrame) -> bool:
+    def _has_training_columns(self, frame: Rows) -> bool:
         names = getattr(self.model, "feature_names_in_", range(frame.shape[1]))
-        return frame.columns.tolist() == list(names) and all(
-            tables.is_category(dtype) if position in self._code_tables else tables.is_number(dtype)
-            for position, dtype in enumerate(tables.dtypes_of(frame))
+        return (frame.columns.tolist() if is_pandas_dataframe(frame) else frame.columns) == list(
+            names
         )
 
 

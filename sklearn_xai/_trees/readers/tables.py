@@ -5,7 +5,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-import pandas as pd
+from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
 from scipy import sparse
 
 from sklearn_xai._typing import Array, Rows
@@ -17,19 +17,21 @@ def is_frame(X: Rows) -> bool:
 
 def columns_of(frame: Rows) -> list[Any]:
     """A frame's columns as pandas series, if it is a pandas frame, and else as narwhals series."""
-    if isinstance(frame, pd.DataFrame):
+    if is_pandas_dataframe(frame):
         return [column for _, column in frame.items()]
     return list(nw.from_native(frame, eager_only=True).iter_columns())
 
 
 def dtypes_of(frame: Rows) -> list[Any]:
-    if isinstance(frame, pd.DataFrame):
+    if is_pandas_dataframe(frame):
         return frame.dtypes.tolist()
     return nw.from_native(frame, eager_only=True).schema.dtypes()
 
 
 def is_category(dtype: Any) -> bool:
-    return isinstance(dtype, pd.CategoricalDtype | nw.Categorical | nw.Enum)
+    if isinstance(dtype, nw.dtypes.DType):
+        return isinstance(dtype, nw.Categorical | nw.Enum)
+    return dtype.name == "category"
 
 
 def is_number(dtype: Any) -> bool:
@@ -39,7 +41,7 @@ def is_number(dtype: Any) -> bool:
 
 
 def column_at(X: Rows, position: int) -> Any:
-    if isinstance(X, pd.DataFrame):
+    if is_pandas_dataframe(X):
         name = X.columns[position]
         return X[name] if X.columns.is_unique else X.iloc[:, position]
     return nw.from_native(X, eager_only=True)[:, position] if is_frame(X) else X[:, position]
@@ -47,6 +49,8 @@ def column_at(X: Rows, position: int) -> Any:
 
 def levels_and_codes(column: Any) -> tuple[list[Any], Array]:
     """A column's levels, and each row's position among them: -1 where it is missing."""
+    import pandas as pd
+
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.dtype.categories.tolist(), column.array.codes
     if isinstance(column.dtype, nw.Enum):
@@ -73,6 +77,19 @@ def check_width(X: Rows, n_features: int) -> Rows:
     return X
 
 
+def plain_numbers(X: Rows) -> Array | None:
+    """An array or a frame as a numeric array, if its dtypes leave no doubt about how."""
+    if type(X) is np.ndarray:
+        return X if X.dtype.kind in "fiub" else None
+    if is_pandas_dataframe(X):
+        dtypes = set(X.dtypes.values)
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
+            return X.to_numpy(np.result_type(*dtypes))
+    elif is_polars_dataframe(X) and all(d.is_float() or d.is_integer() for d in set(X.dtypes)):
+        return X.to_numpy()
+    return None
+
+
 def to_floats(X: Rows, dtype: Any, recoded: Mapping[int, Array] | None = None) -> Rows:
     """A float array or CSR matrix, which may be `X` itself. `recoded` replaces some columns."""
     with np.errstate(over="ignore"):  # What is too large for float32 becomes infinite.
@@ -80,11 +97,8 @@ def to_floats(X: Rows, dtype: Any, recoded: Mapping[int, Array] | None = None) -
             return X.tocsr().astype(dtype, copy=False)
         if not recoded and not is_frame(X):
             return np.asarray(X, dtype=dtype)
-        if not recoded and isinstance(X, pd.DataFrame) and _is_plain(X):
-            return X.to_numpy(dtype=dtype)
-        is_polars = is_frame(X) and not isinstance(X, pd.DataFrame)
-        if not recoded and is_polars and all(kind.is_float() for kind in dtypes_of(X)):
-            return nw.from_native(X, eager_only=True).to_numpy().astype(dtype, copy=False)
+        if not recoded and (numbers := plain_numbers(X)) is not None:
+            return numbers.astype(dtype, copy=False)
         floats = np.empty(X.shape, dtype=dtype, order="F")
         recoded = recoded or {}
         for position, column in enumerate(columns_of(X) if is_frame(X) else X.T):
@@ -109,13 +123,9 @@ def refuse_text(frame: Rows, dtypes: list[Any], library: str) -> None:
             )
 
 
-def _is_plain(frame: pd.DataFrame) -> bool:
-    return all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes_of(frame))
-
-
 def _numbers(column: Any) -> Array:
     if isinstance(column, nw.Series):
         return column.cast(nw.Float64).to_numpy()
-    if isinstance(column, pd.Series):
+    if nw.dependencies.is_pandas_series(column):
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
     return column

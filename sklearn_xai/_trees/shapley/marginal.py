@@ -30,17 +30,19 @@ from sklearn_xai._trees.nodes import LEAF, Nodes
 from sklearn_xai._trees.shapley.paths import (
     Paths,
     Walk,
+    arrive,
     cell,
     credit_rows,
-    enter,
     fails,
     nonzero_outputs,
+    split,
 )
 from sklearn_xai._typing import Array
 
 GROUP = 64
 """Background rows are tested this many at a time."""
 _SLOTS = 16
+_FEW_ROWS = 2
 _index = np.uint64  # Spares numba's test for negative indices in the innermost loop.
 
 
@@ -188,6 +190,33 @@ def _credit(scratch: Scratch, failed: Array, row: int, slot: int, other: int) ->
     return credit + load(scratch.by_slot, ((2 + slot) * room + other) * NARROW, NARROW)
 
 
+@helper
+def _credit_few(
+    nodes: Nodes,
+    paths: Paths,
+    walk: Walk,
+    tree: int,
+    leaf: int,
+    outputs: Array,
+    start: int,
+    n_rows: int,
+    scratch: Scratch,
+    out: Array,
+) -> None:
+    """Credit rows one by one, where they would leave a vector nearly empty."""
+    depth = paths.depth[leaf]
+    for row in range(n_rows):
+        needed, lost = scratch.needed[row, 0], scratch.lost[0, row]
+        for slot in range(_index(paths.gate), _index(paths.n_slots[leaf])):
+            credit = needed[slot] + lost * fails(walk, depth, np.int64(slot), row)
+            first = walk.players[slot] * paths.n_outputs + nodes.first_output[tree]
+            for k in outputs:
+                out[_index(first + k), _index(start + row)] += credit * nodes.value[leaf, _index(k)]
+        for slot in range(0, paths.n_slots[leaf], _SLOTS):
+            store(needed, slot, splat(0.0, _SLOTS))
+        scratch.lost[0, row] = 0.0
+
+
 @kernel
 def add_rows(
     nodes: Nodes,
@@ -202,6 +231,7 @@ def add_rows(
     out: Array,
 ) -> None:
     block, count = walk.right.shape[1], len(reference.weights)
+    room = reference.columns.shape[1]
     for tree in trees:
         for start in range(0, columns.shape[1], block):
             n_rows, dead_below = min(block, columns.shape[1] - start), len(walk.ancestors)
@@ -213,25 +243,25 @@ def add_rows(
                 outputs = scratch.outputs[: nonzero_outputs(nodes, node, scratch.outputs)]
                 if is_leaf and not len(outputs):
                     continue
-                enter(nodes, paths, walk, node, columns, start, n_rows)
-                enter(
-                    nodes,
-                    paths,
-                    reference.walk,
-                    node,
-                    reference.columns,
-                    0,
-                    reference.columns.shape[1],
-                )
+                arrive(nodes, paths, walk, node, n_rows)
+                arrive(nodes, paths, reference.walk, node, room)
                 failed, theirs = walk.failed[depth], reference.walk.failed[depth]
                 found = _meet(
                     paths.gate, failed, n_rows, theirs, count, -1 if is_leaf else 1, scratch
                 )
                 if not found:
                     dead_below = depth
-                if not (found and is_leaf):
+                    continue
+                if not is_leaf:
+                    split(nodes, paths, walk, node, columns, start, n_rows)
+                    split(nodes, paths, reference.walk, node, reference.columns, 0, room)
                     continue
                 _play(paths, node, failed, reference, chances, pairs, found, scratch)
+                if n_rows <= _FEW_ROWS and not pairs:
+                    _credit_few(
+                        nodes, paths, walk, tree, node, outputs, start, n_rows, scratch, out
+                    )
+                    continue
                 for row in range(0, n_rows, NARROW):
                     _transpose(scratch, row, 2 + n_slots if pairs else 1, n_slots)
                     for slot in range(paths.gate, n_slots):

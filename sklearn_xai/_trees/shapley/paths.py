@@ -71,10 +71,8 @@ def visit(nodes: Nodes, paths: Paths, walk: Walk, node: int) -> None:
 
 
 @helper
-def enter(
-    nodes: Nodes, paths: Paths, walk: Walk, node: int, columns: Array, start: int, n_rows: int
-) -> None:
-    """Step to the next node with the rows `start` to `start + n_rows`."""
+def arrive(nodes: Nodes, paths: Paths, walk: Walk, node: int, n_rows: int) -> None:
+    """Step to the next node, and find the slots that the rows fail on the way to it."""
     visit(nodes, paths, walk, node)
     depth = paths.depth[node]
     if depth > 0:
@@ -86,9 +84,24 @@ def enter(
             above, here = walk.failed[depth - 1, word], walk.failed[depth, word]
             for row in range(n_rows):
                 here[row] = above[row] | (bit if right[row] != side else np.uint32(0))
+
+
+@helper
+def split(
+    nodes: Nodes, paths: Paths, walk: Walk, node: int, columns: Array, start: int, n_rows: int
+) -> None:
+    values = columns[nodes.feature[node]][start : start + n_rows]
+    route(nodes, node, values, walk.right[paths.depth[node]])
+
+
+@helper
+def enter(
+    nodes: Nodes, paths: Paths, walk: Walk, node: int, columns: Array, start: int, n_rows: int
+) -> None:
+    """Step to the next node with the rows `start` to `start + n_rows`."""
+    arrive(nodes, paths, walk, node, n_rows)
     if nodes.feature[node] != LEAF:
-        values = columns[nodes.feature[node]][start : start + n_rows]
-        route(nodes, node, values, walk.right[depth])
+        split(nodes, paths, walk, node, columns, start, n_rows)
 
 
 @helper
