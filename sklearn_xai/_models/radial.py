@@ -23,8 +23,13 @@ class Radial:
     gamma: float
 
     def predict(self, encoded: Rows) -> Array:
-        distances = cdist(dense(encoded), self.centres, "sqeuclidean")
-        return np.exp(-self.gamma * distances) @ self.coefficients + self.intercept
+        rows, step = dense(encoded), 1 + 2**16 // max(len(self.centres), 1)
+        out = np.tile(self.intercept, (len(rows), 1))
+        for start in range(0, len(rows), step):
+            kernels = cdist(rows[start : start + step], self.centres, "sqeuclidean")
+            kernels *= -self.gamma
+            out[start : start + step] += np.exp(kernels, out=kernels) @ self.coefficients
+        return out
 
     def take_outputs(self, outputs: Array) -> "Radial":
         coefficients = np.ascontiguousarray(self.coefficients[:, outputs])
