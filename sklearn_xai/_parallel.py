@@ -167,7 +167,8 @@ def gather(
         for name, array in part.items():
             if array is not None:
                 if name not in whole:
-                    whole[name] = np.empty((blocks[-1].stop, *array.shape[1:]))
+                    dtype = np.float64 if array.dtype.kind == "f" else array.dtype
+                    whole[name] = np.empty((blocks[-1].stop, *array.shape[1:]), dtype)
                 whole[name][rows] = array
     return whole
 

@@ -32,7 +32,25 @@ _IMPORTANCE_CELLS = 2**21
 _FEWER_VALUES = "Pass fewer rows at a time, or choose one output."
 
 
-class TabularExplainer(TransformerMixin, ModelProxy, ABC):
+class BackgroundMixin:
+    """Shows the background that `fit` has chosen."""
+
+    _background: Background
+
+    @property
+    def background_(self) -> Rows:
+        """Exactly the background rows that are used."""
+        check_is_fitted(self)
+        return self._background.table.native
+
+    @property
+    def background_weights_(self) -> Array:
+        """The weights of `background_`, which sum to one."""
+        check_is_fitted(self)
+        return self._background.weights
+
+
+class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
     """`fit` takes the background, and `transform` turns rows into attributions.
 
     A method implements `_prepare` and `_attribute`. By then `_response` is the model on the
@@ -55,7 +73,6 @@ class TabularExplainer(TransformerMixin, ModelProxy, ABC):
     _players: Players
     _response: Response
     _template: Table
-    _background: Background
     _target_name: str | None
     _n_given: int
     _importance_sample: Background
@@ -172,18 +189,6 @@ class TabularExplainer(TransformerMixin, ModelProxy, ABC):
         """Each explained feature or group, with its input columns."""
         check_is_fitted(self)
         return self._players.named_members(self._names)
-
-    @property
-    def background_(self) -> Rows:
-        """Exactly the background rows that are used."""
-        check_is_fitted(self)
-        return self._background.table.native
-
-    @property
-    def background_weights_(self) -> Array:
-        """The weights of `background_`, which sum to one."""
-        check_is_fitted(self)
-        return self._background.weights
 
     def _training_set(
         self, X: Rows, y: Any, sample_weight: Any, params: dict[str, Any]

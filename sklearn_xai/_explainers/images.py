@@ -2,7 +2,6 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -206,16 +205,3 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
             scale=self._scale,
             **fields,
         )
-
-
-def joined(blocks: Iterable[dict[str, Array]], n_rows: int) -> dict[str, Any]:
-    """The fields of consecutive blocks as whole arrays, without holding both at once."""
-    fields: dict[str, Array] = {}
-    start = 0
-    for block in blocks:
-        for name, part in block.items():
-            if name not in fields:
-                fields[name] = np.empty((n_rows, *part.shape[1:]), part.dtype)
-            fields[name][start : start + len(part)] = part
-        start += len(block["values"])
-    return fields

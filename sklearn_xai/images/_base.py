@@ -11,10 +11,11 @@ import numpy as np
 
 from sklearn_xai._data.arrays import DenseTable
 from sklearn_xai._data.images import as_images, check_planar, from_tensor, plane_shape
-from sklearn_xai._explainers.images import ImageExplainer, joined
+from sklearn_xai._explainers.images import ImageExplainer
 from sklearn_xai._models.outputs import Outputs
 from sklearn_xai._models.response import Response
 from sklearn_xai._models.wrappers import as_model, is_torch_module, thaw
+from sklearn_xai._parallel import gather
 from sklearn_xai._results.images import ImageExplanation
 from sklearn_xai._typing import Array
 from sklearn_xai.images._hiding import Filler, MaskedModel, Masking
@@ -141,7 +142,7 @@ class SuperpixelExplainer(ImageExplainer):
             self._solve(designs[count], labels, islice(results, len(blocks[count])))
             for labels, count in zip(segments, counts, strict=True)
         )
-        fields = joined(solved, len(images))
+        fields = gather([slice(i, i + 1) for i in range(len(images))], solved)
         next(results, None)  # Lets the workers and the progress bar finish.
         return {**fields, "segments": segments}
 
@@ -163,9 +164,8 @@ class SuperpixelExplainer(ImageExplainer):
         areas = np.bincount(labels.ravel())[:, None]
         for name in {"values", "standard_errors"} & set(fields):
             fields[name] = (fields[name] / areas)[labels]
-        return {name: a[None] for name, a in fields.items()} | self._choice.fields(
-            first[:1], columns
-        )
+        fields = {name: array[None] for name, array in fields.items()}
+        return fields | self._choice.fields(first[:1], columns)
 
 
 def _with_all_classes(model: Any, sample: Array, method: str) -> Response:

@@ -12,7 +12,7 @@ from sklearn_xai._data.arrays import DenseTable
 from sklearn_xai._data.background import Background
 from sklearn_xai._data.images import from_tensor
 from sklearn_xai._data.validation import as_table, check_count
-from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS
+from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS, BackgroundMixin
 from sklearn_xai._models.classes import ClassChoice
 from sklearn_xai._typing import Array
 from sklearn_xai.neural._averaging import Average
@@ -22,7 +22,7 @@ from sklearn_xai.neural._tables import NetworkTables, as_numbers
 _CANDIDATES_PER_IMAGE = 4
 
 
-class BackgroundExplainer(NetworkExplainer):
+class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
     """Explains against a background. For a table, a `NetworkTables` keeps the tabular contract."""
 
     feature_groups: Any
@@ -30,7 +30,6 @@ class BackgroundExplainer(NetworkExplainer):
     random_state: Any
 
     _tables: NetworkTables | None
-    _background: Background
     _average: Average
 
     @abstractmethod
@@ -104,16 +103,9 @@ class BackgroundExplainer(NetworkExplainer):
         return self._of_table("group_importances_")
 
     @property
-    def background_(self) -> Any:
-        """Exactly the background rows or images that are used."""
-        check_is_fitted(self)
-        return self._background.table.native
-
-    @property
-    def background_weights_(self) -> Array:
-        """The weights of `background_`, which sum to one."""
-        check_is_fitted(self)
-        return self._background.weights
+    def feature_groups_(self) -> dict[str, list[str]]:
+        """For a table, each explained feature or group, with its input columns."""
+        return self._of_table("feature_groups_")
 
     @property
     def expected_value_(self) -> Any:
@@ -189,7 +181,7 @@ class BackgroundExplainer(NetworkExplainer):
         self._check_columns(X := from_tensor(X))
         return X
 
-    def _of_table(self, attribute: str) -> Array:
+    def _of_table(self, attribute: str) -> Any:
         if not (tables := self._for_tables()):
             raise AttributeError(f"{attribute} exists for tables, not for images.")
         return getattr(tables, attribute)

@@ -8,9 +8,10 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from sklearn_xai._explainers.images import ImageExplainer, joined
+from sklearn_xai._explainers.images import ImageExplainer
 from sklearn_xai._models.network import Network
 from sklearn_xai._models.wrappers import FunctionModel, as_model
+from sklearn_xai._parallel import gather
 from sklearn_xai._typing import Array
 
 _CUT_OFF = (
@@ -41,15 +42,16 @@ class NetworkExplainer(ImageExplainer):
         self, work: Callable[[Array], dict[str, Array]], images: Array
     ) -> dict[str, Any]:
         """Join the fields that `work` gives for each batch of images."""
-        blocks = self._workers.blocks(len(images), self._network.batch_size)
-        results = self._workers.map(
+        workers = self._workers
+        blocks = workers.blocks(len(images), self._network.batch_size)
+        results = workers.map(
             work,
             (images[block] for block in blocks),
             len(blocks),
             label=self._method,
             calls_model=self._network.is_on_cpu,
         )
-        return joined(results, len(images))
+        return gather(blocks, results)
 
 
 def check_differentiable(output: Tensor, source: str = "its input") -> None:
