@@ -8,7 +8,7 @@ from tempfile import mkstemp
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
 from sklearn.base import is_classifier
 
@@ -97,7 +97,7 @@ class LightGBMReader(TreeReader):
         dtypes = tables.dtypes_of(X)
         tables.refuse_text(X, dtypes, "LightGBM")
         positions = [position for position, dtype in enumerate(dtypes) if tables.is_category(dtype)]
-        if not isinstance(X, pd.DataFrame):
+        if not is_pandas_dataframe(X):
             if positions:
                 raise ValueError("LightGBM takes categorical columns only in pandas frames.")
             return tables.to_floats(X, np.float64)

@@ -11,7 +11,7 @@ from sklearn_xai._quadrature import order_chances, rules_up_to
 from sklearn_xai._shapley.game import interaction_matrices
 from sklearn_xai._simd import NARROW, WIDE, aligned_zeros, padded
 from sklearn_xai._trees.ensemble import Ensemble
-from sklearn_xai._trees.shapley import marginal, one_row, path_dependent, tables
+from sklearn_xai._trees.shapley import entries, marginal, one_row, path_dependent, tables
 from sklearn_xai._trees.shapley.costs import Costs, Schedule, TreeGroup
 from sklearn_xai._trees.shapley.paths import Walk, add_cover_mean, find_paths, new_walk
 from sklearn_xai._typing import Array, Rows
@@ -161,9 +161,9 @@ class TreeShapley:
         built = costs.empty_tables(trees, with_mass=len(self.weights) > 0)
         for others, weights in self._background_blocks():
             self._look_up(trees, others, pairs, built, weights, np.zeros((0, 0)))
-        scratch = tables.new_scratch(int(costs.n_bits[trees].max()))
+        scratch = entries.new_scratch(int(costs.n_bits[trees].max()))
         nodes, walk = self.ensemble.nodes, self._walk(1)
-        tables.fill(nodes, self.paths, trees, pairs, self.chances, built, walk, scratch)
+        entries.fill(nodes, self.paths, trees, pairs, self.chances, built, walk, scratch)
         return built
 
     def _look_up(
