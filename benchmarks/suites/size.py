@@ -1,6 +1,5 @@
-"""How processor time and peak memory grow with the size of the job. There are no peers."""
+"""How time and peak memory grow with the size of the job. There are no peers."""
 
-import time
 import tracemalloc
 from dataclasses import dataclass, fields, replace
 from functools import cache, partial
@@ -14,7 +13,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import sklearn_xai as xai
 from benchmarks.data import correlated
-from benchmarks.harness import duration
+from benchmarks.harness import best_time, duration
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,13 @@ class Size:
 
 
 AXES = [field.name for field in fields(Size)]
+EXPLAINERS = [
+    xai.SHAPExplainer,
+    xai.LIMEExplainer,
+    xai.PermutationImportance,
+    xai.PartialDependence,
+    xai.AccumulatedLocalEffects,
+]
 
 
 def table(n_rows, size, seed=0):
@@ -104,10 +110,8 @@ JOBS = {
 
 
 def cost(call):
-    """Processor seconds, and the peak of what a second run allocates: kernels allocate nothing."""
-    start = time.process_time()
-    call()
-    seconds = time.process_time() - start
+    """Seconds, and the peak of what one more run allocates: kernels allocate nothing."""
+    seconds = best_time(call, budget=0.3)[0]
     tracemalloc.start()
     call()
     peak = tracemalloc.get_traced_memory()[1]
@@ -134,15 +138,23 @@ def wide_sparse(bench):
     rng = np.random.default_rng(0)
     X = sparse.random_array((10_000, 5000), density=0.002, format="csr", random_state=rng)
     y = X @ rng.normal(size=X.shape[1])
-    kinds = xai.SHAPExplainer, xai.PermutationImportance, xai.PartialDependence
-    for model in (Ridge(), DecisionTreeRegressor(max_depth=6)):
-        model.fit(X, y)
-        for kind in kinds:
-            work = f"{kind.__name__}, {type(model).__name__}, sparse 10,000 × 5,000"
-            if bench.wants(work):
-                explainer = kind(model, n_jobs=bench.threads)
-                measured = cost(lambda e=explainer: e.fit(X).transform(X[:10]))
-                bench.row(work, describe(*measured), "", "", "400 MB if dense")
+    ridge, tree = Ridge().fit(X, y), DecisionTreeRegressor(max_depth=6).fit(X, y)
+    models = {"linear model": ridge, "tree": tree, "function": ridge.predict}
+
+    def explain(kind, model):
+        return kind(model, n_jobs=bench.threads).fit(X).transform(X[:10])
+
+    def score(model):
+        options = {"scoring": "r2", "n_repeats": 1, "n_jobs": bench.threads}
+        return xai.PermutationImportance(model, **options).fit(X, y).importances_
+
+    jobs = {kind.__name__: partial(explain, kind) for kind in EXPLAINERS}
+    jobs["PermutationImportance, scores"] = score
+    print("\nA sparse 10,000 × 5,000 table, which takes 400 MB if dense: fit, and explain 10 rows.")
+    bench.start_table("Work", *models)
+    for work, job in jobs.items():
+        if bench.wants(f"sparse, {work}"):
+            bench.row(work, *(describe(*cost(partial(job, model))) for model in models.values()))
 
 
 def run(bench):
@@ -154,7 +166,7 @@ def run(bench):
     print(f"\nThe factors by which time and memory grow, from {usual}:")
     bench.start_table("Work", "Usual size", *(f"10 × {axis}" for axis in AXES))
     for work, (job, axes) in JOBS.items():
-        if bench.wants(work):
+        if bench.wants(f"growth, {work}"):
             job(usual, bench.threads)()
             base, cells = cost(job(usual, bench.threads)), dict.fromkeys(AXES, "")
             for axis in axes:

@@ -5,10 +5,12 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
 from sklearn_xai._data.table import Table, ranks
+from sklearn_xai._memory import check_fits
 from sklearn_xai._typing import Array
 
 STRONG = 0.7
 _MAX_ROWS = 5000
+_MATRICES = 6  # Held at once, of columns × columns.
 _MAX_LEVELS = 20  # Rarer levels are pooled, or an ID column would explain every other one.
 
 
@@ -18,6 +20,11 @@ def association(table: Table) -> Array:
     It is |Spearman's rho| between numbers, Cramér's V between categories, and the correlation
     ratio between the two. All three are the overlap of the columns' spans.
     """
+    check_fits(
+        (_MATRICES, table.n_columns, table.n_columns),
+        "The associations between all columns",
+        "Select fewer columns first, or give feature_groups by name.",
+    )
     if len(table) > _MAX_ROWS:
         table = table.take(np.random.default_rng(0).choice(len(table), _MAX_ROWS, replace=False))
     bases = [column_span(table, position) for position in range(table.n_columns)]

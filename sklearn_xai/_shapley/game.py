@@ -21,6 +21,8 @@ class Game(ABC):
     """(n_references,), summing to one."""
     empty: Array | None = None
     """(n_references, K): the value of the empty coalition, if it is the same for all rows."""
+    n_slots: int | None = None
+    """If set, coalitions have this many columns: column j is a game's j-th active player."""
 
     @abstractmethod
     def values(self, rows: Array, references: Array, coalitions: Array) -> Array:

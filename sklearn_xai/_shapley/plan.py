@@ -36,6 +36,10 @@ class Part(NamedTuple):
         np.put_along_axis(columns, self.players, np.arange(design.shape[1]), axis=1)
         return padded.take(columns, axis=1).transpose(1, 0, 2).reshape(-1, n_players)
 
+    def by_rank(self) -> "Part":
+        """The same, with each reference's players numbered from zero."""
+        return self._replace(players=self.players.argsort(axis=1).argsort(axis=1))
+
     def solve(self, values: Array, empty: Array, full: Array) -> tuple[Array, Array]:
         """Estimates and variances, from the `coalitions`' values and all references' `empty`."""
         start = empty[self.references]
@@ -60,6 +64,8 @@ class Plan:
     ) -> None:
         self._active, self._pairs, self._rng = active, pairs, np.random.default_rng(seed)
         self._counts = active.sum(axis=1)
+        if budget is not None:  # A default budget can meet a sparse row that is unusually full.
+            budget = max(budget, least_budget(int(self._counts.max()), len(weights)))
         self._most_enumerated, self._n_chains = _share(self._counts, budget)
         self.repeats = np.ones(len(weights), dtype=np.intp)
         """How often each reference is played. `parts` fills it in as it goes."""

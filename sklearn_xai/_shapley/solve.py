@@ -77,13 +77,13 @@ def solve(
         rows = range(start, min(start + step, game.n_rows))
         plans = {row: Plan(game.active(row), game.weights, budget, seed, pairs) for row in rows}
         pilots = ((row, part) for row in rows for part in plans[row].pilot())
-        for row, part, estimates, errors in _solve_parts(pilots, play, game.n_players, empty, full):
+        for row, part, estimates, errors in _solve_parts(pilots, play, game, empty, full):
             plans[row].learn(part, estimates, errors)
         tallies = {
             row: Tally(plans[row], game.weights, values[row], variances[row]) for row in rows
         }
         parts = ((row, part) for row in rows for part in plans[row].parts())
-        for row, part, estimates, errors in _solve_parts(parts, play, game.n_players, empty, full):
+        for row, part, estimates, errors in _solve_parts(parts, play, game, empty, full):
             tallies[row].add(part, estimates, errors)
         for row, tally in tallies.items():
             tally.finish(full[row] - base_values[row])
@@ -93,10 +93,11 @@ def solve(
 def _ends(game: Game, play: Callable[[Request], Array]) -> tuple[Array, Array]:
     """The values of the empty coalition (n, references, K), and of the full one (n, K)."""
     rows, count = np.arange(game.n_rows), len(game.weights)
-    full = play(Request(rows, np.zeros_like(rows), np.ones((len(rows), game.n_players), bool)))
+    width = game.n_slots or game.n_players
+    full = play(Request(rows, np.zeros_like(rows), np.ones((len(rows), width), dtype=bool)))
     if game.empty is not None:
         return np.broadcast_to(game.empty, (len(rows), *game.empty.shape)), full
-    nobody = np.zeros((len(rows) * count, game.n_players), dtype=bool)
+    nobody = np.zeros((len(rows) * count, width), dtype=bool)
     empty = play(Request(np.repeat(rows, count), np.tile(np.arange(count), len(rows)), nobody))
     return empty.reshape(len(rows), count, -1), full
 
@@ -104,12 +105,12 @@ def _ends(game: Game, play: Callable[[Request], Array]) -> tuple[Array, Array]:
 def _solve_parts(
     parts: Iterable[tuple[int, Part]],
     play: Callable[[Request], Array],
-    n_players: int,
+    game: Game,
     empty: Array,
     full: Array,
 ) -> Iterator[tuple[int, Part, Array, Array]]:
     """Each row's part with its estimates and their variances. Small parts are played together."""
-    for batch in _batches(parts, n_players, full.shape[1]):
+    for batch in _batches(parts, game, full.shape[1]):
         request = _joined([request for _, _, request in batch])
         played = play(request) if len(request.rows) else full[:0]
         ends = np.cumsum([len(request.rows) for _, _, request in batch])
@@ -118,14 +119,14 @@ def _solve_parts(
 
 
 def _batches(
-    parts: Iterable[tuple[int, Part]], n_players: int, n_outputs: int
+    parts: Iterable[tuple[int, Part]], game: Game, n_outputs: int
 ) -> Iterator[list[tuple[int, Part, Request]]]:
-    batch, n_cells = [], 0
+    batch, n_cells, width = [], 0, game.n_slots or game.n_players
     for row, part in parts:
-        coalitions = part.coalitions(n_players)
+        coalitions = (part.by_rank() if game.n_slots else part).coalitions(width)
         references = np.repeat(part.references, len(coalitions) // len(part.references))
         batch.append((row, part, Request(np.full(len(coalitions), row), references, coalitions)))
-        n_cells += len(coalitions) * (n_players + 8 * n_outputs)
+        n_cells += len(coalitions) * (width + 8 * n_outputs)
         if n_cells > PART_CELLS:
             yield batch
             batch, n_cells = [], 0

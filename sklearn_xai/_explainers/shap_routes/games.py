@@ -14,7 +14,8 @@ _BLOCK_COALITIONS = 2**16
 class GameRoute(BlockRoute):
     """`make_game(rows)` has `n_references`; a coalition takes `cost` rows of the model.
 
-    `ends` is how many coalitions a row spends on the empty and the full one.
+    `ends` is how many coalitions a row spends on the empty and the full one. `n_active` is how
+    many players a game usually has at most, if that is fewer than all.
     """
 
     def __init__(
@@ -25,13 +26,13 @@ class GameRoute(BlockRoute):
         *,
         cost: int = 1,
         ends: int | None = None,
+        n_active: int | None = None,
     ) -> None:
         n_players = len(problem.players)
         ends = n_references + 1 if ends is None else ends
         given = problem.max_evals
-        budget = (
-            default_budget(n_players, n_references) if given is None else given // cost
-        ) - ends
+        usual = default_budget(min(n_players, n_active or n_players), n_references)
+        budget = (usual if given is None else given // cost) - ends
         needed = (2**n_players - 2) * n_references
         if problem.algorithm == "exact" and given is not None and budget < needed:
             raise ValueError(
@@ -41,7 +42,7 @@ class GameRoute(BlockRoute):
         is_covered = problem.algorithm == "auto" and needed <= budget
         self.name = "exact" if is_covered or problem.algorithm == "exact" else "kernel"
         self._budget = None if self.is_exact else budget
-        if not is_covered:
+        if not is_covered and (self.is_exact or given is not None):
             check_budget(n_players, n_references, self._budget, cost)
         self._make_game, self._seed = make_game, problem.seed
         work = (needed if self.is_exact else min(budget, needed)) + n_references

@@ -7,30 +7,39 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_xai._data.arrays import SparseTable
 from sklearn_xai._data.players import SKIPPED
 from sklearn_xai._data.table import Table
 from sklearn_xai._explainers.shap_routes.base import Problem
 from sklearn_xai._explainers.shap_routes.games import GameRoute
+from sklearn_xai._explainers.shap_routes.sparse import SparseGame, most_active
 from sklearn_xai._models.mixing import Mixer
 from sklearn_xai._models.structure import Structure
 from sklearn_xai._shapley.game import Game, runs
 from sklearn_xai._trees.coalitions import mixed_margins
 from sklearn_xai._typing import Array
 
+_LEAST_ACTIVE = 100
+"""A default budget is for at least so many players, however sparse the background is."""
+
 
 def marginal_route(problem: Problem, trees: Structure | None, sample: Table) -> GameRoute:
     """`trees` is the model as one ensemble and a link, if it is that."""
     make_game: Callable[[Array | None, Table], Game]
-    background = problem.background.table
+    background, n_active = problem.background.table, None
     if trees is None:
         mixer = Mixer.of(problem.response, sample)
-        make_game = partial(_MixedRows, problem, mixer, mixer.encode(background))
+        encoded = mixer.encode(background)
+        kind: Any = _MixedRows
+        if isinstance(encoded, SparseTable):
+            kind, n_active = SparseGame, max(most_active(encoded), _LEAST_ACTIVE)
+        make_game = partial(kind, problem, mixer, encoded)
     else:
         make_game = partial(_MixedMargins, problem, trees, _tree_rows(trees, background))
     if (problem.players.of_column == SKIPPED).any():
-        return GameRoute(problem, partial(make_game, None), len(background))
+        return GameRoute(problem, partial(make_game, None), len(background), n_active=n_active)
     empty = (trees or problem.response)(background.native)
-    return GameRoute(problem, partial(make_game, empty), len(background), ends=1)
+    return GameRoute(problem, partial(make_game, empty), len(background), ends=1, n_active=n_active)
 
 
 class _MarginalGame(Game):
