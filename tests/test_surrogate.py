@@ -56,6 +56,17 @@ def test_max_features_is_forward_selection(seed):
         assert_allclose(found.fidelity[output], score(chosen))
 
 
+@pytest.mark.parametrize("dtype", [bool, float])
+def test_a_wide_design_selects_as_its_whole_scatter_matrix_would(dtype, monkeypatch):
+    design, weights, targets = problem(0, 300, 1100, 2)
+    design[:, :5] = True
+    found = fit_surrogate(design.astype(dtype), weights, targets, 3)
+    assert not fit_surrogate(design | True, weights, targets, 3).weights.any()
+    monkeypatch.setattr("sklearn_xai._surrogate.fit._FEATURES_PER_PASS", 10**6)
+    for ours, whole in zip(found, fit_surrogate(design, weights, targets, 3), strict=True):
+        assert_allclose(ours, whole)
+
+
 def test_constant_features_get_nothing_and_twins_share():
     design, weights, targets = problem(2, 100, 1, 1)
     alone = fit_surrogate(design, weights, targets).weights[0, 0]

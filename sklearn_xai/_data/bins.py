@@ -12,6 +12,7 @@ from sklearn_xai._data.table import Table
 from sklearn_xai._typing import Array
 
 _QUARTILES = np.array([0.25, 0.5, 0.75])
+_NEIGHBOURS = np.array([[1e-6], [1 + 1e-6]])
 
 
 def numeric_columns(table: Table) -> list[bool]:
@@ -22,6 +23,8 @@ def numeric_columns(table: Table) -> list[bool]:
 
 def read_columns(table: Table, is_numeric: Sequence[bool]) -> list[Array]:
     """Each column as float64 if it `is_numeric`, and else as objects."""
+    if isinstance(table, SparseTable):
+        table = DenseTable(table.to_numpy())
     if _is_numeric_matrix(table) and all(is_numeric):
         return list(np.ascontiguousarray(table.to_numpy().T, dtype=np.float64))
     return [
@@ -41,19 +44,16 @@ class Intervals:
     edges: Array
 
     @classmethod
-    def of_quartiles(cls, ascending: Array, weights: Array) -> Self:
-        """As `np.quantile` would place them if rows were repeated by weight, the lightest once."""
-        finite = slice(
-            np.searchsorted(ascending, -np.inf, "right"), np.searchsorted(ascending, np.inf)
-        )
-        values, weights = ascending[finite], weights[finite]
+    def of_quartiles(cls, ascending: Array, counts: Array | None) -> Self:
+        """As `np.quantile` would place them if each value were repeated `counts` times."""
+        finite = slice(ascending.searchsorted(-np.inf, "right"), ascending.searchsorted(np.inf))
+        values = ascending[finite]
         if not len(values):
             return cls(np.zeros(1))
-        ends = np.cumsum(weights / weights.min())
+        ends = np.arange(1.0, len(values) + 1) if counts is None else counts[finite].cumsum()
         places = (ends[-1] - 1) * _QUARTILES
-        ranks = np.floor(places) + np.array([[1e-6], [1 + 1e-6]])
-        below, above = values[np.searchsorted(ends[:-1], ranks)]
-        edges = np.unique(below + (above - below) * (places % 1))
+        below, above = values[ends[:-1].searchsorted(np.floor(places) + _NEIGHBOURS)]
+        edges = np.array(sorted(set((below + (above - below) * (places % 1)).tolist())))
         if edges[0] == values[-1] > values[0]:  # All values would share one bin.
             edges = values[values < values[-1]][-1:]
         return cls(edges)
@@ -87,10 +87,12 @@ class Levels:
     """Bin 0 holds the missing values, and each other bin one level."""
 
     levels: Any
-    """A pandas index."""
+    """An ascending array of floats, or else a pandas index."""
 
     @classmethod
     def of(cls, values: Array) -> Self:
+        if values.dtype != object:
+            return cls(np.unique(values[values == values]))
         import pandas as pd
 
         return cls(pd.Index(pd.factorize(values)[1], dtype=values.dtype, tupleize_cols=False))
@@ -100,6 +102,8 @@ class Levels:
 
     def codes(self, values: Array) -> Array:
         """Unseen levels get codes of their own after the last bin's."""
+        if isinstance(self.levels, np.ndarray):
+            return self._codes_of_numbers(values)
         import pandas as pd
 
         positions, distinct = pd.factorize(values)
@@ -107,6 +111,15 @@ class Levels:
         unseen = np.flatnonzero(codes == 0)
         codes[unseen] = len(self) + np.arange(len(unseen))
         return np.append(codes, 0)[positions]
+
+    def _codes_of_numbers(self, values: Array) -> Array:
+        codes = self.levels.searchsorted(values, "right")
+        is_other = codes == self.levels.searchsorted(values)
+        if is_other.any():
+            others = values[is_other]
+            unseen = len(self) + np.unique(others).searchsorted(others)
+            codes[is_other] = np.where(np.isnan(others), 0, unseen)
+        return codes
 
     def conditions(self, name: str, values: Array) -> Array:
         import pandas as pd

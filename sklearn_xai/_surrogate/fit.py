@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_xai._simd import WIDE, aligned_zeros, padded
+from sklearn_xai._surrogate.forward import LEAST_SCATTER, select, shortlist
 from sklearn_xai._surrogate.moments import (
     BLOCK,
     add_jackknife_squares,
@@ -15,6 +16,7 @@ from sklearn_xai._typing import Array
 
 _RIDGE = 1e-10  # On the scale of correlations: it only settles ties between equal columns.
 _ROUNDING = 1e-13
+_FEATURES_PER_PASS = 100  # All pairs of this many features cost about one pass of `shortlist`.
 
 
 class Surrogate(NamedTuple):
@@ -43,6 +45,28 @@ def fit_surrogate(
     A constant feature gets the weight 0. With `max_features`, forward selection picks that many
     for each output; the standard errors take the choice as given. Column-major input is fastest.
     """
+    n_features, n_outputs = design.shape[1], targets.shape[1]
+    if max_features is None or n_features < _FEATURES_PER_PASS * (max_features + 2) * n_outputs:
+        return _fit(design, sample_weights, targets, max_features, with_errors)
+    kept = shortlist(design, sample_weights, targets, max_features)
+    fitted = _fit(design[:, kept], sample_weights, targets, max_features, with_errors)
+
+    def widened(values: Array) -> Array:
+        out = np.zeros((n_features, n_outputs))
+        out[kept] = values
+        return out
+
+    errors = None if fitted.standard_errors is None else widened(fitted.standard_errors)
+    return fitted._replace(weights=widened(fitted.weights), standard_errors=errors)
+
+
+def _fit(
+    design: Array,
+    sample_weights: Array,
+    targets: Array,
+    max_features: int | None,
+    with_errors: bool,
+) -> Surrogate:
     n_features, n_outputs = design.shape[1], targets.shape[1]
     stacked, origin = _stack(design, sample_weights, targets)
     moments = np.zeros((len(stacked), len(stacked)))
@@ -106,32 +130,14 @@ def _choices(
     scatter: Array, n_features: int, max_features: int | None
 ) -> list[tuple[Array, Array]]:
     """Sets of features, each with the outputs that are regressed on it."""
-    varying = np.flatnonzero(scatter.diagonal()[:n_features] > 1e-280)
+    varying = np.flatnonzero(scatter.diagonal()[:n_features] > LEAST_SCATTER)
     outputs = np.arange(len(scatter) - n_features)
     if max_features is None or max_features >= len(varying):
         return [(varying, outputs)]
     among = scatter[varying[:, None], varying]
-    return [
-        (varying[_select(among, scatter[varying, n_features + k], max_features)], outputs[[k]])
-        for k in outputs
-    ]
-
-
-def _select(scatter: Array, cross: Array, count: int) -> list[int]:
-    """Add the feature that explains most of what is left, `count` times: a pivoted Cholesky."""
-    left, floor = scatter.diagonal().copy(), 1e-9 * scatter.diagonal()
-    factors, chosen = np.zeros((count, len(cross))), []
-    for factor in factors:
-        gains = np.where(left > floor, np.square(cross) / np.maximum(left, floor), -1.0)
-        best = int(gains.argmax())
-        if gains[best] < 0:
-            break
-        root = np.sqrt(left[best])
-        factor[:] = (scatter[best] - factors[:, best] @ factors) / root
-        cross = cross - factor * (cross[best] / root)
-        left -= np.square(factor)
-        chosen.append(best)
-    return chosen
+    crosses = scatter[varying, n_features:].T
+    chosen = (select(among.diagonal(), among.__getitem__, cross, max_features) for cross in crosses)
+    return [(varying[features], outputs[[k]]) for k, features in enumerate(chosen)]
 
 
 def _jackknife(

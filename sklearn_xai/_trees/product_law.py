@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sklearn_xai._compile import helper, kernel
+from sklearn_xai._simd import prefetch
 from sklearn_xai._trees.nodes import LEAF, Nodes, goes_right
 from sklearn_xai._typing import Array
 
@@ -20,7 +21,7 @@ class Atoms(NamedTuple):
     """The values that each player can take, one player after another.
 
     The atoms that pass a path's splits are always a range. A player with few bins and one column
-    of numeric splits is sorted by it, so a split is a search. Other ranges are partitioned.
+    of numeric splits is sorted by it, so a split is a look-up. Other ranges are partitioned.
     """
 
     start: Array
@@ -38,6 +39,8 @@ class Atoms(NamedTuple):
     """(_, SORTED_BINS): each bin's mass in the atoms before."""
     numbers_end: Array
     """(n_players,): where a sorted player's NaNs begin; -1 for the other players."""
+    cuts: Array
+    """(n_nodes,): where a split divides its sorted player's atoms."""
 
 
 class Lanes(NamedTuple):
@@ -107,18 +110,43 @@ def fill_depths(nodes: Nodes, depths: Array) -> None:
             depths[node + 1] = depths[nodes.right[node]] = depths[node] + 1
 
 
+@kernel
+def fill_cuts(nodes: Nodes, atoms: Atoms) -> None:
+    """For each split on a sorted player, find the first atom above its threshold.
+
+    Apart from the walk, the searches do not wait for each other.
+    """
+    for node in range(len(atoms.cuts)):
+        feature = nodes.feature[node]
+        if feature == LEAF or atoms.numbers_end[atoms.player[feature]] < 0:
+            continue
+        player, offset, threshold = (
+            atoms.player[feature],
+            atoms.offset[feature],
+            nodes.threshold[node],
+        )
+        cut, size = atoms.start[player], atoms.numbers_end[player] - atoms.start[player]
+        while size > 1:
+            half = size >> 1
+            cut += half * (atoms.values[np.uint64(offset + cut + half - 1)] <= threshold)
+            size -= half
+        atoms.cuts[node] = cut + (size == 1 and atoms.values[offset + cut] <= threshold)
+
+
 @helper
-def _search(nodes: Nodes, node: int, atoms: Atoms, player: int, work: Scratch) -> tuple:
+def _fetch_ahead(nodes: Nodes, node: int, atoms: Atoms) -> None:
+    """The walk takes the nodes in order, and their rows of `sums` lie far apart."""
+    ahead = min(node + 8, len(atoms.cuts) - 1)
+    if nodes.feature[ahead] != LEAF:
+        row = atoms.first_sum[atoms.player[nodes.feature[ahead]]] + atoms.cuts[ahead]
+        prefetch(atoms.sums, SORTED_BINS * row)
+
+
+@helper
+def _look_up(nodes: Nodes, node: int, atoms: Atoms, player: int, work: Scratch) -> tuple:
     """Cut a sorted range. Returns the cut and both sides' mass, and fills in `bin_mass`."""
     low, high, has_missing = work.ranges[player, 0], work.ranges[player, 1], work.ranges[player, 2]
-    offset, threshold = atoms.offset[nodes.feature[node]], nodes.threshold[node]
-    cut, size = low, high - low
-    while size > 1:
-        half = size >> 1
-        cut += half * (atoms.values[np.uint64(offset + cut + half - 1)] <= threshold)
-        size -= half
-    if size == 1:
-        cut += atoms.values[offset + cut] <= threshold
+    cut = min(max(atoms.cuts[node], low), high)
     base, sums = atoms.first_sum[player], atoms.sums
     first, middle, last = np.uint64(base + low), np.uint64(base + cut), np.uint64(base + high)
     numbers, end = (
@@ -177,7 +205,7 @@ def _split(nodes: Nodes, atoms: Atoms, lanes: Lanes, work: Scratch, depth: int) 
     node = work.path[depth, 0]
     player = atoms.player[nodes.feature[node]]
     if atoms.numbers_end[player] >= 0:
-        cut, left, right = _search(nodes, node, atoms, player, work)
+        cut, left, right = _look_up(nodes, node, atoms, player, work)
     else:
         cut, left, right = _partition(nodes, node, atoms, player, lanes, work)
     for item in range(3):
@@ -253,6 +281,7 @@ def add_means_and_slopes(
         path[0, 0] = nodes.roots[tree]
         while True:
             node = path[depth, 0]
+            _fetch_ahead(nodes, node, atoms)
             if nodes.feature[node] != LEAF:
                 _split(nodes, atoms, lanes, work, depth)
                 _enter(nodes, atoms, work, depth, 0)

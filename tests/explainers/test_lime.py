@@ -12,7 +12,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC, SVR
 
 from sklearn_xai import LIMEExplainer
 
@@ -217,6 +218,18 @@ def test_continuous_weights_of_a_linear_model_are_its_slopes_per_deviation():
     assert explanation.conditions[0].tolist() == ["x0", "x1", "x2", "x3"]
 
 
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [(SVR(), "predict"), (SVC(), "decision_function"), (SVR(kernel="poly"), "predict")],
+)
+def test_an_svm_is_explained_as_its_own_predictions_are(model, method):
+    model = make_pipeline(StandardScaler(), model).fit(X, np.sign(curved(X)))
+    parsed, called = (LIMEExplainer(m).fit(X) for m in (model, getattr(model, method)))
+    assert_allclose(parsed.transform(X[:3]), called.transform(X[:3]), atol=1e-10)
+    with pytest.raises(ValueError, match="NaN"):
+        parsed.explain([[0, np.nan, 0, 0]])
+
+
 def test_missing_samples_do_not_tilt_a_slope():
     rows = np.where(X[:, [3]] > 0.7, [np.nan, 1], 1) * X[:, :2]
     lime = LIMEExplainer(lambda r: np.nan_to_num(r[:, 0], nan=5), discretize=False).fit(rows)
@@ -375,3 +388,5 @@ def test_bad_rows_are_refused():
         lime.neighborhood(X[:2])
     with pytest.raises(ValueError, match="'x1' holds an infinity"):
         lime.explain([[0, np.inf, 0, 0]])
+    with pytest.raises(ValueError, match="'x1' holds an infinity"):
+        lime.fit(np.vstack([X, [0, np.inf, 0, 0]]))

@@ -1,7 +1,6 @@
 """What is refused, what stays sparse, and which rows a pickle holds."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,21 +11,7 @@ from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeRegressor
 
 import sklearn_xai as xai
-
-
-def sparse_table(n_rows, n_columns):
-    rng = np.random.default_rng(0)
-    X = sparse.random_array((n_rows, n_columns), density=3 / n_columns, random_state=rng).tocsr()
-    return X, X @ rng.normal(size=n_columns)
-
-
-def peak_bytes(work):
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+from tests.support.memory import peak_bytes, sparse_table
 
 
 @pytest.mark.parametrize("model", [Ridge(), DecisionTreeRegressor(max_depth=3)], ids=repr)

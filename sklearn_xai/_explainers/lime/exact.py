@@ -4,32 +4,28 @@ The kernel is a product over the players, so they stay independent under it. The
 weight of a condition is then the mean output where it holds, less the mean where it does not.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
-from sklearn_xai._data.bins import Levels
 from sklearn_xai._data.table import Table
 from sklearn_xai._errors import UnsupportedModelError
+from sklearn_xai._explainers.lime.atoms import atoms_of
 from sklearn_xai._explainers.lime.law import Law
-from sklearn_xai._models.outputs import Outputs
-from sklearn_xai._models.response import Response, margin_reader
-from sklearn_xai._models.structure import Term, read_structure
-from sklearn_xai._models.wrappers import unwrap
+from sklearn_xai._explainers.lime.parsing import predicting_by, read_trees
+from sklearn_xai._models.response import Response
+from sklearn_xai._models.structure import Term
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.product_law import (
-    SORTED_BINS,
     Atoms,
     Lanes,
     Scratch,
-    accumulate,
     add_means_and_slopes,
     fill_depths,
 )
-from sklearn_xai._trees.readers import TreeReader
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._typing import Array
 
 _MARGIN = 1e-12  # Keeps θ off 0 and 1, where a slope would be 0 / 0.
 _STEPS_PER_CALL = 2e8
@@ -50,19 +46,9 @@ class ExactRoute:
         """Raises `UnsupportedModelError`, with the reason, where there is no exact route."""
         if len(law.continuous):
             raise UnsupportedModelError("continuous surrogates are always sampled")
-        reader = margin_reader(unwrap(response.model)[1])
-        if isinstance(reader, TreeReader) and reader.scale != response.scale:  # Spare the parsing.
-            raise UnsupportedModelError("its trees add up only with response_method='raw'")
-        structure = read_structure(response, law.background.table)
-        if structure.link is not None or not structure.is_made_of(Ensemble):
-            raise UnsupportedModelError("it is not a sum of trees on this scale")
+        structure = read_trees(response, law.background.table)
         walks = [_Walk.of(term, law) for term in structure.terms]
-        parsed = replace(
-            response,
-            outputs=Outputs.of_regressor(response.n_outputs, None, None),
-            predict_columns=replace(response.predict_columns, function=structure),
-        )
-        return cls(law, kernel_width, structure.offsets, walks, parsed)
+        return cls(law, kernel_width, structure.offsets, walks, predicting_by(structure, response))
 
     def __call__(self, table: Table, codes: Array, max_features: int | None) -> tuple[Array, Array]:
         """The weights (n_rows, n_players, K) and the intercepts (n_rows, K)."""
@@ -96,7 +82,7 @@ class _Walk:
     @classmethod
     def of(cls, term: Term, law: Law) -> Self:
         nodes = term.core.nodes
-        atoms = _atoms(term, law)
+        atoms = atoms_of(term, law)
         n_splits = np.bincount(nodes.feature + 1, minlength=len(atoms.player) + 1)[1:]
         steps = float(n_splits @ (np.diff(atoms.start) * (atoms.numbers_end < 0))[atoms.player])
         if steps > _MAX_PARTITION_STEPS:
@@ -106,7 +92,7 @@ class _Walk:
             )
         depths = np.zeros(len(nodes.feature), dtype=np.int32)
         fill_depths(nodes, depths)
-        n_bins = max(len(marginal.shares) for marginal in law.marginals)
+        n_bins = max(marginal.n_bins for marginal in law.marginals)
         return cls(term, atoms, int(depths.max()), n_bins, steps)
 
     def __call__(self, table: Table, lanes: Lanes) -> tuple[Array, Array]:
@@ -119,58 +105,6 @@ class _Walk:
         for some in np.array_split(np.arange(trees.n_trees), 1 + int(steps / _STEPS_PER_CALL)):
             add_means_and_slopes(trees.nodes, some, self.atoms, lanes, work, means, slopes)
         return self.term.to_outputs(means.T), self.term.to_outputs(slopes.transpose(2, 0, 1))
-
-
-def _atoms(term: Term, law: Law) -> Atoms:
-    trees: Ensemble = term.core
-    encoded = term.encode(law.background.table.native)
-    player_of = law.players.of_column[term.sources[trees.used_columns]]
-    has_categories = np.zeros(len(player_of), dtype=bool)
-    has_categories[trees.nodes.feature[np.diff(trees.nodes.category_start) > 0]] = True
-
-    n_players = len(law.marginals)
-    start, first_sum = np.zeros(n_players + 1, np.int64), np.zeros(n_players, np.int64)
-    numbers_end, offset = np.full(n_players, -1), np.zeros(len(player_of), np.int64)
-    bins, masses, values, sorted_players = [], [], [], []
-    n_values = n_sums = 0
-    for player in range(n_players):
-        features = np.flatnonzero(player_of == player)
-        codes, mass, columns = _player_atoms(trees, encoded, features, law, player)
-        has_few_bins = len(law.marginals[player].shares) <= SORTED_BINS
-        if len(features) == 1 and has_few_bins and not has_categories[features[0]]:
-            order = np.argsort(columns[0])
-            codes, mass, columns = codes[order], mass[order], columns[:, order]
-            numbers_end[player] = start[player] + np.searchsorted(columns[0], np.nan)
-            first_sum[player] = n_sums - start[player]
-            sorted_players.append((player, n_sums))
-            n_sums += len(codes) + 1
-        offset[features] = n_values + len(codes) * np.arange(len(features)) - start[player]
-        start[player + 1], n_values = start[player] + len(codes), n_values + columns.size
-        bins.append(codes)
-        masses.append(mass)
-        values.append(columns.ravel())
-    sums = np.zeros((n_sums, SORTED_BINS))
-    for player, first in sorted_players:
-        accumulate(bins[player], masses[player], sums[first:])
-    bin_, mass, value = (np.concatenate(parts) for parts in (bins, masses, values))
-    return Atoms(start, bin_, mass, value, offset, player_of, first_sum, sums, numbers_end)
-
-
-def _player_atoms(
-    trees: Ensemble, encoded: Rows, features: Array, law: Law, player: int
-) -> tuple[Array, Array, Array]:
-    """The bins, masses and values (n_features, n_atoms) of what one player can be."""
-    marginal, codes, mass = law.marginals[player], law.coded.codes[player], law.background.weights
-    if not len(features):
-        return codes[:0], mass[:0], np.empty((0, 0))
-    # One row can stand for a level, unless its zeros may be stored or absent.
-    is_sparse = sparse.issparse(law.background.table.native)
-    if not is_sparse and all(isinstance(cut, Levels) for cut in marginal.cuts):
-        filled = np.flatnonzero(marginal.shares)
-        rows = marginal.order[marginal.starts[filled]]
-        codes, mass, encoded = codes[rows], marginal.shares[filled], encoded[rows]
-    narrowed = replace(trees, used_columns=trees.used_columns[features])
-    return codes, mass, narrowed.columns(encoded)
 
 
 def _lanes(codes: Array, shares: Array, theta: Array) -> Lanes:

@@ -17,6 +17,7 @@ from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS, TabularExplain
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.lime.exact import ExactRoute
 from sklearn_xai._explainers.lime.law import Law
+from sklearn_xai._explainers.lime.parsing import why_not_trees, without_libsvm
 from sklearn_xai._explainers.lime.sampling import Sample
 from sklearn_xai._explainers.lime.surrogates import Surrogates
 from sklearn_xai._lazy import Lazy
@@ -30,7 +31,9 @@ from sklearn_xai._typing import Array, Rows
 
 _BACKGROUND_CELLS = 2**21
 _MAX_SAMPLE_CELLS = 2**26
-_BLOCK_CELLS = 2**26
+_BLOCK_SAMPLE_CELLS = 2**26
+_BLOCK_WEIGHTS = 2**18
+_FEWER_FEATURES = "use feature_groups, or explain a Pipeline after its selection step"
 
 
 class LIMEExplainer(TabularExplainer):
@@ -208,7 +211,13 @@ class LIMEExplainer(TabularExplainer):
 
     def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
         self._check_parameters()
-        table, seed = data.table, int(rng.integers(2**63))
+        table, self._max_features = data.table, self.max_features
+        self._draws = int(self.n_samples), int(rng.integers(2**63))
+        is_sampled = self.algorithm == "sampling" or (
+            self.algorithm == "auto" and why_not_trees(self._response)
+        )
+        if is_sampled:  # Before the bins are cut, which takes seconds in a very wide table.
+            self._check_sample_size()
         self.kernel_width_ = float(self.kernel_width or 0.75 * np.sqrt(len(self._players)))
         if self.max_background == "auto":  # So many rows need no stratifying by prediction.
             size = max(_BACKGROUND_CELLS // table.n_columns, SAMPLED_BACKGROUND_ROWS)
@@ -224,9 +233,8 @@ class LIMEExplainer(TabularExplainer):
             n_encoded,
             self.discretize,
         )
-        self._exact = self._exact_route()
+        self._exact = None if is_sampled else self._exact_route()
         self.algorithm_ = "sampling" if self._exact is None else "exact"
-        self._max_features, self._draws = self.max_features, (int(self.n_samples), seed)
         self._sample: Lazy[Sample] = Lazy()
         if self._exact is None:
             self._check_sample_size()
@@ -242,7 +250,13 @@ class LIMEExplainer(TabularExplainer):
             raise ValueError(f"kernel_width must be a positive number or None; got {width!r}.")
 
     def _check_sample_size(self) -> None:
-        n_weights = min(self.max_features or len(self._players), len(self._players))
+        n_players = len(self._players)
+        if n_players**2 > _MAX_SAMPLE_CELLS:
+            raise ValueError(
+                f"Sampling {n_players:,} features takes {n_players**2:,} cells or more, and the "
+                f"limit is {_MAX_SAMPLE_CELLS:,}. Have fewer features: {_FEWER_FEATURES}."
+            )
+        n_weights = min(self.max_features or n_players, n_players)
         if self.n_samples < n_weights + 2:
             raise ValueError(
                 f"n_samples={self.n_samples} cannot determine {n_weights:,} weights. Raise it "
@@ -250,8 +264,6 @@ class LIMEExplainer(TabularExplainer):
             )
 
     def _exact_route(self) -> ExactRoute | None:
-        if self.algorithm == "sampling":
-            return None
         try:
             return ExactRoute.of(self._law, self.kernel_width_, self._response)
         except UnsupportedModelError as error:
@@ -266,15 +278,16 @@ class LIMEExplainer(TabularExplainer):
 
     def _draw_sample(self) -> Sample:
         size, n_players = self._draws[0], len(self._players)
-        n_cells = n_players * (size if self._exact else max(size, n_players))
+        n_cells = n_players * size
         if n_cells > _MAX_SAMPLE_CELLS:
             raise ValueError(
                 f"{size:,} samples of {n_players:,} features take {n_cells:,} cells, and the "
-                f"limit is {_MAX_SAMPLE_CELLS:,}. Lower n_samples, or have fewer features: "
-                "use feature_groups, or explain a Pipeline after its selection step."
+                f"limit is {_MAX_SAMPLE_CELLS:,}. Lower n_samples to "
+                f"{_MAX_SAMPLE_CELLS // n_players:,}, or have fewer features: {_FEWER_FEATURES}."
             )
-        response = self._response if self._exact is None else self._exact.response
-        mixer = Mixer.whole(response, self._background.table)
+        table = self._background.table
+        response = self._exact.response if self._exact else without_libsvm(self._response, table)
+        mixer = Mixer.whole(response, table)
         return Sample.draw(self._law, mixer, self.kernel_width_, *self._draws, self._workers)
 
     def _attribute(self, table: Table) -> Array:
@@ -291,13 +304,18 @@ class LIMEExplainer(TabularExplainer):
     def _surrogates(self, table: Table, *, with_quality: bool) -> dict[str, Array]:
         sample = self._get_sample() if with_quality or self._exact is None else None
         work = Surrogates(self._law, self._exact, sample, self._max_features, with_quality)
-        cells = self._draws[0] * len(self._players)
-        if self._exact is None:  # The regression is quadratic in the features.
-            cells *= 1 + len(self._players) // 100
         workers = self._workers
-        blocks = workers.blocks(len(table), min(_BLOCK_CELLS // cells, 256) if sample else 256, 8)
+        blocks = workers.blocks(len(table), self._block_rows(sample is not None), least=8)
         parts = workers.map(work, map(table.take, blocks), len(blocks), label="LIME")
         return gather(blocks, parts)
+
+    def _block_rows(self, uses_sample: bool) -> int:
+        n_players = len(self._players)
+        most = min(_BLOCK_WEIGHTS // n_players, 256)
+        cells = self._draws[0] * n_players
+        if self._exact is None:  # The regression is quadratic in the features.
+            cells *= 1 + n_players // 100
+        return min(_BLOCK_SAMPLE_CELLS // cells, most) if uses_sample else most
 
 
 def _as_one_row(x: Rows) -> Rows:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -60,29 +61,29 @@ class Sample:
         cls, law: Law, mixer: Mixer, kernel_width: float, size: int, seed: int, workers: Workers
     ) -> Self:
         rng = np.random.default_rng(seed)
-        donors = np.array([law.draw(m.order, rng.random(size)) for m in law.marginals])
+        donors = law.draw(size, rng)
         uniforms = rng.random((len(donors), _EXTRA_SAMPLES))
         blocks = [donors[:, block] for block in workers.blocks(size, 2**15, least=1000)]
         work = partial(_predict, law, mixer)
         parts = workers.map(work, blocks, len(blocks), label="LIME samples", calls_model=True)
         predictions = np.asfortranarray(np.concatenate(list(parts)))
-        codes, scores = law.code(donors)
-        coded = Coded(codes.astype(np.min_scalar_type(codes.max() + 1)), scores)
-        return cls(law, mixer, kernel_width, donors, uniforms, coded, predictions)
+        return cls(law, mixer, kernel_width, donors, uniforms, law.code(donors), predictions)
 
     def __len__(self) -> int:
         return len(self.predictions)
 
     def around(self, row: Coded) -> Around:
         """The shared samples alone, as seen from one row."""
-        # The samples' codes are narrow, to compare fast. The largest stands for no known bin.
+        return Around(*self._compare(self._narrowed(row), self.coded), self.predictions)
+
+    def _narrowed(self, rows: Coded) -> Coded:
+        """In the samples' dtype, whose largest number stands for all bins that are larger."""
         dtype = self.coded.codes.dtype
-        narrow = row._replace(codes=np.minimum(row.codes, np.iinfo(dtype).max).astype(dtype))
-        return Around(*self._compare(narrow, self.coded), self.predictions)
+        return rows._replace(codes=np.minimum(rows.codes, np.iinfo(dtype).max).astype(dtype))
 
     def around_each(self, table: Table, rows: Coded) -> Iterator[Around]:
         """Each row's samples, with extra ones for its rare conditions."""
-        extras = self._extras(rows)
+        extras, rows = self._extras(rows), self._narrowed(rows)
         distinct = list(dict.fromkeys(extra for wanted in extras for extra in wanted))
         found = dict(zip(distinct, self._evaluate(distinct, table, rows), strict=True))
         for position, wanted in enumerate(extras):
@@ -94,8 +95,7 @@ class Sample:
         shared, extras = self.law.rows(self.donors), self._extras(row)[0]
         if not extras:
             return shared
-        donors, own_rows, own_players = self._layout(extras)
-        return shared.stack(self._extra_rows(donors, own_rows, own_players, table, slice(None)))
+        return shared.stack(self._extra_rows(*self._layout(extras), table, slice(None)))
 
     def design(self, row: Coded, samples: Coded) -> Array:
         """The surrogate's features (n_samples, n_players) of any samples."""
@@ -150,28 +150,29 @@ class Sample:
 
     def _layout(self, extras: list[_Extra]) -> tuple[Array, Array, Array]:
         """The extra samples' donors, and for each the row and the player that overwrite it."""
-        parts = []
-        for extra in extras:
-            first = extra.player * extra.size
-            donors = self.donors.take(range(first, first + extra.size), axis=1, mode="wrap")
+        sizes = [extra.size for extra in extras]
+        shared = np.concatenate(
+            [extra.player * extra.size + np.arange(extra.size) for extra in extras]
+        )
+        donors = self.donors.take(shared, axis=1, mode="wrap")
+        for extra, end in zip(extras, accumulate(sizes), strict=True):
             if extra.own_row < 0:
                 marginal = self.law.marginals[extra.player]
-                rows = (marginal.rows_in if extra.is_inside else marginal.rows_outside)(extra.code)
+                side = np.flatnonzero((marginal.bins == extra.code) == extra.is_inside)
                 uniforms = self.uniforms[extra.player, : extra.size]
-                donors[extra.player] = self.law.draw(rows, uniforms)
-            parts.append(donors)
+                donors[extra.player, end - extra.size : end] = marginal.draw(uniforms, side)
         owners = [(e.own_row, e.player) if e.own_row >= 0 else (0, -1) for e in extras]
-        own_rows, own_players = np.repeat(owners, [extra.size for extra in extras], axis=0).T
-        return np.hstack(parts), own_rows, own_players
+        own_rows, own_players = np.repeat(owners, sizes, axis=0).T
+        return donors, own_rows, own_players
 
     def _extra_rows(
         self, donors: Array, own_rows: Array, own_players: Array, table: Table, batch: slice
     ) -> Table:
-        drawn = self.law.rows(donors[:, batch])
+        rows = self.law.rows(donors[:, batch])
         is_drawn = self.law.players.of_column != own_players[batch, None]
         if is_drawn.all():
-            return drawn
-        return drawn.stack(table).mix(np.arange(len(drawn)), len(drawn) + own_rows[batch], is_drawn)
+            return rows
+        return rows.stack(table).mix(np.arange(len(rows)), len(rows) + own_rows[batch], is_drawn)
 
     def _evaluate(
         self, extras: list[_Extra], table: Table, rows: Coded
@@ -198,7 +199,7 @@ class Sample:
         design, weights = self._compare(row, samples)
         odds = np.ones(len(weights))
         for extra in extras:
-            is_on_side = (samples.codes[extra.player] == extra.code) == extra.is_inside
+            is_on_side = (samples.codes[extra.player] == row.codes[extra.player]) == extra.is_inside
             odds[is_on_side] += extra.size / (len(self) * extra.share)
         return Around(design, weights / odds, np.concatenate([values for _, values in parts]))
 

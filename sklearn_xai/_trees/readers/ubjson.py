@@ -97,9 +97,9 @@ def _text(data: bytes, at: int) -> tuple[str, int]:
 
 
 @helper
-def _length_at(data: Array, at: int) -> int:
+def _length_at(data: Array, at: int) -> Any:
     """Never more than the document's, so that sums of lengths cannot overflow."""
-    length = 0
+    length: Any = 0
     for place in range(at + 1, min(at + 9, len(data))):
         length = min(256 * length + np.int64(data[place]), len(data))
     return length
