@@ -1,7 +1,8 @@
 """Tables that are NumPy arrays or sparse matrices."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -61,9 +62,9 @@ class DenseTable(Table):
     def mix(self, first: Array, second: Array, from_first: Array) -> Self:
         return type(self)(mix_array(self.native, first, second, from_first))
 
-    def shuffled(self, columns: Sequence[int], donors: Array) -> Self:
-        out = self.native.copy(order="K")
-        out[:, columns] = self.native[:, columns][donors]
+    def overwritten(self, columns: Sequence[int], source: Self, donors: Array) -> Self:
+        out = self.native.astype(np.result_type(self.native, source.native))
+        out[:, columns] = source.native[:, columns].take(donors, axis=0)
         return type(self)(out)
 
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
@@ -100,7 +101,18 @@ class SparseTable(Table):
     def column(self, position: int) -> "pd.Series":
         import pandas as pd
 
-        return pd.Series(self.native[:, [position]].toarray().ravel())
+        rows, values = self._stored(position)
+        cells = np.zeros(self.n_rows, self.native.dtype)
+        cells[rows] = values
+        return pd.Series(cells)
+
+    @cached_property
+    def _by_column(self) -> Any:
+        return self.native.tocsc()  # Finding one column of a CSR matrix reads them all.
+
+    def _stored(self, position: int) -> tuple[Array, Array]:
+        entries = slice(*self._by_column.indptr[position : position + 2])
+        return self._by_column.indices[entries], self._by_column.data[entries]
 
     def all_codes(self) -> Array:
         stored = self.native.tocoo()
@@ -112,8 +124,8 @@ class SparseTable(Table):
         return self.native.dtype.kind in "iuf"
 
     def codes(self, position: int) -> Array:
-        stored, codes = self.native[:, [position]].tocoo(), np.zeros(self.n_rows, dtype=np.intp)
-        codes[stored.row] = np.unique(stored.data, return_inverse=True)[1] + 1
+        (rows, values), codes = self._stored(position), np.zeros(self.n_rows, dtype=np.intp)
+        codes[rows] = np.unique(values, return_inverse=True)[1] + 1
         return codes
 
     def stack(self, below: Self) -> Self:
@@ -132,17 +144,28 @@ class SparseTable(Table):
         )
 
     def mix(self, first: Array, second: Array, from_first: Array) -> Self:
+        return self.swap(first, second, from_first, np.arange(len(first)))
+
+    def swap(self, first: Array, second: Array, kept: Array, masks: Array) -> Self:
         entries = []
         for rows, wanted in ((first, True), (second, False)):
             stored = self.native[rows].tocoo()
-            kept = from_first[stored.row, stored.col] == wanted
-            entries.append((stored.data[kept], stored.row[kept], stored.col[kept]))
+            taken = kept[masks[stored.row], stored.col] == wanted
+            entries.append((stored.data[taken], stored.row[taken], stored.col[taken]))
         return self._from_entries(len(first), entries)
 
-    def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
+    def overwritten(self, columns: Sequence[int], source: Self, donors: Array) -> Self:
+        new = source._by_column[:, columns].tocsr()[donors].tocoo()
+        given = new.data, new.row, np.take(columns, new.col)
+        return self._from_entries(self.n_rows, [self._entries_outside(columns), given])
+
+    def _entries_outside(self, columns: Sequence[int]) -> tuple[Array, Array, Array]:
         stored = self.native.tocoo()
-        kept = ~np.isin(stored.col, list(numbers))
-        entries = [(stored.data[kept], stored.row[kept], stored.col[kept])]
+        kept = ~np.isin(stored.col, columns)
+        return stored.data[kept], stored.row[kept], stored.col[kept]
+
+    def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
+        entries = [self._entries_outside(list(numbers))]
         for position, values in numbers.items():
             rows = np.flatnonzero(values)
             cast = cast_if_faithful(values[rows], self.native.dtype)

@@ -92,10 +92,13 @@ class PandasTable(FrameTable):
             return self._from_block(mix_array(self._block, first, second, from_first))
         return super().mix(first, second, from_first)
 
-    def shuffled(self, columns: Sequence[int], donors: Array) -> Self:
+    def repeated(self, times: int) -> Self:
+        return type(self)(super().repeated(times).native.reset_index(drop=True))
+
+    def overwritten(self, columns: Sequence[int], source: Self, donors: Array) -> Self:
         frame = self.native.copy(deep=False)
         for position in columns:
-            frame.isetitem(position, self._series[position].take(donors).set_axis(self.index))
+            frame.isetitem(position, source.column(position).take(donors).set_axis(self.index))
         return type(self)(frame)
 
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
@@ -164,6 +167,12 @@ class PolarsTable(FrameTable):
     def _take_each(self, donors: Iterable[Array]) -> Self:
         pairs = zip(self._frame.iter_columns(), donors, strict=True)
         return self._from_series(series[rows] for series, rows in pairs)
+
+    def overwritten(self, columns: Sequence[int], source: Self, donors: Array) -> Self:
+        series = list(self._frame.iter_columns())
+        for position in columns:
+            series[position] = source._frame.get_column(self.labels[position])[donors]
+        return self._from_series(series)
 
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
         columns = list(self._frame.iter_columns())

@@ -69,10 +69,17 @@ class Table(ABC):
         """New rows: cell (i, j) is row `first[i]`'s if `from_first[i, j]`, else `second[i]`'s."""
         return self.gather(np.where(from_first, first[:, None], second[:, None]))
 
-    def shuffled(self, columns: Sequence[int], donors: Array) -> Self:
-        """The same rows, except that row i has the `columns` of row `donors[i]`."""
-        kept = np.tile(~np.isin(np.arange(self.n_columns), columns), (self.n_rows, 1))
-        return self.mix(np.arange(self.n_rows), donors, kept)
+    def swap(self, first: Array, second: Array, kept: Array, masks: Array) -> Self:
+        """`mix`, where row i has the mask `kept[masks[i]]`."""
+        return self.mix(first, second, kept.take(masks, axis=0))
+
+    def repeated(self, times: int) -> Self:
+        """All rows, over and over."""
+        return self.take(np.tile(np.arange(self.n_rows), times))
+
+    @abstractmethod
+    def overwritten(self, columns: Sequence[int], source: Self, donors: Array) -> Self:
+        """The same rows, except that row i has the `columns` of `source`'s row `donors[i]`."""
 
     def codes(self, position: int) -> Array:
         """A non-negative integer per row, the same only where a column's cells are the same."""

@@ -11,7 +11,8 @@ from sklearn_xai._models.overwriting.base import Overwriter
 from sklearn_xai._models.overwriting.structure import (
     StructureOverwriter,
     model_overwriter,
-    read_overwriter,
+    read_others,
+    read_terms,
 )
 
 _STRUCTURED_BACKGROUND_ROWS = 1000
@@ -24,13 +25,14 @@ class OverwritingExplainer(TabularExplainer, ABC):
     def _choose_route(self, data: TrainingSet, rng: np.random.Generator) -> None:
         """Set `_overwriter`, and a background whose size does not depend on `algorithm`."""
         check_option("algorithm", self.algorithm, ["auto", "brute"])
-        fast = read_overwriter(self._response, data.table)
+        fast = read_terms(self._response, data.table)
         self._is_additive = fast is not None and fast.has_cheap_means
         self._choose_background(data, rng, self._auto_background(fast))
-        if fast is None or self.algorithm == "brute":
-            self._overwriter = model_overwriter(self._response, data.table)
-        else:
-            self._overwriter = fast
+        if self.algorithm == "brute":
+            fast = None
+        elif fast is None:
+            fast = read_others(self._response, data.table)
+        self._overwriter = fast or model_overwriter(self._response, data.table)
         self.algorithm_ = self._overwriter.name
 
     def _auto_background(self, fast: StructureOverwriter | None) -> int | None:

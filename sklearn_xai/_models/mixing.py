@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn_xai._models.batches import MAX_BATCH_ROWS
 from sklearn_xai._models.columnwise import trace_steps
 from sklearn_xai._models.response import Response
 from sklearn_xai._models.wrappers import Chain, unwrap
-from sklearn_xai._parallel import stop_if_abandoned
+from sklearn_xai._parallel import Workers, stop_if_abandoned
 from sklearn_xai._typing import Array
 
 _TRIAL_ROWS = 128
@@ -34,7 +35,8 @@ class Mixer:
     """For each encoded column, its input column."""
     response: Response
     """Takes encoded rows."""
-    batch_size: int
+    call_rows: int
+    """How many rows make a good call to the model, if they are narrow."""
 
     @classmethod
     def of(cls, response: Response, table: Table) -> Self:
@@ -47,25 +49,53 @@ class Mixer:
             encoded = as_table(encoder(rows.native))
             agrees = np.allclose(rest(encoded.native), response(rows.native), 1e-6, 0)
             if agrees and encoded.n_columns == len(sources):
-                return cls(encoder, sources, rest, _batch_size(encoded, steps[count:], predictor))
+                return cls(encoder, sources, rest, _call_rows(encoded, steps[count:], predictor))
         return cls.whole(response, table)
 
     @classmethod
     def whole(cls, response: Response, table: Table) -> Self:
         """Without the shortcut, for methods that predict fewer rows than they would encode."""
-        batch_size = _batch_size(table, *unwrap(response.model))
-        return cls(Chain([]), np.arange(table.n_columns), response, batch_size)
+        call_rows = _call_rows(table, *unwrap(response.model))
+        return cls(Chain([]), np.arange(table.n_columns), response, call_rows)
+
+    def batch_size(self, cells_per_row: int) -> int:
+        return min(max(_MAX_BATCH_CELLS // cells_per_row, 64), self.call_rows)
 
     def encode(self, table: Table) -> Table:
         return as_table(self.encoder(table.native)) if self.encoder.steps else table
 
-    def predict(self, n_rows: int, build: Callable[[slice], Table]) -> Array:
-        """The response (n_rows, K) of encoded rows that `build` makes one batch at a time."""
+    def predict(
+        self, n_rows: int, build: Callable[[slice], Table], cells_per_row: int | None = None
+    ) -> Array:
+        """The response (n_rows, K) of encoded rows that `build` makes one batch at a time.
+
+        `cells_per_row` is the room that it takes for a row: by default, a cell for each column.
+        """
         out = np.empty((n_rows, self.response.n_outputs))
-        for start in range(0, n_rows, self.batch_size):
+        step = self.batch_size(cells_per_row or len(self.sources))
+        for start in range(0, n_rows, step):
             stop_if_abandoned()
-            batch = slice(start, min(start + self.batch_size, n_rows))
+            batch = slice(start, min(start + step, n_rows))
             out[batch] = self.response(build(batch).native)
+        return out
+
+    def predict_overwritten(
+        self, rows: Table, columns: list[int], source: Table, donors: Array
+    ) -> Array:
+        """The response (r, n, K) of encoded row i with `columns` from row `donors[k, i]`.
+
+        The other columns are laid out once, for all batches.
+        """
+        out = np.empty((*donors.shape, self.response.n_outputs))
+        size, serial = self.batch_size(rows.cells_per_row), Workers(1)
+        for block in serial.blocks(len(rows), size):
+            part = rows.take(block)
+            copies = cache(part.repeated)
+            for draws in serial.blocks(len(donors), size // len(part)):
+                stop_if_abandoned()
+                chosen = donors[draws, block]
+                batch = copies(len(chosen)).overwritten(columns, source, chosen.ravel())
+                out[draws, block] = self.response(batch.native).reshape(*chosen.shape, -1)
         return out
 
     def predict_mixed(
@@ -94,10 +124,8 @@ def trial_rows(table: Table) -> Table:
     return real.stack(real.mix(first, second, rng.random((n_rows, table.n_columns)) < 0.5))
 
 
-def _batch_size(table: Table, steps: list[Any], predictor: Any) -> int:
-    """Small enough for the cache where a call costs little, else large enough to hide its cost."""
-    is_plain = not steps and not hasattr(predictor, "estimators_")
-    is_cheap = is_plain and isinstance(table, DenseTable)
-    return int(
-        np.clip(_MAX_BATCH_CELLS // table.n_columns, 64, 2048 if is_cheap else MAX_BATCH_ROWS)
-    )
+def _call_rows(table: Table, steps: list[Any], predictor: Any) -> int:
+    """Few enough for the cache where a call costs little, else enough to hide its cost."""
+    if steps or hasattr(predictor, "estimators_"):
+        return MAX_BATCH_ROWS
+    return 2**12 if isinstance(table, DenseTable) else 2**14

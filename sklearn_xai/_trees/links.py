@@ -24,7 +24,23 @@ class Softmax:
     slope: float = 1.0
 
     def __call__(self, margin: Array) -> Array:
-        return special.softmax(self.slope * margin, axis=1)
+        scores = np.multiply(margin.T, self.slope, order="C")  # NumPy is slow along short rows.
+        scores -= scores.max(axis=0)
+        np.exp(scores, out=scores)
+        scores /= scores.sum(axis=0)
+        return np.ascontiguousarray(scores.T)
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The softmax as naive Bayes rounds it, so that the same probabilities near one tie."""
+
+    def __call__(self, margin: Array) -> Array:
+        scores = np.ascontiguousarray(margin.T)
+        best = scores.max(axis=0)
+        is_best = scores == best
+        others = (np.exp(scores - best) * ~is_best).sum(axis=0) + (is_best.sum(axis=0) - 1)
+        return np.ascontiguousarray(np.exp(scores - (best + np.log1p(others))).T)
 
 
 @dataclass(frozen=True)

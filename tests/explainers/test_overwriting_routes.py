@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.ensemble import (
     BaggingRegressor,
     GradientBoostingClassifier,
@@ -13,6 +16,8 @@ from sklearn.ensemble import (
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, SplineTransformer, StandardScaler
 from sklearn.svm import SVC, SVR
@@ -23,6 +28,7 @@ from tests.support.tree_models import TREE_CASES
 from tests.support.tree_tables import categorical_rows, make_target
 
 N_ROWS = 40
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
 def results(model, X, algorithm, y=None, **options):
@@ -64,6 +70,11 @@ def _encoded(model):
 
 
 FOREST = RandomForestRegressor(4, random_state=0)
+QDA = QuadraticDiscriminantAnalysis(reg_param=0.1)
+
+
+def _mlp(kind, *widths, **options):
+    return kind(hidden_layer_sizes=widths, max_iter=5, random_state=0, **options)
 
 
 @pytest.mark.parametrize("groups", [None, {"both": ["c", "d"]}], ids=["plain", "grouped"])
@@ -80,6 +91,16 @@ FOREST = RandomForestRegressor(4, random_state=0)
         (SVR(), "real", "auto", "product_kernel"),
         (SVC(), "binary", "auto", "product_kernel"),
         (KernelRidge(kernel="rbf"), "two_reals", "auto", "product_kernel"),
+        (_mlp(MLPRegressor, 9), "real", "auto", "layers"),
+        (_mlp(MLPRegressor, 9, 17, 5, activation="logistic"), "two_reals", "auto", "layers"),
+        (_mlp(MLPRegressor, 300, 300, loss="poisson"), "positive", "auto", "layers"),
+        (_mlp(MLPClassifier, 9, 16, activation="tanh"), "binary", "auto", "layers"),
+        (_mlp(MLPClassifier, 9, 4, activation="identity"), "words", "auto", "layers"),
+        (_mlp(MLPClassifier, 9), "labels", "auto", "layers"),
+        (_mlp(MLPClassifier), "binary", "auto", "linear"),
+        (QDA, "three", "auto", "quadratic"),
+        (QDA, "three", "raw", "quadratic"),
+        (QDA, "binary", "raw", "quadratic"),
     ],
 )
 def test_routes_agree_behind_column_wise_steps(model, target, method, route, groups):
@@ -89,6 +110,60 @@ def test_routes_agree_behind_column_wise_steps(model, target, method, route, gro
     model = _encoded(model).fit(X, y)
     options = {"y": y[:N_ROWS], "response_method": method, "feature_groups": groups}
     assert assert_routes_agree(model, X[:N_ROWS], 1e-9, **options) == route
+
+
+def _counts(n_rows, n_columns=8):
+    rng = np.random.default_rng(0)
+    X = rng.poisson(0.7, size=(n_rows, n_columns)).astype(float)
+    return X, (X[:, :3].sum(axis=1) + rng.normal(size=n_rows)).clip(1, 3).round().astype(int)
+
+
+@pytest.mark.parametrize("groups", [None, {"most": [1, 3, 4, 5, 7]}], ids=["plain", "grouped"])
+@pytest.mark.parametrize(
+    ("model", "container", "options", "route"),
+    [
+        (GaussianNB(), np.array, {}, "linear"),
+        (GaussianNB(), np.asfortranarray, {"output": 2}, "linear"),
+        (MultinomialNB(), sparse.csr_array, {}, "linear"),
+        (QDA, np.array, {"output": 2, "response_method": "raw"}, "quadratic"),
+        (_mlp(MLPClassifier, 9), sparse.csr_array, {}, "layers"),
+        (_mlp(MLPRegressor, 9, 9), sparse.csr_matrix, {}, "layers"),
+    ],
+)
+def test_routes_agree_on_counts(model, container, options, route, groups):
+    X, y = _counts(120)
+    model, options = clone(model).fit(container(X), y), options | {"feature_groups": groups}
+    assert assert_routes_agree(model, container(X[:N_ROWS]), 1e-9, y=y[:N_ROWS], **options) == route
+
+
+@pytest.mark.parametrize("model", [_mlp(MLPRegressor, 700, 8), QDA], ids=["layers", "quadratic"])
+def test_routes_agree_across_blocks_of_rows(model):
+    X, y = _counts(1600, 30)
+    model, found = clone(model).fit(X, y), []
+    for algorithm in ("auto", "brute"):
+        options = {"algorithm": algorithm, "feature_groups": {"rest": list(range(1, 30))}}
+        shuffled = PermutationImportance(model, n_repeats=2, **options).fit(X, y)
+        curves = PartialDependence(model, **options).fit(X).curves(0, X, grid=[0, 3])
+        found.append(np.append(shuffled.importances_, curves.individual))
+    assert_allclose(*found, atol=1e-9)
+
+
+def test_a_single_precision_network_agrees_to_its_own_precision():
+    X, y = _counts(N_ROWS)
+    X = X.astype(np.float32)
+    assert assert_routes_agree(_mlp(MLPRegressor, 9, 9).fit(X, y), X, 1e-5, y=y) == "layers"
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+def test_models_that_cannot_be_written_out_faithfully_are_asked():
+    class Changed(GaussianNB):
+        def _joint_log_likelihood(self, X):
+            return super()._joint_log_likelihood(X) * np.where(X[:, :1] > 50, 2, 1)
+
+    X, y = _counts(N_ROWS)
+    narrow = np.column_stack([X, y == 1])  # Constant within each class.
+    for model, rows in [(Changed(), X), (GaussianNB(), narrow), (GaussianNB(priors=[0, 1, 0]), X)]:
+        assert PartialDependence(model).fit(rows, y).algorithm_ == "brute"
 
 
 @pytest.mark.parametrize("seed", range(6))

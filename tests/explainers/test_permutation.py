@@ -1,11 +1,15 @@
 """Permutation importance against scikit-learn's, and against its own definition."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.datasets import load_breast_cancer
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.ensemble import (
     GradientBoostingClassifier,
     RandomForestClassifier,
@@ -14,15 +18,22 @@ from sklearn.ensemble import (
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.metrics import fbeta_score, get_scorer, make_scorer
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GridSearchCV, KFold, RandomizedSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sklearn_xai import PermutationImportance
 from sklearn_xai._explainers.permutation import metrics
-from sklearn_xai._explainers.permutation.scorers import find_metric
+from sklearn_xai._explainers.permutation.scorers import (
+    default_scoring,
+    find_metric,
+    sees_only_predictions,
+)
 from tests.support.tree_models import TREE_CASES
 from tests.support.tree_tables import make_target, numeric_rows
 
@@ -118,11 +129,106 @@ def test_a_threshold_of_the_models_own_is_respected():
     assert_as_scikit_learn(*held_out(Cautious(max_depth=2, random_state=0), "binary"))
 
 
-def test_large_tables_equal_scikit_learn():
+def test_a_rare_change_to_predict_is_respected():
+    class Vetoing(DecisionTreeClassifier):
+        def predict(self, X):
+            return super().predict(X) * (X[:, 0] - X[:, 1] < 1)
+
+    rows = np.repeat(np.linspace(-1, 1, 100)[:, None], 2, axis=1)  # No row as it is has a veto.
+    y = np.arange(100) // 50
+    assert_as_scikit_learn(Vetoing(random_state=0).fit(rows, y), rows, y)
+
+
+def _search(model=None, kind=GridSearchCV, **options):
+    return kind(model or LogisticRegression(), {}, cv=2, **options)
+
+
+def _errors(model, X, y):
+    return -np.abs(model.predict_proba(X)[:, 1] - y).mean()
+
+
+@pytest.mark.parametrize(
+    ("model", "is_quick"),
+    [
+        (_search(), True),
+        (_search(kind=RandomizedSearchCV, n_iter=1, scoring="roc_auc"), True),
+        (_search(scoring=["accuracy", "neg_log_loss"], refit="neg_log_loss"), True),
+        (_search(scoring={"f1": "roc_auc", "b": "f1"}, refit="f1"), True),
+        (_search(scoring=make_scorer(fbeta_score, beta=2)), True),
+        (_search(make_pipeline(StandardScaler(), _search(scoring="roc_auc"))), True),
+        (_search(_search(scoring="roc_auc"), scoring="f1"), True),
+        (make_pipeline(StandardScaler(), _search(scoring="neg_log_loss")), True),
+        (_search(scoring=_errors), False),
+        (_search(scoring=lambda *given: {"a": 0, "b": _errors(*given)}, refit="b"), False),
+    ],
+)
+def test_a_search_keeps_its_own_score(model, is_quick):
+    model, X, y = held_out(model, "binary")
+    assert_as_scikit_learn(model, X, y)
+    assert sees_only_predictions(get_scorer(default_scoring(model))) == is_quick
+
+
+def test_a_search_is_scored_as_it_was_fitted():
+    model, X, y = held_out(_search(scoring="roc_auc"), "binary")
+    for scoring in (None, "accuracy"):
+        assert_as_scikit_learn(model.set_params(scoring=scoring), X, y)
+
+
+@pytest.mark.parametrize("base", [Pipeline, GridSearchCV])
+def test_a_wrappers_own_score_is_kept(base):
+    class Doubling(base):
+        def score(self, X, y):
+            return 2 * super().score(X, y)
+
+    model = Doubling([("last", Ridge())]) if base is Pipeline else Doubling(Ridge(), {}, cv=2)
+    assert_as_scikit_learn(model.fit(X, SIGNAL), X, SIGNAL)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "model",
+    [
+        LogisticRegression(),
+        SVC(),
+        GaussianNB(),
+        QuadraticDiscriminantAnalysis(),
+        MLPClassifier((8,), max_iter=20, random_state=0),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_equal_rows_tie_in_ranking_scores(model):
+    rng = np.random.default_rng(0)
+    rows = rng.integers(2, size=(300, 4)).astype(float)
+    y = rows @ [1, 2, 0.5, 1] + rng.normal(size=300) > 2
+    assert_as_scikit_learn(clone(model).fit(rows, y), rows, y, ["roc_auc", "average_precision"])
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "brute"])
+def test_probabilities_next_to_one_score_as_in_scikit_learn(algorithm):
+    rows, y = load_breast_cancer(return_X_y=True)
+    rows, model = rows[:, :12], GaussianNB().fit(rows[:, :12], y)
+    assert_as_scikit_learn(model, rows, y, ["roc_auc", "neg_log_loss"], None, algorithm)
+
+
+def test_a_model_without_predict_is_scored_where_the_scorer_can():
+    model, X, y = held_out(LogisticRegression(), "binary")
+    bare = SimpleNamespace(classes_=model.classes_, predict_proba=model.predict_proba)
+    for scoring in ("roc_auc", "neg_log_loss"):
+        found, expected = (
+            PermutationImportance(one, scoring=scoring).fit(X, y).importances_
+            for one in (bare, model)
+        )
+        assert_allclose(found, expected, atol=1e-9)
+    with pytest.raises(ValueError, match=r"'accuracy' needs.*only predict_proba.*'neg_log_loss'"):
+        PermutationImportance(bare).fit(X, y)
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "brute"])
+def test_large_tables_equal_scikit_learn(algorithm):
     rows = np.random.default_rng(0).normal(size=(5000, 3))
     rows[:, 2] = rows[:, 2] > 1
     y = rows.sum(axis=1) > 0
-    assert_as_scikit_learn(GaussianNB().fit(rows, y), rows, y, "roc_auc")
+    assert_as_scikit_learn(GaussianNB().fit(rows, y), rows, y, "roc_auc", None, algorithm)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 _MAX_GRID_POINTS = 10**6
 _FEW_VALUES = 2**18
-_MAX_KEPT_VALUES = 2**21
+_MAX_KEPT_VALUES = 2**24
 _MAX_CENTRING_ROWS = 1000
 _PAIRED_PLAYERS = 10
 
@@ -175,12 +175,9 @@ class PartialDependence(CurveExplainer):
         )
         # Where the mean costs as much as the individual curves, keep those.
         n_values = len(rows) * len(donors) * self._response.n_outputs
-        if n_values <= (_FEW_VALUES if self._is_additive else _MAX_KEPT_VALUES):
+        if n_values <= (_FEW_VALUES if self._overwriter.has_cheap_means else _MAX_KEPT_VALUES):
             individual = trace(np.arange(len(rows)))
-            average, trace = (
-                np.tensordot(rows.weights, individual, 1),
-                partial(np.take, individual, axis=0),
-            )
+            average, trace = np.tensordot(rows.weights, individual, 1), partial(_kept, individual)
         else:
             average = averages.dependence(donors, player, workers)
             average = average - average[0] if centered else average
@@ -308,6 +305,11 @@ def _grid_rows(table: Table, columns: list[int], axes: list[Axis]) -> Table:
     places = np.indices(shape).reshape(len(shape), -1)
     values = {j: axis.values[at] for j, axis, at in zip(columns, axes, places, strict=True)}
     return with_values(table.take(slice(1)), values)
+
+
+def _kept(individual: Array, positions: Array) -> Array:
+    """`positions` are distinct and ascending."""
+    return individual if len(positions) == len(individual) else individual[positions]
 
 
 @dataclass(frozen=True)

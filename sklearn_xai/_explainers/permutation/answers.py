@@ -2,19 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from sklearn_xai._compile import kernel
 from sklearn_xai._data.table import Table
 from sklearn_xai._models.outputs import Outputs
 from sklearn_xai._models.overwriting.base import Encoded, Overwriter
-from sklearn_xai._models.overwriting.structure import model_overwriter, read_overwriter
+from sklearn_xai._models.overwriting.structure import (
+    StructureOverwriter,
+    model_overwriter,
+    read_others,
+    read_terms,
+)
 from sklearn_xai._models.response import Response
+from sklearn_xai._models.wrappers import overrides, unwrap
+from sklearn_xai._trees.ensemble import Ensemble
+from sklearn_xai._trees.links import BothClasses, Link, Posterior, Sigmoid, Softmax
 from sklearn_xai._typing import Array
 
 METHODS = ("predict", "predict_proba", "decision_function")
 _SINGLE_PRECISION_TIES = 1e-5
+_TIED_VOTES = 1e-12
+_TIED_MARGINS = 2.0**-34
+_ORDER_KEEPING = (Softmax(), Posterior(), BothClasses(Sigmoid()))
 
 
 @dataclass(frozen=True)
@@ -34,21 +47,24 @@ class Answers:
         classes = getattr(model, "classes_", None) if method == "predict" else None
         classes = None if classes is None or not len(classes) else np.asarray(classes)
 
-        def through(overwriter: Overwriter) -> "Answers":
-            rows = overwriter.encode(table)
+        def through(overwriter: Overwriter, rows: Encoded) -> "Answers":
             return cls(overwriter, rows, overwriter.predict(rows), method, own, classes)
 
         # Most classifiers predict their best-scored class. The rows at hand show if this one does.
         sources = [method] if classes is None else [m for m in METHODS[1:] if hasattr(model, m)]
-        for source in sources if may_read else []:
-            if (fast := read_overwriter(_all_columns(model, source, table), table)) is not None:
-                answers = through(fast)
+        is_replaced = any(overrides(part, method) for part in (model, unwrap(model)[1]))
+        for source in sources if may_read and not is_replaced else []:
+            response = _all_columns(model, source, table)
+            if fast := read_terms(response, table) or read_others(response, table):
+                rows = fast.encode(table)
+                answers = through(fast.with_link(_link_for(method, classes, fast, rows)), rows)
                 differs = answers.as_returned(answers.unshuffled) != own
                 if classes is None or differs.mean() <= _SINGLE_PRECISION_TIES:
                     return answers
-        return through(model_overwriter(_all_columns(model, method, table), table))
+        slow = model_overwriter(_all_columns(model, method, table), table)
+        return through(slow, slow.encode(table))
 
-    @property
+    @cached_property
     def unshuffled(self) -> Array:
         return self._from_response(self.predictions)
 
@@ -56,7 +72,7 @@ class Answers:
         """The answers for each player and each of the (r, n) permutations, (p * r, n, ...)."""
         donors = np.broadcast_to(donors, (len(players), *donors.shape))
         response = self.overwriter.swapped(self.rows, self.predictions, players, donors)
-        return self._from_response(response.reshape(-1, *self.predictions.shape))
+        return self._from_response(response.reshape(-1, *response.shape[2:]))
 
     def as_returned(self, answer: Array) -> Array:
         """One answer in the method's own form."""
@@ -64,7 +80,7 @@ class Answers:
 
     def _from_response(self, response: Array) -> Array:
         if self.classes is not None:
-            return _best_class(response, len(self.classes))
+            return _best_class(response)
         if self.method == "predict_proba":
             return np.clip(response, 0, 1).astype(np.result_type(self.own, np.float32), copy=False)
         return response
@@ -75,9 +91,50 @@ def _all_columns(model: Any, method: str, table: Table) -> Response:
     return replace(response, outputs=Outputs.of_regressor(response.outputs.n_columns, None, None))
 
 
-def _best_class(scores: Array, n_classes: int) -> Array:
+def _link_for(
+    method: str, classes: Array | None, route: StructureOverwriter, rows: Encoded
+) -> Link | None:
+    link = route.structure.link
+    if classes is not None:
+        return None if link in _ORDER_KEEPING else link
+    if method == "predict" or route.structure.is_made_of(Ensemble):  # Trees' sums are exact.
+        return link
+    spread = np.ptp(route.margin(rows), axis=0).max()
+    return _Rounded(_TIED_MARGINS * np.exp2(np.ceil(np.log2(np.clip(spread, 1e-30, 1)))), link)
+
+
+@dataclass(frozen=True)
+class _Rounded:
+    """Equal rows must tie, as for the AUC, whichever sums their margins came from."""
+
+    unit: float
+    link: Link | None
+
+    def __call__(self, margin: Array) -> Array:
+        rounded = np.rint(margin / self.unit)
+        rounded *= self.unit
+        return rounded if self.link is None else self.link(rounded)
+
+
+def _best_class(scores: Array) -> Array:
     """Tied votes go to the first class, whatever rounding has made of them."""
-    if n_classes == 2:
+    if scores.shape[-1] <= 2:
         lead = scores[..., 0] if scores.shape[-1] == 1 else scores[..., 1] - scores[..., 0]
-        return (lead > 1e-12).astype(np.intp)
-    return scores.round(12).argmax(axis=-1)
+        return (lead > _TIED_VOTES).astype(np.intp)
+    out = np.empty(scores.shape[:-1], dtype=np.intp)
+    _find_best(np.ascontiguousarray(scores).reshape(out.size, -1), out.reshape(-1))
+    return out
+
+
+@kernel
+def _find_best(scores: Array, out: Array) -> None:
+    for row in range(len(out)):
+        votes = scores[row]
+        best = votes[0]
+        for k in range(len(votes)):
+            best = max(best, votes[k])
+        is_behind, first = True, 0
+        for k in range(len(votes)):  # No branch, which would be mispredicted.
+            is_behind &= votes[k] < best - _TIED_VOTES
+            first += is_behind
+        out[row] = first

@@ -17,6 +17,7 @@ from sklearn_xai._explainers.permutation.scorers import (
     call_scorer,
     default_scoring,
     find_metric,
+    lacks_method,
     sees_only_predictions,
 )
 from sklearn_xai._memory import check_fits
@@ -89,15 +90,23 @@ class _Trial:
         return min(a.overwriter.players_per_task(n_rows) for a in self._answers.values())
 
     def add(self, key: Any, scoring: Any, may_read: bool) -> None:
-        scorer, asked = get_scorer(scoring), {}
+        scorer = get_scorer(scoring)
+        asked: dict[str, Any] = {}
 
         def ask(method: str) -> Any:
             predict, X = getattr(self.model, method), spare_copy(self.table.native)
+            asked[method] = None
             asked[method] = predict(X) if self._has_several_targets() else in_batches(predict, X)
             return asked[method]
 
         model = Replay(self.model, ask) if sees_only_predictions(scorer) else self.model
-        scores = _by_name(key, call_scorer(scorer, model, self.table.native, self.y, self.weights))
+        try:
+            result = call_scorer(scorer, model, self.table.native, self.y, self.weights)
+        except AttributeError as error:
+            if asked or model is self.model:
+                raise
+            raise lacks_method(self.model, scoring) from error
+        scores = _by_name(key, result)
         self.baselines.update(scores)
         method, own = asked.popitem() if asked else (None, None)
         if method not in METHODS or list(scores) != [key] or self._has_several_targets():
@@ -125,7 +134,7 @@ class _Trial:
                     drops[key] = np.zeros(len(differs))
                     drops[key][differs] = baseline - score(changed) if len(changed) else 0
         for columns, donors in product(*item) if self._on_rows else ():
-            X = self.table.shuffled(columns, donors).native
+            X = self.table.overwritten(columns, self.table, donors).native
             for key, scorer in self._on_rows.items():
                 result = call_scorer(scorer, self.model, X, self.y, self.weights)
                 for name, value in _by_name(key, result).items():

@@ -70,8 +70,12 @@ def _f1_weighted(y: Array, predicted: Array, weights: Array) -> Array:
 
 def _neg_log_loss(y: Array, probabilities: Array, weights: Array) -> Array:
     floor = np.finfo(probabilities.dtype).eps
-    of_truth = np.clip(probabilities[:, np.arange(len(y)), y], floor, 1 - floor)
-    return np.log(of_truth, dtype=np.float64) @ weights
+    if probabilities.shape[-1] == 2:  # The scorer reads the second column alone.
+        first, second = np.moveaxis(probabilities, -1, 0)
+        of_truth = np.where(y == 1, second, (1 - second) * (first > 0))  # Despite rounded votes.
+    else:
+        of_truth = probabilities[:, np.arange(len(y)), y]
+    return np.log(np.clip(of_truth, floor, 1 - floor), dtype=np.float64) @ weights
 
 
 def _ranking_score(area: Metric, y: Array, scores: Array, weights: Array) -> Array:

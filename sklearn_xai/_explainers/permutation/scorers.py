@@ -1,19 +1,20 @@
 """Running scikit-learn's scorers on predictions that are already known."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn import config_context
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring, get_scorer
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, TargetTags
 
 from sklearn_xai._explainers.permutation import metrics
-from sklearn_xai._explainers.permutation.answers import Answers
-from sklearn_xai._models.wrappers import spare_copy, tags_of, thaw
+from sklearn_xai._explainers.permutation.answers import METHODS, Answers
+from sklearn_xai._models.wrappers import overrides, spare_copy, tags_of, thaw
 from sklearn_xai._trees.readers import is_booster
 from sklearn_xai._typing import Array, Rows
 
@@ -42,15 +43,40 @@ def named_scorings(scoring: Any) -> dict[Any, Any]:
 
 def default_scoring(model: Any) -> Any:
     """The name of what the model's `score` computes, or else a scorer that calls it."""
-    last = model
-    while isinstance(last, Pipeline):
-        last = thaw(last[-1])
+    last, is_replaced = model, False
+    while isinstance(last, Pipeline) or _scores_as_a_search(last):
+        if is_replaced := any(overrides(last, method) for method in ("score", *METHODS)):
+            break
+        if isinstance(last, Pipeline):
+            last = thaw(last[-1])
+        elif (scoring := _search_scoring(last)) is None:
+            last = thaw(last.best_estimator_)
+        else:
+            is_known = isinstance(scoring, str) or sees_only_predictions(scoring)
+            return scoring if is_known else check_scoring(model)
     own, kind = getattr(type(last), "score", None), getattr(tags_of(last), "estimator_type", None)
     is_usual = own in (ClassifierMixin.score, RegressorMixin.score) or not hasattr(model, "score")
     is_ranker = "Ranker" in type(last).__name__
-    if is_usual or (is_booster(last) and kind in ("classifier", "regressor") and not is_ranker):
+    is_usual |= is_booster(last) and kind in ("classifier", "regressor") and not is_ranker
+    if is_usual and not (is_replaced or overrides(last, "score")):
         return "accuracy" if len(getattr(model, "classes_", ())) else "r2"
     return check_scoring(model)
+
+
+def _scores_as_a_search(model: Any) -> bool:
+    return getattr(type(model), "score", None) is GridSearchCV.score
+
+
+def _search_scoring(search: Any) -> Any:
+    """The scorer behind a search's `score`, or its name; None if that is the best model's own."""
+    scorer, name = search.scorer_, search.scoring
+    if isinstance(scorer, dict) and search.refit in scorer:
+        scorer = scorer[search.refit]
+        name = name.get(search.refit) if isinstance(name, Mapping) else search.refit
+    if name is None and not sees_only_predictions(scorer):
+        return None
+    # The parameter may have been changed since the fit.
+    return name if isinstance(name, str) and repr(get_scorer(name)) == repr(scorer) else scorer
 
 
 def call_scorer(scorer: Callable[..., Any], model: Any, X: Rows, y: Any, weights: Any) -> Any:
@@ -64,6 +90,18 @@ def sees_only_predictions(scorer: Any) -> bool:
     return type(scorer) is type(get_scorer("r2"))
 
 
+def lacks_method(model: Any, scoring: Any) -> ValueError:
+    """For a scorer that found none of the methods that it can use."""
+    methods = [name for name in (*METHODS, "score_samples") if hasattr(model, name)]
+    suggested = {"predict_proba": "'neg_log_loss'", "decision_function": "'roc_auc'"}
+    choices = [*(suggested[m] for m in methods if m in suggested), "a function of (model, X, y)"]
+    return ValueError(
+        f"The scorer {scoring!r} needs a method that the model lacks: it has only "
+        f"{' and '.join(methods)}. Set scoring to one that can use these, such as "
+        f"{' or '.join(choices)}. To use transform alone, call fit without y and scoring."
+    )
+
+
 class Replay:
     """Stands in for a model before a scorer: `answer(method)` is what that method returns."""
 
@@ -71,7 +109,10 @@ class Replay:
         self._model, self._answer = model, answer
 
     def __sklearn_tags__(self) -> Tags:
-        return tags_of(self._model) or Tags(None, TargetTags(required=False))
+        tags = tags_of(self._model) or Tags(None, TargetTags(required=False))
+        if tags.estimator_type is None and len(getattr(self._model, "classes_", ())):
+            return replace(tags, estimator_type="classifier")
+        return tags
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._model, name)

@@ -51,8 +51,8 @@ class Averages:
         overwriter: Overwriter, background: Background, players: Members, rows: Encoded = None
     ) -> "Averages":
         """`rows` is the encoded background, if it is at hand."""
-        is_additive = isinstance(overwriter, StructureOverwriter) and overwriter.has_cheap_means
-        averages = (AdditiveAverages if is_additive else Averages)(overwriter, background, players)
+        kind = AdditiveAverages if overwriter.has_cheap_means else Averages
+        averages = kind(overwriter, background, players)
         if rows is not None:
             averages._rows.get(lambda: rows)
         return averages

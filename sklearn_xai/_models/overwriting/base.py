@@ -14,7 +14,7 @@ from sklearn_xai._typing import Array
 
 _MAX_COMPARED_COLUMNS = 64
 _MAX_SWAPPED_PLAYERS = 64
-_MANY_ROWS = 4096
+_MANY_ROWS = 2048
 _MOST = 0.8
 
 Encoded = Any
@@ -32,6 +32,11 @@ class Overwriter(ABC):
     @property
     @abstractmethod
     def n_outputs(self) -> int: ...
+
+    @property
+    def has_cheap_means(self) -> bool:
+        """Whether averages cost rows plus donors, and not their product."""
+        return False
 
     @abstractmethod
     def encode(self, table: Table) -> Encoded:
@@ -75,7 +80,7 @@ class ModelOverwriter(Overwriter):
     """Builds the rows and asks the model."""
 
     mixer: Mixer
-    cells_per_task = 2**15
+    cells_per_task = 2**17
     calls_model = True
     name = "brute"
 
@@ -87,16 +92,14 @@ class ModelOverwriter(Overwriter):
         return self.mixer.encode(table)
 
     def predict(self, rows: Table) -> Array:
-        return self.mixer.predict(len(rows), rows.take)
+        return self.mixer.predict(len(rows), rows.take, rows.cells_per_row)
 
     def crossing(self, donors: Table, columns: Sequence[int]) -> Callable[[Table], Array]:
-        return partial(self._crossed, donors, ~np.isin(self.mixer.sources, columns))
+        return partial(self._crossed, donors, self._encoded(columns))
 
-    def _crossed(self, donors: Table, kept: Array, rows: Table) -> Array:
-        first, second = np.divmod(np.arange(len(rows) * len(donors)), len(donors))
-        pool, masks = rows.stack(donors), np.zeros(len(first), dtype=np.intp)
-        out = self._predict_mixed(pool, first, second + len(rows), kept[None], masks)
-        return out.reshape(len(rows), len(donors), -1)
+    def _crossed(self, donors: Table, columns: list[int], rows: Table) -> Array:
+        each = np.broadcast_to(np.arange(len(donors))[:, None], (len(donors), len(rows)))
+        return self.mixer.predict_overwritten(rows, columns, donors, each).swapaxes(0, 1)
 
     def swapped(
         self, rows: Table, predictions: Array, players: Sequence[Sequence[int]], donors: Array
@@ -104,37 +107,37 @@ class ModelOverwriter(Overwriter):
         labels, changes = label_columns(self.mixer.sources, players), np.zeros(donors.shape, bool)
         out = np.tile(predictions, (*donors.shape[:2], 1, 1))
         for player, chosen in enumerate(donors):
-            columns = np.flatnonzero(labels == player)
+            columns = np.flatnonzero(labels == player).tolist()
             for key in value_keys(rows, columns):
                 changes[player] |= key.take(chosen) != key
             if len(rows) >= _MANY_ROWS and changes[player].mean() > _MOST:
                 changes[player] = False  # Overwriting columns is quicker than picking rows.
-                for draw, order in enumerate(chosen):
-                    out[player, draw] = self.predict(rows.shuffled(columns.tolist(), order))
-        masks, _, first = np.nonzero(changes)
+                out[player] = self.mixer.predict_overwritten(rows, columns, rows, chosen)
+        (masks, _, first), second = np.nonzero(changes), donors[changes]
         kept = labels != np.arange(len(players))[:, None]
-        out[changes] = self._predict_mixed(rows, first, donors[changes], kept, masks)
+
+        def build(batch: slice) -> Table:
+            return rows.swap(first[batch], second[batch], kept, masks[batch])
+
+        out[changes] = self.mixer.predict(len(first), build, rows.cells_per_row)
         return out
 
     def keys(self, donors: Table, columns: Sequence[int]) -> list[Array]:
-        return value_keys(donors, np.flatnonzero(np.isin(self.mixer.sources, columns)))
+        return value_keys(donors, self._encoded(columns))
 
-    def _predict_mixed(
-        self, pool: Table, first: Array, second: Array, kept: Array, masks: Array
-    ) -> Array:
-        def build(batch: slice) -> Table:
-            return pool.mix(first[batch], second[batch], kept.take(masks[batch], axis=0))
-
-        return self.mixer.predict(len(first), build)
+    def _encoded(self, columns: Sequence[int]) -> list[int]:
+        return np.flatnonzero(np.isin(self.mixer.sources, columns)).tolist()
 
 
-def value_keys(table: Table, columns: Array) -> list[Array]:
+def value_keys(table: Table, columns: list[int]) -> list[Array]:
     if len(columns) > _MAX_COMPARED_COLUMNS:
         return [np.arange(len(table))]
-    return [table.codes(column) for column in columns.tolist()]
+    return [table.codes(column) for column in columns]
 
 
 def label_columns(sources: Array, players: Sequence[Sequence[int]]) -> Array:
     """For each encoded column, the player that holds its source, or -1."""
-    player_of = {column: player for player, columns in enumerate(players) for column in columns}
-    return np.array([player_of.get(source, -1) for source in sources.tolist()], dtype=np.intp)
+    player_of = np.full(max(sources.max(initial=0), *map(max, players)) + 1, -1, dtype=np.intp)
+    for player, columns in enumerate(players):
+        player_of[list(columns)] = player
+    return player_of[sources]

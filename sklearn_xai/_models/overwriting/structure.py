@@ -1,19 +1,33 @@
 """Overwriting columns in a model's written-out terms, without asking the model."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from sklearn_xai._data.table import Table
 from sklearn_xai._errors import UnsupportedModelError
+from sklearn_xai._lazy import Lazy
 from sklearn_xai._models.mixing import Mixer
 from sklearn_xai._models.overwriting.base import ModelOverwriter, Overwriter, label_columns
-from sklearn_xai._models.overwriting.cores import RadialCore, TreeCore, wrap_core
+from sklearn_xai._models.overwriting.cores import (
+    LayersCore,
+    LinearCore,
+    QuadraticCore,
+    TreeCore,
+    wrap_core,
+)
+from sklearn_xai._models.overwriting.readers import read_predictor
 from sklearn_xai._models.response import Response
-from sklearn_xai._models.structure import Structure, read_structure
+from sklearn_xai._models.structure import Reader, Structure, read_structure
+from sklearn_xai._trees.links import Link
 from sklearn_xai._typing import Array, Rows
+
+_VALUES_PER_TASK = 2**18
+_SHARING: dict[type, int] = {TreeCore: 32, LayersCore: 8, QuadraticCore: 4}
+"""How much larger a task is where its players share the work on each row as it is."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +35,7 @@ class TermRows:
     """Rows as each term sees them."""
 
     parts: list[Rows]
+    margin: Lazy[Array] = field(default_factory=Lazy)
 
     def __len__(self) -> int:
         return self.parts[0].shape[0]
@@ -32,13 +47,19 @@ class TermRows:
 class StructureOverwriter(Overwriter):
     """Works on the margin, and applies the link last, so it is exact on every scale."""
 
-    cells_per_task = 2**18
     calls_model = False
 
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
         self.cores = [wrap_core(term.core) for term in structure.terms]
         self.name = " + ".join(sorted({core.name for core in self.cores}))
+        self.cells_per_task = max(_VALUES_PER_TASK // len(structure.offsets), 2**14)
+
+    def with_link(self, link: Link | None) -> "StructureOverwriter":
+        """The same margin, behind another link. For a response that keeps all its columns."""
+        other = copy.copy(self)
+        other.structure = replace(self.structure, link=link)
+        return other
 
     @property
     def n_outputs(self) -> int:
@@ -46,14 +67,12 @@ class StructureOverwriter(Overwriter):
 
     @property
     def has_cheap_means(self) -> bool:
-        """Whether averages cost rows plus donors, and not their product."""
-        is_radial = any(isinstance(core, RadialCore) for core in self.cores)
-        return self.structure.link is None and not is_radial
+        is_summed = all(isinstance(core, TreeCore | LinearCore) for core in self.cores)
+        return self.structure.link is None and is_summed
 
     def players_per_task(self, n_rows: int) -> int:
-        # The players of a task share the walk along each row's own path.
-        shares_work = any(isinstance(core, TreeCore) for core in self.cores)
-        return super().players_per_task(1 + n_rows * self.n_outputs // (32 if shares_work else 1))
+        shared = max(_SHARING.get(type(core), 1) for core in self.cores)
+        return super().players_per_task(1 + n_rows // shared)
 
     def encode(self, table: Table) -> TermRows:
         return TermRows([term.encode(table.native) for term in self.structure.terms])
@@ -68,7 +87,7 @@ class StructureOverwriter(Overwriter):
         return sum(others, first)
 
     def predict(self, rows: TermRows) -> Array:
-        return self._finish(self._margin(rows))
+        return self._finish(self.margin(rows))
 
     def crossing(self, donors: TermRows, columns: Sequence[int]) -> Callable[[TermRows], Array]:
         terms = zip(self.cores, donors.parts, self.labels([columns]), strict=True)
@@ -85,14 +104,15 @@ class StructureOverwriter(Overwriter):
         margin = self.total(core.swap_changes(part, labels, donors) for core, part, labels in terms)
         if self.structure.link is None:
             return np.add(margin, predictions, out=margin)
-        return self._finish(np.add(margin, self._margin(rows), out=margin))
+        return self._finish(np.add(margin, self.margin(rows), out=margin))
 
     def keys(self, donors: TermRows, columns: Sequence[int]) -> list[Array]:
         terms = zip(self.cores, donors.parts, self.labels([columns]), strict=True)
         return [key for core, x, of in terms for key in core.keys(x, np.flatnonzero(of == 0))]
 
-    def _margin(self, rows: TermRows) -> Array:
-        return self.total(w.core.predict(x) for w, x in zip(self.cores, rows.parts, strict=True))
+    def margin(self, rows: TermRows) -> Array:
+        pairs = zip(self.cores, rows.parts, strict=True)
+        return rows.margin.get(lambda: self.total(w.core.predict(x) for w, x in pairs))
 
     def _finish(self, margin: Array) -> Array:
         if self.structure.offsets.any():
@@ -101,13 +121,20 @@ class StructureOverwriter(Overwriter):
         return flat.reshape(*margin.shape[:-1], -1)
 
 
-def read_overwriter(response: Response, table: Table) -> StructureOverwriter | None:
-    """The fast route, if the model has one."""
+def read_terms(
+    response: Response, table: Table, read: Reader | None = None
+) -> StructureOverwriter | None:
+    """The route through trees, linear terms and RBF kernels, if the model has one."""
     try:
-        structure = read_structure(response, table)
+        structure = read_structure(response, table, read)
     except UnsupportedModelError:
         return None
     return StructureOverwriter(structure) if structure.terms else None
+
+
+def read_others(response: Response, table: Table) -> StructureOverwriter | None:
+    """The route through one of the models in `readers`."""
+    return read_terms(response, table, read_predictor)
 
 
 def model_overwriter(response: Response, table: Table) -> ModelOverwriter:

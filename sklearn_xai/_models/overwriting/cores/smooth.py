@@ -1,0 +1,41 @@
+"""What the cores share whose output moves with every change of a value."""
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_xai._data.validation import as_table
+from sklearn_xai._models.linear import dense
+from sklearn_xai._models.overwriting.base import value_keys
+from sklearn_xai._typing import Array, Rows
+
+_MAX_DENSE_COLUMNS = 4
+
+
+class SmoothCore:
+    def keys(self, donors: Rows, columns: Array) -> list[Array]:
+        return value_keys(as_table(donors), columns.tolist())
+
+
+def slices(count: int, step: int) -> list[slice]:
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
+def product_with(rows: Rows, weights: Array, is_chosen: Array) -> Array:
+    columns = np.flatnonzero(is_chosen)
+    return rows[:, columns].dot(weights[columns])  # `@` is slow on a single column.
+
+
+def by_player(rows: Rows, player_of: Array, n_players: int) -> list[tuple[Array, Rows]]:
+    """Each player's columns and their values. A sparse matrix is searched once for all."""
+    wanted = np.flatnonzero(player_of >= 0)
+    places = [np.flatnonzero(player_of[wanted] == player) for player in range(n_players)]
+    if not sparse.issparse(rows):
+        return [(wanted[at], np.ascontiguousarray(rows[:, wanted[at]])) for at in places]
+    stored = rows[:, wanted].tocsc()
+    return [
+        (
+            wanted[at],
+            dense(stored[:, at]) if len(at) <= _MAX_DENSE_COLUMNS else stored[:, at].tocsr(),
+        )
+        for at in places
+    ]
