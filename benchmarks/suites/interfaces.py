@@ -4,16 +4,20 @@ Both sides start from the user's estimator and table. Where a peer cannot take t
 glue that its users write, and the glue is timed.
 """
 
+import logging
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import product
+from types import SimpleNamespace
 
 import lightgbm
 import numpy as np
 import pandas as pd
 import polars as pl
 import shap
+from boruta import BorutaPy
 from lime.lime_tabular import LimeTabularExplainer
+from PyALE import ale
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import make_friedman1
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
@@ -60,6 +64,8 @@ class Case:
     def of(cls, name, way, threads):
         model, table = clone(MODELS[name]), TABLES.get(way, FRAME)
         y = Y.argsort().argsort() * 10 // N_ROWS if is_classifier(model) else Y
+        if isinstance(model, lightgbm.LGBMModel):
+            model.set_params(n_jobs=threads)
         if way == "Pipeline":
             model = make_pipeline(StandardScaler(), model)
         elif way == "search":
@@ -173,6 +179,47 @@ def ice_curves(case, n_rows):
     return ours, {"scikit-learn": Peer(theirs, n_theirs / len(grid))}, close
 
 
+def local_effects(case, n_rows):
+    """Of four features. PyALE takes a pandas frame, and one output at a time."""
+    rows, n_outputs = case.table[: max(n_rows, 100)], 10 if is_classifier(case.model) else 1
+    explainer = case.ours(xai.AccumulatedLocalEffects, max_background=None)
+    first_output = SimpleNamespace(
+        predict=lambda frame: case.predict(frame.to_numpy()).reshape(len(frame), -1)[:, 0]
+    )
+
+    def ours():
+        explainer.fit(rows)
+        return [explainer.curves(j).average.reshape(-1, n_outputs)[:, 0] for j in range(4)]
+
+    def theirs():
+        frame = pd.DataFrame(np.asarray(rows), columns=FRAME.columns)
+        options = {"feature_type": "continuous", "include_CI": False, "plot": False}
+        return [ale(frame, first_output, [name], **options)["eff"] for name in frame.columns[:4]]
+
+    return ours, {"PyALE": Peer(theirs, 1 / n_outputs)}, partial(close, tolerance=0.25)
+
+
+def gains(case, n_rows):
+    """No peer gives them by row."""
+    explainer = case.ours(xai.GiniImportance)
+    return lambda: explainer.fit(case.table).transform(case.table[:n_rows]), {}, close
+
+
+def boruta(case, n_rows):
+    """Five rounds of the user's own model, on Gini importances. Of a search, both take the best."""
+    rows, y = case.table[:500], case.y[:500]
+    tuned = getattr(case.model, "best_estimator_", case.model)
+    selector = xai.BorutaSelector(clone(tuned), importance="gini", max_iter=5)
+
+    def theirs():
+        model = clone(case.bare(case.model))
+        peer = BorutaPy(model, model.n_estimators, max_iter=6, random_state=0)
+        return peer.fit(np.asarray(case.encoded(rows)), y)
+
+    ours = partial(selector.set_params(n_jobs=case.threads).fit, rows, y)
+    return ours, {"BorutaPy": Peer(theirs, is_checked=False)}, close
+
+
 def selected(case, n_rows):
     """Training is included, and both average over 1,000 rows."""
     rows, y = case.table[:1000], case.y[:1000]
@@ -193,16 +240,23 @@ METHODS = {
     "LIME": lime_weights,
     "Permutation": permutation_scores,
     "ICE": ice_curves,
+    "ALE": local_effects,
+    "Gini": gains,
     "SHAPSelector": selected,
+    "Boruta": boruta,
 }
+SELECTORS = {"SHAPSelector", "Boruta"}
 SIZES = {"small": 1, "large": N_ROWS}
 
 
 def run(bench):
+    logging.disable()  # PyALE reports each call.
     bench.start_table("Work", "Ours, array", *WAYS)
     for method, name, size in product(METHODS, MODELS, SIZES):
         work = f"{method}, {name}, {size}"
-        if method == "SHAPSelector" and (size == "small" or not name.startswith("trees")):
+        if method in {"Gini", *SELECTORS} and not name.startswith("trees"):
+            continue
+        if method in SELECTORS and size == "small":
             continue
         if bench.wants(work):
             cases = (Case.of(name, way, bench.threads) for way in WAYS)
