@@ -41,7 +41,7 @@ class BorutaSelector(Selector):
     importance : {"auto", "shap", "gini", "permutation"}, default="auto"
         The explainer whose importances are compared. "auto" is Gini for the default forest, where
         it finds interactions best, and SHAP for any other model. SHAP values are path-dependent
-        for trees, and otherwise marginal.
+        for trees, and otherwise marginal; sampled ones get 20 evaluations per row and feature.
     alpha : float, default=0.01
         The level of each test, before it is divided by the number of features.
     max_iter : int, default=100

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import is_classifier
 
 from sklearn_xai._data.players import Players
@@ -21,6 +22,8 @@ from sklearn_xai._typing import Array
 
 _MIN_SHADOWS = 5
 _MIN_DEFAULT_SHADOWS = 16
+_EVALS_PER_PLAYER = 20
+"""Where SHAP must sample. The shadows' values are as noisy, and the rounds do the averaging."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,9 @@ class Rounds:
         try:
             return by(SHAPExplainer, value_function="tree_path")
         except UnsupportedModelError:
-            return by(SHAPExplainer)
+            if sparse.issparse(data.table.native):  # The default counts only stored entries.
+                return by(SHAPExplainer)
+            return by(SHAPExplainer, max_evals=_EVALS_PER_PLAYER * len(players))
 
 
 def _reseed(model: Any, seed: int) -> None:

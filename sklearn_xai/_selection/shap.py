@@ -5,8 +5,11 @@ import re
 from functools import partial
 from numbers import Integral, Real
 from pathlib import PurePath
+from pickle import PicklingError
+from types import FunctionType
 from typing import Any
 
+import joblib
 import numpy as np
 from sklearn.utils.validation import check_memory
 
@@ -17,6 +20,7 @@ from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.shap import SHAPExplainer
 from sklearn_xai._models.wrappers import as_model, needs_fit
 from sklearn_xai._parallel import Workers
+from sklearn_xai._remote import Parcel
 from sklearn_xai._selection.base import Selector, Split, held_out_weight, ranks
 from sklearn_xai._typing import Array
 
@@ -127,16 +131,14 @@ class SHAPSelector(Selector):
         count = self._count(len(players))
         options = {name: getattr(self, name) for name in _SHAP_PARAMETERS}
         splits = None if self.cv is None else self._splits(data, self.estimator)
+        explainer = SHAPExplainer(self.estimator, **options)
         memory = check_memory(
             str(self.memory) if isinstance(self.memory, PurePath) else self.memory
         )
-        by_fold, self.scale_ = memory.cache(_importances_by_fold, ignore=["workers"])(
-            SHAPExplainer(self.estimator, **options),
-            data,
-            players,
-            splits,
-            Workers(self.n_jobs, self.progress),
-        )
+        key = None if self.memory is None else _cache_key(explainer)
+        compute = memory.cache(_importances_by_fold, ignore=["explainer", "workers"])
+        workers = Workers(self.n_jobs, self.progress)
+        by_fold, self.scale_ = compute(explainer, key, data, players, splits, workers)
         weights = [held_out_weight(data, split) for split in splits] if splits else None
         scores = np.average(by_fold, axis=1, weights=weights)
         ranking, self.threshold_ = ranks(scores), self._threshold(scores)
@@ -179,14 +181,32 @@ class SHAPSelector(Selector):
         )
 
 
+def _cache_key(explainer: SHAPExplainer) -> Any:
+    """joblib knows a function by its name, which a lambda lacks and a notebook can give anew."""
+    has_own_code = any(
+        isinstance(value, FunctionType)
+        and (value.__module__ == "__main__" or "<" in value.__qualname__)
+        for value in explainer.get_params().values()
+    )
+    try:
+        by_value = Parcel.of(explainer).digest  # `joblib.hash` would skip what it cannot pickle.
+        return by_value if has_own_code else joblib.hash(explainer)
+    except (PicklingError, TypeError) as error:
+        raise ValueError(
+            "memory tells models apart by their pickles, but this one cannot be pickled "
+            f"({error.args[0]}). Pass memory=None."
+        ) from error
+
+
 def _importances_by_fold(
     explainer: SHAPExplainer,
+    key: Any,
     data: TrainingSet,
     players: Players,
     splits: list[Split] | None,
     workers: Workers,
 ) -> tuple[Array, str]:
-    """(n_players, n_folds), and their scale. The arguments but `workers` are the cache's key."""
+    """(n_players, n_folds), and their scale. In the cache, `key` stands for the explainer."""
     if splits is None:
         explainer.set_params(n_jobs=workers.n_jobs, progress=workers.progress)
         return explainer._fit(data, players).group_importances_[:, None], explainer._response.scale

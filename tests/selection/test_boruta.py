@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from scipy.stats import binomtest
 from sklearn import config_context
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import (
     TransformedTargetRegressor,
     make_column_selector,
@@ -25,6 +26,7 @@ from benchmarks import planted
 from sklearn_xai import BorutaSelector
 from sklearn_xai._data.validation import as_table
 from sklearn_xai._selection.shadows import with_shadows
+from tests.support.memory import peak_bytes, sparse_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:No features were selected")
 
@@ -246,3 +248,32 @@ def test_what_cannot_work_is_refused_with_its_cause(table):
         with pytest.raises(ValueError, match=message):
             selector.fit(X, target)
         assert not hasattr(selector, "n_features_in_")
+
+
+class CountingQuadratic(RegressorMixin, BaseEstimator):
+    """A model without an exact route."""
+
+    n_rows = 0
+
+    def fit(self, X, y):
+        self.ridge_ = Ridge().fit(X**2, y)
+        return self
+
+    def predict(self, X):
+        CountingQuadratic.n_rows += len(X)
+        return self.ridge_.predict(X**2)
+
+
+def test_sampled_shap_finds_the_features_on_a_small_budget():
+    X = np.random.default_rng(0).normal(size=(200, 8))
+    selector = BorutaSelector(CountingQuadratic(), max_iter=12).fit(X, X[:, 0] ** 2 - X[:, 3] ** 2)
+    assert selector.get_support(indices=True).tolist() == [0, 3]
+    assert CountingQuadratic.n_rows < selector.n_iter_ * 100 * 16 * 21
+
+
+@pytest.mark.parametrize("model", [None, Ridge(), DecisionTreeRegressor(max_depth=3)], ids=repr)
+def test_wide_sparse_input_is_not_made_dense(model):
+    X, y = sparse_table(20_000, 2000)
+    selector = BorutaSelector(model, max_iter=1, keep_tentative=True)
+    selector.fit(X[:200, :50], y[:200])  # Loading the kernels takes memory too.
+    assert peak_bytes(lambda: selector.fit_transform(X, y)) < 8 * np.prod(X.shape) / 4

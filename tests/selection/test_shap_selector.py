@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -10,8 +12,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, RepeatedKFold
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_xai import SHAPExplainer, SHAPSelector
+from tests.support.memory import peak_bytes, sparse_table
 
 WEIGHTS = np.array([0.5, 4, 0, 2, 0.1, 1])
 
@@ -123,12 +127,40 @@ class CountingRidge(Ridge):
 
 
 def test_memory_pays_once_per_fold_and_notices_other_data(X, y, tmp_path):
-    selector = SHAPSelector(CountingRidge(), cv=2, memory=tmp_path)
+    selector, CountingRidge.n_fits = SHAPSelector(CountingRidge(), cv=2, memory=tmp_path), 0
     grid = {"shapselector__max_features": [1, 3, 5]}
     search = GridSearchCV(make_pipeline(selector, Ridge()), grid, cv=KFold(3), refit=False)
     assert search.fit(X, y).best_params_ == {"shapselector__max_features": 5}
     assert CountingRidge.n_fits == 3 * 2
     assert [kept(selector.fit(X, target)) for target in (y, X.c.to_numpy())] == ["bd", "c"]
+
+
+def test_memory_tells_lambdas_apart_and_pays_once_for_each(X, y, tmp_path):
+    def selector(column):
+        step = FunctionTransformer(lambda rows: rows[[column]])
+        return SHAPSelector(make_pipeline(step, CountingRidge()), memory=tmp_path)
+
+    before = CountingRidge.n_fits
+    assert [kept(selector(column).fit(X[:20], y[:20])) for column in "bdb"] == list("bdb")
+    assert CountingRidge.n_fits == before + 2
+    for model, expected in [(lambda rows: rows.a, "a"), (lambda rows: rows.c, "c")]:
+        assert kept(SHAPSelector(model, memory=tmp_path).fit(X[:20])) == expected
+
+
+def test_memory_refuses_a_model_that_cannot_be_pickled(X, y, tmp_path):
+    lock, model = threading.Lock(), Ridge().fit(X, y)
+    model.lock = lock
+    for given in (model, lambda rows: rows.a + lock.locked()):
+        with pytest.raises(ValueError, match=r"cannot be pickled.*memory=None"):
+            SHAPSelector(given, memory=tmp_path).fit(X, y)
+
+
+@pytest.mark.parametrize("model", [Ridge(), RandomForestRegressor(2, max_depth=3)], ids=repr)
+def test_wide_sparse_input_is_not_made_dense(model):
+    X, y = sparse_table(10_000, 5000)
+    selector = SHAPSelector(model, max_features=5)
+    selector.fit(X[:200, :50], y[:200])  # Loading the kernels takes memory too.
+    assert peak_bytes(lambda: selector.fit_transform(X, y)) < 8 * np.prod(X.shape) / 4
 
 
 def test_the_container_its_dtypes_and_the_index_are_kept(X, y):

@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_xai import BorutaSelector, LIMEExplainer, SHAPExplainer, SHAPSelector
 from sklearn_xai._trees.readers import (
     as_estimator,
     find_reader,
@@ -142,3 +143,15 @@ def test_catboost_tells_whether_it_is_fitted_also_after_loading(tmp_path):
     reader = find_reader(loaded)
     margin = reader.read().predict(reader.encode(rows))
     assert_allclose(reader.link(margin)[:, 0], loaded.predict(rows))
+
+
+@pytest.mark.parametrize("kind", [SHAPExplainer, LIMEExplainer, SHAPSelector, BorutaSelector])
+def test_the_boosters_of_all_folds_are_refused_with_a_remedy(kind):
+    lightgbm = pytest.importorskip("lightgbm")
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    options = {"nfold": 2, "stratified": False, "return_cvbooster": True}
+    folds = lightgbm.cv({"verbose": -1}, lightgbm.Dataset(X, X[:, 0]), 2, **options)["cvbooster"]
+    with pytest.raises(TypeError, match=r"one model for each fold.*`boosters`"):
+        kind(folds).fit(X, X[:, 0])
+    mean = SHAPSelector(lambda X: np.mean(folds.predict(X), axis=0)).fit(X[:20])
+    assert mean.support_.tolist() == [True, False]

@@ -67,6 +67,11 @@ def as_estimator(model: Any) -> Any:
         return xgboost.XGBoostAdapter(model)
     if is_from(model, "lightgbm", "Booster"):
         return lightgbm.LightGBMAdapter(model)
+    if is_from(model, "lightgbm", "CVBooster"):
+        raise TypeError(
+            "A lightgbm.CVBooster holds one model for each fold. Explain one of its `boosters`, "
+            "or their mean as a function: lambda X: np.mean(cv_booster.predict(X), axis=0)."
+        )
     wrappers = ("CatBoostClassifier", "CatBoostRegressor", "CatBoostRanker")
     if is_fitted(model) and not any(is_from(model, "catboost", name) for name in wrappers):
         return catboost.CatBoostAdapter(model)
