@@ -77,6 +77,6 @@ def run(bench):
         return models[name].fit(X, y > 0 if "probability" in name else y)
 
     for name in models:
-        race_ice(bench, name, fitted, 1 if name == "MLP" else 20)
+        race_ice(bench, name, fitted, 2 if name == "MLP" else 20)
     for name in ("XGBoost", "LightGBM"):
         race_pdp(bench, name, fitted)

@@ -29,7 +29,7 @@ def with_text(X):
     return frame
 
 
-def race(bench, name, model, n_rows, target, *, scoring=None, n_train=1000, prepare=np.asarray):
+def race(bench, name, model, n_rows, target=2, *, scoring=None, n_train=1000, prepare=np.asarray):
     work = f"Permutation importance, {name}, {n_rows:,} × 30"
     if not bench.wants(work):
         return
@@ -71,19 +71,12 @@ def run(bench):
 
     text = [f"x{column}" for column in range(25, 30)]
     encoder = make_column_transformer((OneHotEncoder(), text), remainder=StandardScaler())
-    for n_rows, target in [(500, 2), (50_000, 1)]:
-        race(bench, "ridge", Ridge(), n_rows, target)
-        race(
-            bench,
-            "logistic, log loss",
-            LogisticRegression(),
-            n_rows,
-            target,
-            scoring="neg_log_loss",
-        )
-        race(bench, "naive Bayes", GaussianNB(), n_rows, target)
-        race(bench, "MLP", network(), n_rows, target)
+    for n_rows in (500, 50_000):
+        race(bench, "ridge", Ridge(), n_rows)
+        race(bench, "logistic, log loss", LogisticRegression(), n_rows, scoring="neg_log_loss")
+        race(bench, "naive Bayes", GaussianNB(), n_rows)
+        race(bench, "MLP", network(), n_rows)
         pipeline = make_pipeline(encoder, network())
-        race(bench, "one-hot and MLP", pipeline, n_rows, target, prepare=with_text)
-    race(bench, "SVR", SVR(), 500, 2)
-    race(bench, "nearest neighbours", KNeighborsRegressor(), 500, 2)
+        race(bench, "one-hot and MLP", pipeline, n_rows, prepare=with_text)
+    race(bench, "SVR", SVR(), 500)
+    race(bench, "nearest neighbours", KNeighborsRegressor(), 500)

@@ -17,13 +17,14 @@ from sklearn_xai._lazy import Lazy
 from sklearn_xai._models.response import Response
 from sklearn_xai._models.splits import read_splits
 from sklearn_xai._models.structure import Term
+from sklearn_xai._parallel import Workers
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.gains import add_leaf_weights, add_path_credit, complete_reach, fill_parents
 from sklearn_xai._trees.nodes import LEAF
 from sklearn_xai._typing import Array, Rows
 
-_WALKS_PER_BLOCK = 2**20
+_CELLS_PER_BLOCK = 2**20
 
 
 class GiniImportance(TabularExplainer):
@@ -205,7 +206,12 @@ class _Splits:
 
     @property
     def block_size(self) -> int:
-        return int(np.clip(_WALKS_PER_BLOCK // max(self.term.core.n_trees, 1), 64, 2048))
+        return self._rows_for(max(self.n_players * max(self.outputs.shape), len(self.player)))
+
+    def _rows_for(self, cells_per_row: int) -> int:
+        """Both the walks and the dense values of a block are limited."""
+        for_walks = max(_CELLS_PER_BLOCK // max(self.term.core.n_trees, 1), 64)
+        return min(for_walks, max(_CELLS_PER_BLOCK // max(cells_per_row, 1), 16), 2048)
 
     def totals(self) -> Array:
         by_column = np.bincount(self.term.core.nodes.feature + 1, self.worth, len(self.player) + 1)
@@ -218,8 +224,7 @@ class _Splits:
         """
         trees: Ensemble = self.term.core
         reach = np.zeros(len(self.worth))
-        for start in range(0, len(background), self.block_size):
-            block = slice(start, start + self.block_size)
+        for block in Workers(1).blocks(len(background), self._rows_for(len(self.player))):
             columns = self._columns(background.table.take(block))
             add_leaf_weights(
                 trees.nodes, columns, background.weights[block], _scratch(columns), reach

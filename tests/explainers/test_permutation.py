@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.metrics import fbeta_score, get_scorer, make_scorer
 from sklearn.model_selection import GridSearchCV, KFold, RandomizedSearchCV
 from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neighbors import KNeighborsRegressor, RadiusNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -137,6 +137,22 @@ def test_a_rare_change_to_predict_is_respected():
     rows = np.repeat(np.linspace(-1, 1, 100)[:, None], 2, axis=1)  # No row as it is has a veto.
     y = np.arange(100) // 50
     assert_as_scikit_learn(Vetoing(random_state=0).fit(rows, y), rows, y)
+
+
+@pytest.mark.filterwarnings("ignore:Outlier label")
+@pytest.mark.parametrize("shift", [0, 1], ids=["when shuffled", "also before"])
+def test_labels_outside_the_classes_count_as_they_are(shift):
+    rows = np.repeat(np.linspace(-1, 1, 100)[:, None], 2, axis=1)
+    y = np.arange(100) // 50
+    model = RadiusNeighborsClassifier(0.1, outlier_label=7).fit(rows, y)
+    rows[:10, 0] += shift
+    assert_as_scikit_learn(model, rows, y, ["accuracy", "f1_macro"])
+
+
+def test_a_model_of_one_class_has_no_drops():
+    model, y = DecisionTreeClassifier().fit(X, np.ones(len(X))), np.ones(len(X))
+    for algorithm in ("auto", "brute"):
+        assert_as_scikit_learn(model, X, y, algorithm=algorithm)
 
 
 def _search(model=None, kind=GridSearchCV, **options):

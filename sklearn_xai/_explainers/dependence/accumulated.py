@@ -1,7 +1,8 @@
 """Accumulated local effects."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -40,7 +41,7 @@ class AccumulatedLocalEffects(CurveExplainer):
     categorical_features : names, positions or mask, optional
         Numeric columns whose values are codes. Text, categories and booleans always are.
     algorithm : {"auto", "brute"}, default="auto"
-        "auto" works on the model's trees, coefficients or RBF kernels where it has them.
+        "auto" works on the model's trees, coefficients, RBF kernels or layers where it can.
         "brute" asks the model about every row. The numbers are the same.
     response_method : str, default="auto"
         The scale; by default a classifier's probability.
@@ -65,7 +66,7 @@ class AccumulatedLocalEffects(CurveExplainer):
     feature_importances_ : ndarray of shape (n_features,)
         The mean magnitude of each feature's effect.
     algorithm_ : str
-        The route taken: "tree", "linear", "product_kernel" or "brute".
+        The route taken: "tree", "linear", "product_kernel", "layers", "quadratic" or "brute".
     estimator_ : object
         The fitted model.
 
@@ -136,11 +137,10 @@ class AccumulatedLocalEffects(CurveExplainer):
         self._effects: Lazy[list[Effect]] = Lazy()
         self._prepared: Lazy[_Accumulator] = Lazy(pickled=False)
 
-    def _attribute(self, table: Table) -> Array:
-        out = np.zeros((len(table), len(self._players), self._response.n_outputs))
-        for column, effect in enumerate(self._effects.get(self._accumulate_all)):
-            out[:, self._players.of_column[column]] += effect.at(table.column(column))
-        return out
+    def _by_player(self, table: Table) -> Iterator[Array]:
+        effects = self._effects.get(self._accumulate_all)
+        for columns in self._players.members:
+            yield reduce(np.add, (effects[j].at(table.column(j)) for j in columns))
 
     def _accumulator(self) -> "_Accumulator":
         def prepare() -> _Accumulator:

@@ -1,12 +1,13 @@
 """What partial dependence and accumulated local effects share."""
 
-from abc import ABC
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import categorical_columns, check_count, find_columns
 from sklearn_xai._explainers.dependence.axes import Axis
 from sklearn_xai._explainers.folds import TrainingSet
@@ -18,6 +19,21 @@ from sklearn_xai._typing import Array
 class CurveExplainer(OverwritingExplainer, ABC):
     grid_resolution: int
     categorical_features: Any
+
+    @abstractmethod
+    def _by_player(self, table: Table) -> Iterator[Array]:
+        """Each player's attributions in turn, (n_rows, n_outputs)."""
+
+    def _attribute(self, table: Table) -> Array:
+        out = np.empty((len(table), len(self._players), self._response.n_outputs))
+        for player, values in enumerate(self._by_player(table)):
+            out[:, player] = values
+        return out
+
+    def _compute_importances(self) -> Array:
+        sample = self._importance_sample
+        sizes = (np.abs(values).mean(axis=1) for values in self._by_player(sample.table))
+        return np.array([sample.weights @ size for size in sizes])
 
     def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
         check_count("grid_resolution", self.grid_resolution, least=2)

@@ -22,7 +22,7 @@ def most_active(
     if len(players) <= count:
         return list(range(len(players)))
     averages = Averages.of(overwriter, sample, players)
-    sizes = sample.weights @ np.square(averages.redrawn_change(averages.rows, workers)).sum(axis=2)
+    sizes = averages.redrawn_size(averages.rows, sample.weights, 2, workers)
     return sorted(np.argsort(-sizes, kind="stable")[:count].tolist())
 
 

@@ -56,7 +56,7 @@ class PartialDependence(CurveExplainer):
     categorical_features : names, positions or mask, optional
         Numeric columns whose values are codes. Text, categories and booleans always are.
     algorithm : {"auto", "brute"}, default="auto"
-        "auto" works on the model's trees, coefficients or RBF kernels where it has them.
+        "auto" works on the model's trees, coefficients, RBF kernels or layers where it can.
         "brute" asks the model about every row. The numbers are the same.
     response_method : str, default="auto"
         The scale; by default a classifier's probability.
@@ -81,7 +81,7 @@ class PartialDependence(CurveExplainer):
     feature_importances_ : ndarray of shape (n_features,)
         The mean magnitude of each feature's centred partial dependence.
     algorithm_ : str
-        The route taken: "tree", "linear", "product_kernel" or "brute".
+        The route taken: "tree", "linear", "product_kernel", "layers", "quadratic" or "brute".
     estimator_ : object
         The fitted model.
 
@@ -244,18 +244,13 @@ class PartialDependence(CurveExplainer):
             )
             self._known_axes = [self._axis(table, j) for j in range(table.n_columns)]
 
-    def _attribute(self, table: Table) -> Array:
-        out = np.empty((len(table), len(self._players), self._response.n_outputs))
+    def _by_player(self, table: Table) -> Iterator[Array]:
         centres = self._centres.get(self._find_centres)
-        for player, means in enumerate(self._dependence(table)):
-            out[:, player] = means - centres[player]
-        return out
+        return map(np.subtract, self._dependence(table), centres)
 
     def _dependence(self, table: Table) -> Iterator[Array]:
         """For each player, the mean response (n_rows, K) with its values from each row."""
-        donors, players = self._overwriter.encode(table), range(len(self._players))
-        work = self._averages.dependence
-        return self._workers.map_outer(work, donors, players, label="Partial dependence")
+        return self._averages.dependences(self._overwriter.encode(table), self._workers)
 
     def _find_centres(self) -> Array:
         rows = self._background

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ from sklearn_xai._trees.links import BothClasses, Link, Posterior, Sigmoid, Soft
 from sklearn_xai._typing import Array
 
 METHODS = ("predict", "predict_proba", "decision_function")
+NO_CLASS = -1
+"""The position of a label that `classes_` lacks, such as one for outliers."""
 _SINGLE_PRECISION_TIES = 1e-5
 _TIED_VOTES = 1e-12
 _TIED_MARGINS = 2.0**-34
@@ -52,7 +55,8 @@ class Answers:
 
         # Most classifiers predict their best-scored class. The rows at hand show if this one does.
         sources = [method] if classes is None else [m for m in METHODS[1:] if hasattr(model, m)]
-        is_replaced = any(overrides(part, method) for part in (model, unwrap(model)[1]))
+        behind = product((model, unwrap(model)[1]), METHODS if classes is not None else [])
+        is_replaced = any(overrides(part, name) for part, name in behind)
         for source in sources if may_read and not is_replaced else []:
             response = _all_columns(model, source, table)
             if fast := read_terms(response, table) or read_others(response, table):
@@ -74,13 +78,22 @@ class Answers:
         response = self.overwriter.swapped(self.rows, self.predictions, players, donors)
         return self._from_response(response.reshape(-1, *response.shape[2:]))
 
+    def are_known(self, answers: Array) -> Array:
+        """Whether each of m answers can be given in the method's own form, (m,)."""
+        if self.classes is None:
+            return np.ones(len(answers), dtype=bool)
+        return answers.min(axis=1) != NO_CLASS
+
     def as_returned(self, answer: Array) -> Array:
         """One answer in the method's own form."""
         return (answer if self.classes is None else self.classes[answer]).reshape(self.own.shape)
 
     def _from_response(self, response: Array) -> Array:
         if self.classes is not None:
-            return _best_class(response)
+            best = _best_class(response) * (len(self.classes) > 1)
+            if self.overwriter.calls_model:  # Then there is an indicator for each class.
+                best[np.take_along_axis(response, best[..., None], -1)[..., 0] == 0] = NO_CLASS
+            return best
         if self.method == "predict_proba":
             return np.clip(response, 0, 1).astype(np.result_type(self.own, np.float32), copy=False)
         return response

@@ -26,7 +26,7 @@ from sklearn_xai._models.wrappers import spare_copy
 from sklearn_xai._parallel import Workers
 from sklearn_xai._typing import Array
 
-_MAX_TASK_ROWS = 2**22
+_MAX_TASK_VALUES = 2**24
 
 Scores = dict[Any, Any]
 
@@ -49,7 +49,7 @@ class Shuffling:
         for key, scoring in self.scorings.items():
             trial.add(key, default_scoring(model) if scoring is None else scoring, self.may_read)
         donors = self._permutations(len(table))
-        repeats = Workers(1).blocks(self.n_repeats, _MAX_TASK_ROWS // len(table))
+        repeats = Workers(1).blocks(self.n_repeats, _MAX_TASK_VALUES // trial.n_values)
         most = trial.players_per_task(len(table) * (repeats[0].stop - repeats[0].start))
         tasks = list(product(workers.blocks(len(self.players), most), repeats))
         items = ((self.players[players], donors[draws]) for players, draws in tasks)
@@ -84,6 +84,11 @@ class _Trial:
     def is_slow(self) -> bool:
         return bool(self._on_rows) or any(a.overwriter.calls_model for a in self._answers.values())
 
+    @property
+    def n_values(self) -> int:
+        """About how many numbers are held for each shuffle."""
+        return max([4 * len(self.table), *(a.predictions.size for a in self._answers.values())])
+
     def players_per_task(self, n_rows: int) -> int:
         if self._on_rows:
             return 1
@@ -116,6 +121,10 @@ class _Trial:
             own = np.asarray(own)
             self._answers[method] = Answers.of(self.model, method, own, self.table, may_read)
         answers = self._answers[method]
+        if not answers.are_known(answers.unshuffled[None])[0]:
+            self._on_rows[key] = scorer
+            del self._answers[method]
+            return
         score = PredictionScorer(scorer, self.model, answers, self.y, self.weights)
         if (metric := find_metric(scoring, self.model, self.y, self.weights)) is not None:
             # scikit-learn has conventions for degenerate targets, such as a constant one.
@@ -124,22 +133,33 @@ class _Trial:
         self._on_answers[key] = score, score(answers.unshuffled[None])[0]
 
     def __call__(self, item: tuple[Sequence[Sequence[int]], Array]) -> Scores:
-        drops: Scores = {}
+        shuffles = list(product(*item))
+        drops = {key: np.zeros(len(shuffles)) for key in self.baselines}
+        left = [dict(self._on_rows) for _ in shuffles]
         for answers in self._answers.values():
             shuffled = answers.shuffled(*item)
-            differs = (shuffled != answers.unshuffled).reshape(len(shuffled), -1).any(axis=1)
+            known = answers.are_known(shuffled)
+            differs = (shuffled != answers.unshuffled).reshape(len(shuffled), -1).any(
+                axis=1
+            ) & known
             changed = shuffled if differs.all() else shuffled[differs]
             for key, (score, baseline) in self._on_answers.items():
                 if score.answers is answers:
-                    drops[key] = np.zeros(len(differs))
                     drops[key][differs] = baseline - score(changed) if len(changed) else 0
-        for columns, donors in product(*item) if self._on_rows else ():
-            X = self.table.overwritten(columns, self.table, donors).native
-            for key, scorer in self._on_rows.items():
-                result = call_scorer(scorer, self.model, X, self.y, self.weights)
-                for name, value in _by_name(key, result).items():
-                    drops[name] = np.append(drops.get(name, []), self.baselines[name] - value)
+                    for position in np.flatnonzero(~known):
+                        left[position][key] = score.scorer
+        for position, scorers in enumerate(left):
+            for name, value in self._score_rows(scorers, *shuffles[position]).items():
+                drops[name][position] = self.baselines[name] - value
         return drops
+
+    def _score_rows(self, scorers: dict[Any, Any], columns: Sequence[int], donors: Array) -> Scores:
+        """Let scorers ask the real model about the real shuffled rows."""
+        X = self.table.overwritten(columns, self.table, donors).native if scorers else None
+        scores: Scores = {}
+        for key, scorer in scorers.items():
+            scores |= _by_name(key, call_scorer(scorer, self.model, X, self.y, self.weights))
+        return scores
 
     def _has_several_targets(self) -> bool:
         classes = getattr(self.model, "classes_", ())

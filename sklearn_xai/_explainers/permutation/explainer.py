@@ -42,7 +42,7 @@ class PermutationImportance(OverwritingExplainer):
     n_repeats : int, default=5
         How often each feature is shuffled, in each fold.
     algorithm : {"auto", "brute"}, default="auto"
-        "auto" works on the model's trees, coefficients or RBF kernels where it has them.
+        "auto" works on the model's trees, coefficients, RBF kernels or layers where it can.
         "brute" asks the model about every row. The numbers are the same.
     response_method : str, default="auto"
         The scale of `transform`. Scorers choose their own.
@@ -80,7 +80,8 @@ class PermutationImportance(OverwritingExplainer):
     feature_groups_ : dict
         Each feature or group, with its columns.
     algorithm_ : str
-        The route of `transform`: "tree", "linear", "product_kernel" or "brute".
+        The route of `transform`: "tree", "linear", "product_kernel", "layers",
+        "quadratic" or "brute".
     estimator_ : object
         The model, fitted on all rows.
 
@@ -181,7 +182,9 @@ class PermutationImportance(OverwritingExplainer):
 
     def _compute_importances(self) -> Array:
         if not self._drops:
-            return super()._compute_importances()
+            sample = self._importance_sample
+            rows = self._overwriter.encode(sample.table)
+            return self._averages.redrawn_size(rows, sample.weights, 1, self._workers)
         return next(iter(self._drops.values())).mean(axis=1)
 
     def _score(self, data: TrainingSet) -> list[tuple[Scores, Scores]]:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from sklearn_xai._data.background import Background
 from sklearn_xai._lazy import Lazy
@@ -17,13 +18,16 @@ from sklearn_xai._typing import Array, Rows
 
 _MAX_DONORS = 2048
 _ROWS_PER_TASK = 4096
+_CHANGES_PER_TASK = 2**20
 
 Members = Sequence[Sequence[int]]
+Parts = Iterator[tuple[slice, slice, Array]]
+"""An array in pieces, each with its place along the first two axes."""
 
 
 def crossed_blocks(
     overwriter: Overwriter, rows: Encoded, donors: Encoded, columns: Sequence[int], workers: Workers
-) -> Iterator[tuple[slice, slice, Array]]:
+) -> Parts:
     """The response (n_rows, n_donors, K) with `columns` from each donor, block by block."""
     for chosen in Workers(1).blocks(len(donors), _MAX_DONORS):
         cross = overwriter.crossing(donors.take(chosen), columns)
@@ -71,14 +75,29 @@ class Averages:
             out[chosen] += np.tensordot(self.background.weights[block], crossed, 1)
         return out[kinds]
 
+    def dependences(self, donors: Encoded, workers: Workers) -> Iterator[Array]:
+        """`dependence` for each player in turn."""
+        players = range(len(self.players))
+        return workers.map_outer(self.dependence, donors, players, label="Partial dependence")
+
     def redrawn_change(self, rows: Encoded, workers: Workers) -> Array:
         """Each row's mean change (n, p, K) when a player comes from the background."""
-        out = np.zeros((len(rows), len(self.players), self.overwriter.n_outputs))
+        out = np.empty((len(rows), len(self.players), self.overwriter.n_outputs))
+        for block, players, change in self._redrawn_parts(rows, workers):
+            out[block, players] = change
+        return out
+
+    def redrawn_size(self, rows: Encoded, weights: Array, power: int, workers: Workers) -> Array:
+        """Each player's mean of `|redrawn_change| ** power`, over the rows and outputs."""
+        out = np.zeros(len(self.players))
+        for block, players, change in self._redrawn_parts(rows, workers):
+            out[players] += weights[block] @ (np.abs(change) ** power).mean(axis=2)
+        return out
+
+    def _redrawn_parts(self, rows: Encoded, workers: Workers) -> Parts:
         predicted = rows, self.overwriter.predict(rows)
         changes = workers.map_outer(self._redraw, predicted, self.players, label="Redrawing")
-        for player, change in enumerate(changes):
-            out[:, player] = change
-        return out
+        return ((slice(None), slice(j, j + 1), part[:, None]) for j, part in enumerate(changes))
 
     def _redraw(
         self, predicted: tuple[Encoded, Array], columns: Sequence[int], workers: Workers
@@ -107,9 +126,17 @@ class AdditiveAverages(Averages):
         parts = (t.dependence(x, player, workers) for t, x in zip(terms, donors.parts, strict=True))
         return self.overwriter.total(parts) + self.overwriter.structure.offsets
 
-    def redrawn_change(self, rows: TermRows, workers: Workers) -> Array:
-        pairs = zip(self._terms.get(self._summarise), rows.parts, strict=True)
-        return self.overwriter.total(term.redrawn_change(part, workers) for term, part in pairs)
+    def dependences(self, donors: TermRows, workers: Workers) -> Iterator[Array]:
+        return super().dependences(TermRows(list(map(_by_column, donors.parts))), workers)
+
+    def _redrawn_parts(self, rows: TermRows, workers: Workers) -> Parts:
+        width = len(self.players) * self.overwriter.n_outputs
+        most = min(max(_CHANGES_PER_TASK // width, 16), _ROWS_PER_TASK)
+        blocks = workers.blocks(len(rows), most, least=256)
+        functions = [term.redrawing() for term in self._terms.get(self._summarise)]
+        work = partial(self.overwriter.total_of, functions)
+        parts = workers.map(work, map(rows.take, blocks), len(blocks), label="Redrawing")
+        return ((block, slice(None), part) for block, part in zip(blocks, parts, strict=True))
 
     def _summarise(self) -> list[Any]:
         labels, weights = self.overwriter.labels(self.players), self.background.weights
@@ -135,7 +162,10 @@ class _LinearMeans:
         effect = self.core.effect(donors, self.player_of == player)
         return effect - self.mean_effects[:, player] + self.mean
 
-    def redrawn_change(self, rows: Rows, workers: Workers) -> Array:
+    def redrawing(self) -> Callable[[Rows], Array]:
+        return self._redrawn_change
+
+    def _redrawn_change(self, rows: Rows) -> Array:
         return self.mean_effects - self.core.effects(rows, self.player_of, self.n_players)
 
 
@@ -152,12 +182,11 @@ class _TreeMeans:
         arriving, own, mean = self._as_rows.get(lambda: self._weigh_rows(workers))
         return self.forked.mean_change(arriving, own, donors, player) + mean
 
-    def redrawn_change(self, rows: Rows, workers: Workers) -> Array:
-        fitting = self._as_donors.get(lambda: self.forked.weigh_donors(self.rows, self.weights))
-        blocks = workers.blocks(rows.shape[0], _ROWS_PER_TASK, least=256)
-        change = partial(self.forked.redrawn_change, fitting)
-        parts = workers.map(change, (rows[b] for b in blocks), len(blocks), label="Redrawing")
-        return np.concatenate(list(parts))
+    def redrawing(self) -> Callable[[Rows], Array]:
+        return partial(self.forked.redrawn_change, self._as_donors.get(self._weigh_donors))
+
+    def _weigh_donors(self) -> Array:
+        return self.forked.weigh_donors(_by_column(self.rows), self.weights)
 
     def _weigh_rows(self, workers: Workers) -> tuple[Array, Array, Array]:
         blocks = Workers(1).blocks(len(self.weights), _ROWS_PER_TASK)  # Sums ignore n_jobs.
@@ -167,6 +196,11 @@ class _TreeMeans:
         for more_arriving, more_own in parts:
             arriving, own = arriving + more_arriving, own + more_own
         return arriving, own, self.forked.mean_output(own)
+
+
+def _by_column(rows: Rows) -> Rows:
+    """Finding one column of a CSR matrix reads them all."""
+    return rows.tocsc() if sparse.issparse(rows) else rows
 
 
 def _weigh(forked: ForkedEnsemble, item: tuple[Rows, Array]) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ from sklearn_xai._data.table import Table
 from sklearn_xai._models.mixing import Mixer
 from sklearn_xai._typing import Array
 
-_MAX_COMPARED_COLUMNS = 64
+MAX_COMPARED_COLUMNS = 64
 _MAX_SWAPPED_PLAYERS = 64
 _MANY_ROWS = 2048
 _MOST = 0.8
@@ -26,6 +26,8 @@ class Overwriter(ABC):
 
     cells_per_task: int
     """About how many predictions take a fraction of a second."""
+    swaps_per_task: int
+    """The same for `swapped`, whose players may share work."""
     calls_model: bool
     name: str
 
@@ -65,7 +67,7 @@ class Overwriter(ABC):
 
     def players_per_task(self, n_rows: int) -> int:
         """How many players to give `swapped` at once, if each makes `n_rows` new rows."""
-        return int(np.clip(self.cells_per_task // n_rows, 1, _MAX_SWAPPED_PLAYERS))
+        return int(np.clip(self.swaps_per_task // n_rows, 1, _MAX_SWAPPED_PLAYERS))
 
     def distinct(self, donors: Encoded, columns: Sequence[int]) -> tuple[Array, Array]:
         """One donor of each kind, and each donor's kind."""
@@ -81,6 +83,7 @@ class ModelOverwriter(Overwriter):
 
     mixer: Mixer
     cells_per_task = 2**17
+    swaps_per_task = 2**15
     calls_model = True
     name = "brute"
 
@@ -130,7 +133,7 @@ class ModelOverwriter(Overwriter):
 
 
 def value_keys(table: Table, columns: list[int]) -> list[Array]:
-    if len(columns) > _MAX_COMPARED_COLUMNS:
+    if len(columns) > MAX_COMPARED_COLUMNS:
         return [np.arange(len(table))]
     return [table.codes(column) for column in columns]
 

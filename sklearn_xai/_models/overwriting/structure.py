@@ -26,6 +26,7 @@ from sklearn_xai._trees.links import Link
 from sklearn_xai._typing import Array, Rows
 
 _VALUES_PER_TASK = 2**18
+_LEAST_CELLS = 2**14
 _SHARING: dict[type, int] = {TreeCore: 32, LayersCore: 8, QuadraticCore: 4}
 """How much larger a task is where its players share the work on each row as it is."""
 
@@ -53,7 +54,9 @@ class StructureOverwriter(Overwriter):
         self.structure = structure
         self.cores = [wrap_core(term.core) for term in structure.terms]
         self.name = " + ".join(sorted({core.name for core in self.cores}))
-        self.cells_per_task = max(_VALUES_PER_TASK // len(structure.offsets), 2**14)
+        cells = _VALUES_PER_TASK // len(structure.offsets)
+        self.cells_per_task = max(cells, _LEAST_CELLS)
+        self.swaps_per_task = cells * max(_SHARING.get(type(core), 1) for core in self.cores)
 
     def with_link(self, link: Link | None) -> "StructureOverwriter":
         """The same margin, behind another link. For a response that keeps all its columns."""
@@ -70,10 +73,6 @@ class StructureOverwriter(Overwriter):
         is_summed = all(isinstance(core, TreeCore | LinearCore) for core in self.cores)
         return self.structure.link is None and is_summed
 
-    def players_per_task(self, n_rows: int) -> int:
-        shared = max(_SHARING.get(type(core), 1) for core in self.cores)
-        return super().players_per_task(1 + n_rows // shared)
-
     def encode(self, table: Table) -> TermRows:
         return TermRows([term.encode(table.native) for term in self.structure.terms])
 
@@ -86,6 +85,10 @@ class StructureOverwriter(Overwriter):
         first, *others = (t.to_outputs(x) for t, x in zip(self.structure.terms, parts, strict=True))
         return sum(others, first)
 
+    def total_of(self, functions: list[Callable[[Rows], Array]], rows: TermRows) -> Array:
+        """The same, where each term's values are a function of its rows."""
+        return self.total(of(part) for of, part in zip(functions, rows.parts, strict=True))
+
     def predict(self, rows: TermRows) -> Array:
         return self._finish(self.margin(rows))
 
@@ -94,8 +97,7 @@ class StructureOverwriter(Overwriter):
         return partial(self._crossed, [core.crossing(*arguments) for core, *arguments in terms])
 
     def _crossed(self, crossings: list[Callable[[Rows], Array]], rows: TermRows) -> Array:
-        pairs = zip(crossings, rows.parts, strict=True)
-        return self._finish(self.total(cross(part) for cross, part in pairs))
+        return self._finish(self.total_of(crossings, rows))
 
     def swapped(
         self, rows: TermRows, predictions: Array, players: Sequence[Sequence[int]], donors: Array
@@ -111,8 +113,7 @@ class StructureOverwriter(Overwriter):
         return [key for core, x, of in terms for key in core.keys(x, np.flatnonzero(of == 0))]
 
     def margin(self, rows: TermRows) -> Array:
-        pairs = zip(self.cores, rows.parts, strict=True)
-        return rows.margin.get(lambda: self.total(w.core.predict(x) for w, x in pairs))
+        return rows.margin.get(lambda: self.total_of([w.core.predict for w in self.cores], rows))
 
     def _finish(self, margin: Array) -> Array:
         if self.structure.offsets.any():

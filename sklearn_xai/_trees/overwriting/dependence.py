@@ -39,7 +39,7 @@ class ForkedEnsemble:
         self.forks = find_forks(ensemble.nodes, self.player_of)
 
     def runs(self, donors: Rows, player: int) -> Runs:
-        return self._runs(player, self._values(donors, player))
+        return self._runs(player, self._values(self._own_columns(donors, player)))
 
     def crossed(self, rows: Rows, runs: Runs) -> Array:
         """The output (n_rows, n_donors, n_outputs) with the only player taken from each donor."""
@@ -72,8 +72,8 @@ class ForkedEnsemble:
     def mean_change(self, arriving: Array, own: Array, donors: Rows, player: int) -> Array:
         """The weighed rows' change (n_donors, n_outputs) with `player` from each donor."""
         entries = self._entries(player)
-        out = np.empty((donors.shape[0], self.ensemble.n_outputs))
-        for block, runs in self._blocks_of_runs(donors, player):
+        out = np.zeros((donors.shape[0], self.ensemble.n_outputs))
+        for block, runs in self._blocks_of_runs(donors, player) if len(entries) else ():
             steps = np.zeros((out.shape[1], 1, len(runs.order) + 1))
             _add_mean_steps(self.ensemble.nodes, self.forks, entries, runs, arriving, own, steps)
             _sum_steps(steps, runs.order, out[None, block])
@@ -114,9 +114,11 @@ class ForkedEnsemble:
         order, starts = self._entries_by_player
         return order[starts[player] : starts[player + 1]]
 
-    def _values(self, donors: Rows, player: int) -> Array:
-        columns = self.ensemble.used_columns[self.player_of == player]
-        return replace(self.ensemble, used_columns=columns).columns(donors)
+    def _own_columns(self, donors: Rows, player: int) -> Rows:
+        return donors[:, self.ensemble.used_columns[self.player_of == player]]
+
+    def _values(self, own: Rows) -> Array:
+        return replace(self.ensemble, used_columns=np.arange(own.shape[1])).columns(own)
 
     def _runs(self, player: int, values: Array) -> Runs:
         features = np.flatnonzero(self.player_of == player)
@@ -124,13 +126,15 @@ class ForkedEnsemble:
 
     def _blocks_of_runs(self, donors: Rows, player: int) -> Iterator[tuple[slice, Runs]]:
         """Several columns can break an entry's donors into many runs, so take fewer at a time."""
-        values = self._values(donors, player)
-        step = values.shape[1]
-        if len(values) > 1:
-            step = max(_MAX_SCANNED // (len(self._entries(player)) + 1), 64)
-        for start in range(0, values.shape[1], step):
+        own = self._own_columns(donors, player)
+        n_donors, n_columns = own.shape
+        if n_columns <= 1:
+            yield slice(None), self._runs(player, self._values(own))
+            return
+        step = max(_MAX_SCANNED // max(len(self._entries(player)), 16 * n_columns), 64)
+        for start in range(0, n_donors, step):
             block = slice(start, start + step)
-            yield block, self._runs(player, values[:, block])
+            yield block, self._runs(player, self._values(own[block]))
 
 
 @helper

@@ -4,12 +4,16 @@ A swap matters only where the donor's value leaves the row's own path, so only t
 walk begin. A row's donors share that walk, as the bits of a mask, until a split parts them.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba.core import types
+from scipy import sparse
 
 from sklearn_xai._compile import helper, kernel
 from sklearn_xai._parallel import stop_if_abandoned
@@ -34,6 +38,7 @@ from sklearn_xai._typing import Array, Rows
 
 LANES = NARROW
 _ALL = 2**LANES - 1
+_MAX_DENSE_COLUMNS = 256
 
 
 class _Swaps(NamedTuple):
@@ -62,12 +67,13 @@ def swap_changes(ensemble: Ensemble, encoded: Rows, player_of: Array, donors: Ar
     is_swapped = player >= 0
     if not is_swapped.any():
         return out
-    values = replace(ensemble, used_columns=ensemble.used_columns[is_swapped]).columns(encoded)
+    swapped = replace(ensemble, used_columns=ensemble.used_columns[is_swapped])
+    fill_lanes = _lane_filler(swapped, encoded, player[is_swapped])
     step, queues = make_queues(ensemble.nodes)
     swaps = _Swaps(
         player=np.where(is_swapped, player, n_players).astype(np.uint32),
         place=np.where(is_swapped, np.cumsum(is_swapped) - 1, 0),
-        lanes=aligned_zeros((len(values), step, LANES)),
+        lanes=aligned_zeros((len(swapped.used_columns), step, LANES)),
         on_path=np.empty((n_players + 1, step), np.uint8),
         ones=(np.arange(_ALL + 1)[:, None] >> np.arange(LANES) & 1).astype(np.float64),
     )
@@ -79,11 +85,25 @@ def swap_changes(ensemble: Ensemble, encoded: Rows, player_of: Array, donors: Ar
             stop_if_abandoned()
             chosen = np.ascontiguousarray(donors[:, first : first + LANES, rows])
             _, n_lanes, size = chosen.shape
-            _fill_lanes(values, player[is_swapped], chosen, swaps.lanes)
+            fill_lanes(chosen, swaps.lanes)
             sums.fill(0)
             _add_changes(ensemble.nodes, columns, swaps, 2**n_lanes - 1, queues, sums)
             out[:, first : first + LANES, rows] = sums[..., :size, :n_lanes].transpose(0, 3, 2, 1)
     return out
+
+
+def _lane_filler(swapped: Ensemble, encoded: Rows, player: Array) -> Callable[[Array, Array], None]:
+    """A function that puts the values of a block's donors into the lanes."""
+    if not sparse.issparse(encoded) or len(player) <= _MAX_DENSE_COLUMNS:
+        return partial(_fill_lanes, swapped.columns(encoded), player)
+
+    def from_sparse(donors: Array, lanes: Array) -> None:
+        _, n_lanes, size = donors.shape
+        for one, lane in product(np.unique(player), range(n_lanes)):
+            own = replace(swapped, used_columns=swapped.used_columns[player == one])
+            lanes[player == one, :size, lane] = own.columns(encoded[donors[one, lane]])
+
+    return from_sparse
 
 
 @kernel

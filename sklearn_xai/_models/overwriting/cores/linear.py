@@ -36,8 +36,8 @@ class LinearCore(SmoothCore):
 
     def _crossed(self, of_donors: Array, is_kept: Array, rows: Rows) -> Array:
         rest = self.effect(rows, is_kept) + self.core.intercept
-        out = np.repeat(rest[:, None], len(of_donors), axis=1)
-        return np.add(out, of_donors, out=out)
+        by_output = np.add(rest.T[:, :, None], of_donors.T[:, None], order="C")  # Long rows.
+        return by_output.transpose(1, 2, 0)
 
     def swap_changes(self, rows: Rows, player_of: Array, donors: Array) -> Array:
         out = np.empty((*donors.shape, len(self.core.intercept)))

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from sklearn_xai._models.overwriting.base import MAX_COMPARED_COLUMNS
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.overwriting.dependence import ForkedEnsemble
 from sklearn_xai._trees.overwriting.swaps import swap_changes
@@ -27,7 +28,10 @@ class TreeCore:
     def keys(self, donors: Rows, columns: Array) -> list[Array]:
         """Numbers between the same two thresholds are alike."""
         nodes, keys = self.core.nodes, []
-        for feature in np.flatnonzero(np.isin(self.core.used_columns, columns)):
+        features = np.flatnonzero(np.isin(self.core.used_columns, columns))
+        if len(features) > MAX_COMPARED_COLUMNS:
+            return [np.arange(donors.shape[0])]
+        for feature in features:
             one = replace(self.core, used_columns=self.core.used_columns[[feature]])
             values, splits = one.columns(donors)[0], np.flatnonzero(nodes.feature == feature)
             has_levels = (nodes.category_start[splits + 1] > nodes.category_start[splits]).any()
