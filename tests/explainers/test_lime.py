@@ -230,6 +230,19 @@ def test_an_svm_is_explained_as_its_own_predictions_are(model, method):
         parsed.explain([[0, np.nan, 0, 0]])
 
 
+@pytest.mark.parametrize("library", ["sklearn", "lightgbm"])
+def test_boosted_probabilities_are_explained_as_the_models_own_are(library):
+    model = ensemble.HistGradientBoostingClassifier(max_iter=5)
+    if library == "lightgbm":
+        model = pytest.importorskip(library).LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1)
+    frame, y = mixed_frame()
+    frame = frame.astype({"Season": "category"})
+    model.fit(frame, np.digitize(y, [3, 6]))
+    rows = frame[:3].assign(Season=["Winter", "Fall", None])
+    parsed, called = (LIMEExplainer(m, output=1).fit(frame) for m in (model, model.predict_proba))
+    assert_allclose(parsed.transform(rows), called.transform(rows), atol=1e-10)
+
+
 def test_missing_samples_do_not_tilt_a_slope():
     rows = np.where(X[:, [3]] > 0.7, [np.nan, 1], 1) * X[:, :2]
     lime = LIMEExplainer(lambda r: np.nan_to_num(r[:, 0], nan=5), discretize=False).fit(rows)

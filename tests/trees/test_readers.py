@@ -302,3 +302,21 @@ def test_large_node_and_column_numbers_do_not_overflow(n_rows, n_empty_columns):
 )
 def test_the_margin_is_named(scale, names):
     assert {find_reader(load(name)[0]).scale for name in names} == {scale}
+
+
+def test_catboost_categories_leave_the_other_sparse_columns_sparse():
+    catboost = pytest.importorskip("catboost")
+    rng = np.random.default_rng(0)
+    X = rng.integers(4, size=(200, 30)) * (rng.random((200, 30)) < 0.3)
+    options = {"one_hot_max_size": 9, "verbose": 0, "allow_writing_files": False}
+    model = catboost.CatBoostRegressor(10, depth=3, cat_features=[1, 4], **options)
+    reader = find_reader(model.fit(sparse.csr_matrix(X), X[:, 0] + (X[:, 1] == 0) + X[:, 4] % 2))
+    assert reader.encode(sparse.csr_matrix(X)).nnz < X.size / 3
+    assert_adds_up("catboost", reader, sparse.csr_matrix(X))
+
+
+def test_xgboost_attributes_are_not_taken_for_trees():
+    model, X = load("xgboost_ranker")
+    model = copy.deepcopy(model)
+    model.get_booster().set_attr(trees="many")
+    assert_adds_up("xgboost", find_reader(model), X)

@@ -17,7 +17,7 @@ from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS, TabularExplain
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.lime.exact import ExactRoute
 from sklearn_xai._explainers.lime.law import Law
-from sklearn_xai._explainers.lime.parsing import why_not_trees, without_libsvm
+from sklearn_xai._explainers.lime.parsing import fastest, why_not_trees
 from sklearn_xai._explainers.lime.sampling import Sample
 from sklearn_xai._explainers.lime.surrogates import Surrogates
 from sklearn_xai._lazy import Lazy
@@ -286,7 +286,7 @@ class LIMEExplainer(TabularExplainer):
                 f"{_MAX_SAMPLE_CELLS // n_players:,}, or have fewer features: {_FEWER_FEATURES}."
             )
         table = self._background.table
-        response = self._exact.response if self._exact else without_libsvm(self._response, table)
+        response = self._exact.response if self._exact else fastest(self._response, table, size)
         mixer = Mixer.whole(response, table)
         return Sample.draw(self._law, mixer, self.kernel_width_, *self._draws, self._workers)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from scipy import sparse
+import numpy as np
 
 from sklearn_xai._data.table import Table
 from sklearn_xai._errors import UnsupportedModelError
@@ -11,9 +11,10 @@ from sklearn_xai._models.response import Response, margin_reader
 from sklearn_xai._models.structure import Structure, read_structure
 from sklearn_xai._models.wrappers import unwrap
 from sklearn_xai._trees.ensemble import Ensemble
-from sklearn_xai._trees.readers import TreeReader
+from sklearn_xai._trees.readers import TreeReader, find_reader
 
 _NOT_TREES = "it is not a sum of trees on this scale"
+_ROWS_WORTH_PARSING = 3000
 
 
 def why_not_trees(response: Response) -> str | None:
@@ -44,11 +45,12 @@ def predicting_by(structure: Structure, response: Response) -> Response:
     )
 
 
-def without_libsvm(response: Response, table: Table) -> Response:
-    """An SVM's RBF kernels, evaluated by NumPy at several times the speed. Others stay."""
+def fastest(response: Response, table: Table, n_rows: int) -> Response:
+    """The response by its parsed copy, for SVMs and for trees whose library is slow."""
     predictor = unwrap(response.model)[1]
-    centres = getattr(predictor, "support_vectors_", None)
-    if centres is None or sparse.issparse(centres):
+    reader, centres = find_reader(predictor), getattr(predictor, "support_vectors_", None)
+    is_slow = reader.is_slow if reader else isinstance(centres, np.ndarray)
+    if not is_slow or n_rows < _ROWS_WORTH_PARSING:
         return response
     try:
         return predicting_by(read_structure(response, table), response)

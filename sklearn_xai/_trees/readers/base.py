@@ -28,6 +28,9 @@ class TreeReader(ABC):
     Probabilities have the columns of `predict_proba`, with several targets' side by side.
     """
 
+    is_slow: bool = False
+    """Whether reading the trees and predicting a few thousand rows by them beats the library."""
+
     def __init__(self, model: Any) -> None:
         self.model = model
 

@@ -76,13 +76,22 @@ class CatBoostReader(TreeReader):
             X = np.array(X, dtype=object)
         X = tables.check_width(X, self._n_features)
         if self._categorical and sparse.issparse(X):
-            X = X.toarray()
-        recoded = {position: self._recode(X, position) for position in self._categorical}
+            return self._encode_sparse(X.tocsr())
+        recoded = {j: self._recode(tables.column_at(X, j), j) for j in self._categorical}
         return tables.to_floats(X, np.float32, recoded)
 
-    def _recode(self, X: Rows, position: int) -> Array:
+    def _encode_sparse(self, X: Rows) -> Rows:
+        """An absent entry is the level 0, so the categorical columns alone are made dense."""
+        levels = X[:, self._categorical].toarray().T
+        codes = np.column_stack(list(map(self._recode, levels, self._categorical)))
+        columns = np.arange(self._n_features)
+        columns[self._categorical] = self._n_features + np.arange(len(levels))
+        both = sparse.hstack([X, sparse.csr_array(codes)], format="csr", dtype=np.float32)
+        return both[:, columns]
+
+    def _recode(self, column: Any, position: int) -> Array:
         """Number the levels that some split tests for. All others become NaN."""
-        levels, codes = tables.levels_and_codes(tables.column_at(X, position))
+        levels, codes = tables.levels_and_codes(column)
         if (codes < 0).any() or not all(
             isinstance(each, str | bytes | Integral) for each in levels
         ):

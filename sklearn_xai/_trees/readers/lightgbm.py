@@ -50,6 +50,8 @@ class _InputRules(NamedTuple):
 
 
 class LightGBMReader(TreeReader):
+    is_slow = True
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         booster = _booster_of(model)

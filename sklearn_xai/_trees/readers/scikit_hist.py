@@ -16,6 +16,7 @@ from sklearn_xai._typing import Array, Rows
 
 class HistGradientBoostingReader(ScikitReader):
     dtype = np.float64
+    is_slow = True
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)

@@ -83,7 +83,7 @@ def _object(data: bytes, at: int) -> tuple[dict[str, Any], int]:
     members: dict[str, Any] = {}
     while data[at] != _OBJECT_END:
         key, at = _text(data, at)
-        if key == "trees":
+        if key == "trees" and data[at] == _ARRAY:  # Not a user's attribute of that name.
             members[key] = Records(data, at)
             at = members[key].end
         else:
