@@ -2,10 +2,12 @@
 
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -13,7 +15,7 @@ from sklearn_xai._data.images import from_tensor
 from sklearn_xai._data.validation import as_table, check_option
 from sklearn_xai._models.lending import borrowed
 from sklearn_xai._models.wrappers import is_keras
-from sklearn_xai._typing import Array
+from sklearn_xai._typing import Array, Rows
 
 _LINK_SCALES = {
     "softmax": "probability",
@@ -39,6 +41,7 @@ class Network:
     n_columns: int = 0
     largest: int = 1
     """The size of the largest activation of one input."""
+    has_rectifier: bool = False
     channels_last: bool = False
     chosen_batch_size: int | None = None
 
@@ -70,14 +73,17 @@ class Network:
         pair = sample[[0, -1]]
         with self.borrowed(), torch.no_grad(), _Watcher() as watcher:
             output = self(self.tensor(pair))
+        expected, link = to_numpy(output), watcher.link_of(output)[0]
+        if link is None and response_method == "predict_proba" and _are_probabilities(expected):
+            link = "softmax"  # One that is hidden, as in TorchScript or an ensemble's mean.
         network = replace(
             self,
-            link=watcher.link_of(output)[0],
+            link=link,
             response_method=response_method,
             n_columns=output.shape[1],
             largest=max(watcher.largest // 2, pair[0].size),
+            has_rectifier=watcher.has_rectifier,
         )
-        expected = to_numpy(output)
         if pair.ndim == 4 and not is_keras(self.model):
             # Convolutions and pooling are faster in this memory order, but `view` refuses it.
             faster = replace(network, channels_last=True)
@@ -133,12 +139,19 @@ class Network:
         fitting = np.clip(_CELLS_PER_BATCH[kind] // self.largest, 4, _MOST_IN_BATCH[kind])
         return int(self.chosen_batch_size or fitting)
 
+    @property
+    def scripts(self) -> list[torch.jit.ScriptModule]:
+        """The parts in TorchScript, whose layers and operations cannot be seen as they run."""
+        parts = self.module.modules() if self.module is not None else ()
+        return [part for part in parts if isinstance(part, torch.jit.ScriptModule)]
+
     def borrowed(self) -> AbstractContextManager[None]:
         return borrowed(self.module)
 
-    def tensor(self, values: Array) -> Tensor:
+    def tensor(self, values: Rows) -> Tensor:
         """A copy, in the model's dtype and on its device."""
         weight = self._weight()
+        values = values.toarray() if sparse.issparse(values) else values
         staged = np.array(values, np.float64 if weight.dtype == torch.float64 else np.float32)
         return self.arranged(torch.from_numpy(staged).to(weight.device, weight.dtype))
 
@@ -162,21 +175,26 @@ class Network:
         return output
 
     def predict(self, X: Any) -> Array:
-        """The columns as float64, for an array, a tensor or a numeric frame."""
+        """The columns as float64, for an array, a tensor, a sparse matrix or a numeric frame."""
         X = from_tensor(X)
-        values = as_table(X).to_numpy() if np.ndim(X) == 2 else np.asarray(X)
-        if not len(values):
+        if sparse.issparse(X):
+            values = as_table(X).native  # Only a batch at a time is made dense.
+        else:
+            values = as_table(X).to_numpy() if np.ndim(X) == 2 else np.asarray(X)
+        n_rows, *shape = values.shape
+        if not n_rows:
             raise ValueError("X has 0 sample(s), but a prediction needs at least one.")
         # A model that was not tried is taken to have activations 8 times the size of its input.
-        size = (self if self.n_columns else replace(self, largest=8 * values[0].size)).batch_size
+        size = (self if self.n_columns else replace(self, largest=8 * prod(shape))).batch_size
         with self.borrowed(), torch.no_grad():
-            starts = range(0, len(values), size)
+            starts = range(0, n_rows, size)
             return to_numpy(torch.cat([self(self.tensor(values[i : i + size])) for i in starts]))
 
     def _repeats(self, pair: Array, expected: Array) -> bool:
         """Whether the model's own output for an input is the same in other company."""
+        other = (pair[0] + 0.5) / 2 if np.array_equal(*pair) else pair[0]
         with self.borrowed(), torch.no_grad():
-            again = to_numpy(self._forward(self.tensor(pair[[0, 0]])))
+            again = to_numpy(self._forward(self.tensor(np.stack([pair[0], other])))[0])
         tolerance = 3 * self.precision * np.abs(expected).max() + 1e-6
         return np.allclose(again, expected[0], rtol=0, atol=tolerance)
 
@@ -227,17 +245,28 @@ def operation_name(function: Any) -> str:
     return (function.__self__.__name__ if name == "__get__" else name).strip("_")
 
 
+def is_rectifier(name: str, kwargs: dict[str, Any]) -> bool:
+    """Whether an operation is a ReLU or a ReLU6, which `nn.ReLU6` calls as a `hardtanh`."""
+    return name in ("relu", "relu6") or (name == "hardtanh" and kwargs.get("min_val") == 0)
+
+
+def _are_probabilities(columns: Array) -> bool:
+    is_spread = columns.shape[1] > 1 and columns.min() >= 0
+    return bool(is_spread and np.allclose(columns.sum(axis=1), 1, rtol=0, atol=1e-5))
+
+
 class _Watcher(TorchFunctionMode):
-    """Notes the largest tensor of a forward pass, and its last softmax or sigmoid."""
+    """Notes the largest tensor of a forward pass, any ReLU, and its last softmax or sigmoid."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.largest = 0
+        self.largest, self.has_rectifier = 0, False
         self._last: tuple[str, Tensor, Tensor] | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, operation_name(func)
         scores = (args[0] if args else kwargs["input"]).clone() if name in _LINK_SCALES else None
+        self.has_rectifier |= is_rectifier(name, kwargs)
         result = func(*args, **kwargs)
         if isinstance(result, Tensor) and result.ndim and not result._is_view():
             self.largest = max(self.largest, result.numel())

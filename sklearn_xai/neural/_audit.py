@@ -5,8 +5,6 @@ from typing import Any
 
 from torch import Tensor
 
-from sklearn_xai._errors import UnsupportedModelError
-
 REMEDY = "GradientSHAPExplainer explains any differentiable network."
 
 _LINEAR = re.compile(
@@ -20,8 +18,8 @@ _LINEAR = re.compile(
 _LINEAR_IN_ONE_INPUT = re.compile("Mul|Dot|(Add)?[Mm][mv]|Bmm|Baddbmm|Linear|Convolution")
 
 
-def check_rules_cover(output: Tensor) -> None:
-    """Raise for the operations on the way to `output` that have no rule."""
+def operations_without_rule(output: Tensor) -> list[str]:
+    """The names of those on the way to `output`."""
     unknown: dict[str, None] = {}
     seen = set()
     pending: list[tuple[Any, str | None]] = [(output.grad_fn, None)]
@@ -37,9 +35,7 @@ def check_rules_cover(output: Tensor) -> None:
             is_custom = hasattr(node, "apply")
             unknown[kind if is_custom or caller is None else f"{caller} ({kind})"] = None
         pending += [(earlier, caller) for earlier, _ in node.next_functions]
-    if unknown:
-        names = ", ".join(unknown)
-        raise UnsupportedModelError(f"Deep SHAP has no rule for the model's {names}. {REMEDY}")
+    return list(unknown)
 
 
 def _is_linear(kind: str, node: Any) -> bool:

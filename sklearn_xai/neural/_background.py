@@ -17,7 +17,7 @@ from sklearn_xai._models.classes import ClassChoice
 from sklearn_xai._typing import Array
 from sklearn_xai.neural._averaging import Average
 from sklearn_xai.neural._base import NetworkExplainer
-from sklearn_xai.neural._tables import NetworkTables, as_numbers
+from sklearn_xai.neural._tables import NetworkTables, as_network_input, as_numbers
 
 _CANDIDATES_PER_IMAGE = 4
 
@@ -188,7 +188,7 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
 
     def _model_input(self, X: Any) -> Any:
         if tables := self._for_tables():
-            return as_numbers(tables._model_input(self._rows(X)))
+            return as_network_input(tables._model_input(self._rows(X)))
         return X
 
 

@@ -19,6 +19,10 @@ _CUT_OFF = (
     "torch.no_grad, detach or NumPy on the way; to freeze layers, set requires_grad=False. "
     "SHAPExplainer and sklearn_xai.images need no gradients."
 )
+IN_TORCHSCRIPT = (
+    "{} cannot see into TorchScript. Pass the torch.nn.Module as it was before torch.jit.script or "
+    "trace, or use GradientSHAPExplainer or sklearn_xai.images, which take TorchScript."
+)
 
 
 class NetworkExplainer(ImageExplainer):

@@ -17,9 +17,9 @@ from torch import Tensor
 from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._models.network import Network, to_numpy
 from sklearn_xai._typing import Array
-from sklearn_xai.neural._audit import REMEDY, check_rules_cover
+from sklearn_xai.neural._audit import REMEDY, operations_without_rule
 from sklearn_xai.neural._averaging import Average, Batch, Sums
-from sklearn_xai.neural._base import check_differentiable, gradients
+from sklearn_xai.neural._base import IN_TORCHSCRIPT, check_differentiable, gradients
 from sklearn_xai.neural._tape import Tape
 
 _LEAST_PAIRS = 8
@@ -85,7 +85,8 @@ class _Worker:
         references = self.network.tensor(self.average.references[batch.terms])
         background = _Pass(self.network, torch.cat([references] * len(batch.inputs)))
         check_differentiable(background.output)
-        check_rules_cover(background.output)
+        if unknown := ", ".join(operations_without_rule(background.output)):
+            raise self._refusal(f"Deep SHAP has no rule for the model's {unknown}. {REMEDY}")
         return len(batch.inputs), background
 
     def _attribute(
@@ -101,7 +102,12 @@ class _Worker:
         try:
             return self._compare(rows, background, weights, columns)
         except _MismatchError:
-            raise UnsupportedModelError(_why_not(list(rows.tape.untracked))) from None
+            raise self._refusal(_why_not(list(rows.tape.untracked))) from None
+
+    def _refusal(self, message: str) -> UnsupportedModelError:
+        """TorchScript is explained where it is linear, and else is the likeliest cause."""
+        is_hidden = bool(self.network.scripts)
+        return UnsupportedModelError(IN_TORCHSCRIPT.format("Deep SHAP") if is_hidden else message)
 
     def _compare(self, rows: _Pass, background: _Pass, weights: Tensor, columns: Array) -> Tensor:
         """The weighted sum of the pairs' attributions, (n_inputs, *shape, K)."""

@@ -1,6 +1,7 @@
 """Grad-CAM: a layer's channels, weighted by the class's mean gradient in each."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -130,14 +131,13 @@ class GradCAM(NetworkExplainer):
         plane = plane_shape(self.image_shape_, self.channel_axis_)
         layers = find_layers(self._network, images, plane, layer, self.reshape)
         self.layers_ = [layer.name for layer in layers]
-        self._maps = _Maps(
+        self._maps = Maps(
             self._network, self._choice, layers, plane, self.positive_only, self.normalize
         )
 
     def _explain(self, images: Array) -> dict[str, Any]:
-        fields = self._in_batches(self._maps, images)
-        is_blank = ~fields["values"].any(axis=(1, 2))
-        if is_blank.any():
+        fields = self._in_batches(self._fields_of_batch, images)
+        if (is_blank := fields.pop("is_blank")).any():
             image, layer, _ = np.argwhere(is_blank)[0]
             warnings.warn(
                 f"{is_blank.sum()} of {is_blank.size} Grad-CAM maps are all zero, first for image "
@@ -148,9 +148,15 @@ class GradCAM(NetworkExplainer):
         fields["values"] = fields["values"] if self._layer_axis else fields["values"][..., 0, :]
         return {**fields, "layers": list(self.layers_)}
 
+    @property
+    def _fields_of_batch(self) -> Callable[[Array], dict[str, Array]]:
+        return self._maps
+
 
 @dataclass(frozen=True, eq=False)
-class _Maps:
+class Maps:
+    """Calling it gives the fields of a batch, with values (n, height, width, L, K)."""
+
     network: Network
     choice: ClassChoice
     layers: list[Layer]
@@ -159,28 +165,46 @@ class _Maps:
     normalize: bool
 
     def __call__(self, images: Array) -> dict[str, Array]:
-        """The fields of a batch, with values (n, height, width, L, K)."""
-        keys = [(layer.module, layer.call) for layer in self.layers]
         with self.network.borrowed():
             # With frozen weights, autograd records nothing below the first of the layers.
-            with tapped([module for module, _ in keys], lambda *key: key in keys) as outputs:
-                scores = self.network(self.network.tensor(images))
-            predictions = to_numpy(scores)
-            columns = self.choice.columns(predictions)
-            activations = [outputs[key] for key in keys]
-            maps = [
-                torch.stack(list(map(self._map, self.layers, activations, found)), dim=-1)
-                for found in gradients(scores, columns, activations, "the layer")
-            ]
-        values = to_numpy(torch.stack(maps, dim=-1))
-        return {"values": values, **self.choice.fields(predictions, columns)}
+            return self.fields(*self.forward(self.network.tensor(images)))
 
-    def _map(self, layer: Layer, activation: Tensor, gradient: Tensor) -> Tensor:
-        weights = layer.arrange(gradient).mean((2, 3), keepdim=True)
-        coarse = (weights * layer.arrange(activation.detach())).sum(1, keepdim=True)
-        coarse = coarse.relu() if self.positive_only else coarse
-        fine = interpolate(coarse.contiguous(), self.plane, mode="bilinear")[:, 0]
+    def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The network's columns, and each layer's output."""
+        keys = [(layer.module, layer.call) for layer in self.layers]
+        with tapped([module for module, _ in keys], lambda *key: key in keys) as outputs:
+            scores = self.network(inputs)
+        return scores, [outputs[key] for key in keys]
+
+    def fields(self, scores: Tensor, activations: list[Tensor]) -> dict[str, Array]:
+        predictions = to_numpy(scores)
+        columns = self.choice.columns(predictions)
+        by_class = [
+            list(map(_weighted_sum, self.layers, activations, found))
+            for found in gradients(scores, columns, activations, "the layer")
+        ]
+        coarse = [torch.stack(maps, dim=-1) for maps in zip(*by_class, strict=True)]
+        coarse = [maps.relu() for maps in coarse] if self.positive_only else coarse
+        return {
+            "values": to_numpy(torch.stack(list(map(self._resized, coarse)), dim=-2)),
+            "is_blank": np.stack([~to_numpy(maps).any(axis=(1, 2)) for maps in coarse], axis=1),
+            **self.choice.fields(predictions, columns),
+        }
+
+    def _resized(self, coarse: Tensor) -> Tensor:
+        """From (n, h, w, K). Two matrix products are several times faster than `interpolate`."""
+        rows, columns = (
+            interpolate(torch.eye(old).to(coarse)[None], new, mode="linear")[0]
+            for old, new in zip(coarse.shape[1:3], self.plane, strict=True)
+        )
+        wide = (coarse.mT @ columns).mT
+        fine = (rows.T @ wide.flatten(2)).unflatten(2, wide.shape[2:])
         if self.normalize:
             largest = fine.abs().amax((1, 2), keepdim=True)
             fine = fine / largest.where(largest > 0, 1)
         return fine
+
+
+def _weighted_sum(layer: Layer, activation: Tensor, gradient: Tensor) -> Tensor:
+    weights = layer.arrange(gradient).mean((2, 3), keepdim=True)
+    return (weights * layer.arrange(activation.detach())).sum(1)

@@ -1,6 +1,7 @@
 """Guided backpropagation, alone and multiplied by Grad-CAM."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,10 +11,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from sklearn_xai._models.classes import ClassChoice
-from sklearn_xai._models.network import Network, operation_name, to_numpy
+from sklearn_xai._models.network import Network, is_rectifier, operation_name, to_numpy
 from sklearn_xai._typing import Array
-from sklearn_xai.neural._base import NetworkExplainer, gradients
-from sklearn_xai.neural._gradcam import GradCAM
+from sklearn_xai.neural._base import IN_TORCHSCRIPT, NetworkExplainer, gradients
+from sklearn_xai.neural._gradcam import GradCAM, Maps
 from sklearn_xai.neural._tape import works_in_place
 
 
@@ -68,7 +69,7 @@ class GuidedBackprop(NetworkExplainer):
         self.progress = progress
 
     def _prepare(self, images: Array, weights: Array | None, rng: np.random.Generator) -> None:
-        _check_guidance(self._network, images)
+        _check_guidance(self._network)
 
     def _explain(self, images: Array) -> dict[str, Any]:
         return self._in_batches(partial(_guided_fields, self._network, self._choice), images)
@@ -99,32 +100,43 @@ class GuidedGradCAM(GradCAM):
 
     def _prepare(self, images: Array, weights: Array | None, rng: np.random.Generator) -> None:
         super()._prepare(images, weights, rng)
-        _check_guidance(self._network, images)
+        _check_guidance(self._network)
 
-    def _explain(self, images: Array) -> dict[str, Any]:
-        fields = super()._explain(images)
-        work = partial(_guided_fields, self._network, self._choice)
-        detail, maps = self._in_batches(work, images)["values"], fields["values"]
-        if self.channel_axis_ is not None:
-            maps = np.expand_dims(maps, self.channel_axis_ % images.ndim)
-        return {**fields, "values": maps * (detail[..., None, :] if self._layer_axis else detail)}
+    @property
+    def _fields_of_batch(self) -> Callable[[Array], dict[str, Array]]:
+        return partial(_guided_maps, self._maps, self.channel_axis_)
 
 
 def _guided_fields(network: Network, choice: ClassChoice, images: Array) -> dict[str, Array]:
     with network.borrowed():
         inputs = network.tensor(images).requires_grad_()
-        with _Guide():
+        with _Guide() as guide:
             scores = network(inputs)
         predictions = to_numpy(scores)
         columns = choice.columns(predictions)
-        values = torch.stack([found for (found,) in gradients(scores, columns, [inputs])], dim=-1)
-    return {"values": to_numpy(values), **choice.fields(predictions, columns)}
+        values = guide.gradients(scores, columns, inputs)
+    return {"values": values, **choice.fields(predictions, columns)}
 
 
-def _check_guidance(network: Network, images: Array) -> None:
-    with network.borrowed(), torch.no_grad(), _Guide() as guide:
-        network(network.tensor(images[[0, -1]]))
-    if not guide.has_rectifier:
+def _guided_maps(maps: Maps, channel_axis: int | None, images: Array) -> dict[str, Array]:
+    """One forward pass serves both Grad-CAM's plain gradients and the guided ones."""
+    with maps.network.borrowed():
+        inputs = maps.network.tensor(images).requires_grad_()
+        with _Guide() as guide:
+            scores, activations = maps.forward(inputs)
+        fields = maps.fields(scores, activations)
+        detail = guide.gradients(scores, maps.choice.columns(to_numpy(scores)), inputs)
+    values = fields["values"]
+    if channel_axis is not None:
+        values = np.expand_dims(values, channel_axis % images.ndim)
+    return {**fields, "values": values * detail[..., None, :]}
+
+
+def _check_guidance(network: Network) -> None:
+    graphs = (str(part.inlined_graph) for part in network.scripts if hasattr(part, "inlined_graph"))
+    if any("aten::relu" in graph or "aten::hardtanh" in graph for graph in graphs):
+        raise TypeError(IN_TORCHSCRIPT.format("Guided backpropagation"))
+    if not network.has_rectifier:
         warnings.warn(
             "No ReLU was seen in the model, so guided backpropagation is its plain gradient.",
             stacklevel=4,
@@ -132,24 +144,25 @@ def _check_guidance(network: Network, images: Array) -> None:
 
 
 class _Guide(TorchFunctionMode):
-    """Stops negative gradients at every ReLU and ReLU6, however it is called."""
+    """Marks every ReLU and ReLU6, however it is called. `gradients` stops negative ones there."""
 
-    has_rectifier = False
+    _is_guiding = False
+
+    def gradients(self, scores: Tensor, columns: Array, inputs: Tensor) -> Array:
+        """(n, *image_shape, K). Backward passes before this call are plain."""
+        self._is_guiding = True
+        return to_numpy(torch.stack([g for (g,) in gradients(scores, columns, [inputs])], dim=-1))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, operation_name(func)
-        is_rectifier = name in ("relu", "relu6") or (
-            name == "hardtanh" and kwargs.get("min_val") == 0
-        )
-        self.has_rectifier |= is_rectifier
-        if is_rectifier and works_in_place(func, kwargs) and args[0]._is_view():
+        kwargs = kwargs or {}
+        if not is_rectifier(operation_name(func), kwargs):
+            return func(*args, **kwargs)
+        if works_in_place(func, kwargs) and args[0]._is_view():
             # Later gradients would bypass a hook on a view, and go straight to its base.
-            return args[0].copy_(_guided(func(args[0].clone(), *args[1:], **kwargs)))
-        result = func(*args, **kwargs)
-        return _guided(result) if is_rectifier else result
+            return args[0].copy_(self._marked(func(args[0].clone(), *args[1:], **kwargs)))
+        return self._marked(func(*args, **kwargs))
 
-
-def _guided(output: Tensor) -> Tensor:
-    if output.requires_grad:
-        output.register_hook(torch.relu)
-    return output
+    def _marked(self, output: Tensor) -> Tensor:
+        if output.requires_grad:
+            output.register_hook(lambda gradient: gradient.relu() if self._is_guiding else None)
+        return output

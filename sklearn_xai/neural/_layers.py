@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from sklearn_xai._models.network import Network
 from sklearn_xai._models.wrappers import is_keras
 from sklearn_xai._typing import Array
-from sklearn_xai.neural._base import check_differentiable
+from sklearn_xai.neural._base import IN_TORCHSCRIPT, check_differentiable
 
 Arrange = Callable[[Tensor], Tensor]
 """From a layer's output to (n, channels, height, width)."""
@@ -73,6 +73,8 @@ def find_layers(
     modules = list(names) if is_automatic else [_find_module(key, names) for key in keys]
     if not modules:
         raise ValueError("layer is empty, or the model has no layers. Grad-CAM needs at least one.")
+    if any(isinstance(module, torch.jit.ScriptModule) for module in modules):
+        raise TypeError(IN_TORCHSCRIPT.format("Grad-CAM"))
     with network.borrowed(), tapped(modules, lambda *_: True) as outputs:
         scores = network(network.tensor(sample[[0, -1]]))
         layers = _spatial_layers(outputs, names, plane, is_keras(network.model), reshape)
@@ -89,10 +91,12 @@ def find_layers(
 
 
 def _layer_names(network: Network) -> dict[nn.Module, str]:
-    if network.module is None or isinstance(network.module, torch.jit.ScriptModule):
+    if isinstance(network.module, torch.jit.ScriptModule):
+        raise TypeError(IN_TORCHSCRIPT.format("Grad-CAM"))
+    if network.module is None:
         raise TypeError(
             "Grad-CAM needs the model's layers: pass the torch.nn.Module or Keras model itself, "
-            "not a function or TorchScript."
+            "not a function."
         )
     if is_keras(network.model):
         return dict(_keras_layers(network.model))

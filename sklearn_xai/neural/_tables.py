@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table
@@ -79,6 +80,11 @@ def as_numbers(X: Rows) -> Array:
     return values
 
 
+def as_network_input(X: Rows) -> Rows:
+    """`as_numbers`, except that a finite sparse matrix stays sparse, for `Network.predict`."""
+    return X if sparse.issparse(X) and np.isfinite(X.data).all() else as_numbers(X)
+
+
 def _column_as_numbers(table: Table, position: int) -> Array:
     if not table.is_numeric(position) and table.column(position).infer_objects().dtype.kind != "b":
         raise TypeError(
@@ -89,4 +95,4 @@ def _column_as_numbers(table: Table, position: int) -> Array:
 
 
 def _predict(network: Network, X: Rows) -> Array:
-    return network.predict(as_numbers(X))
+    return network.predict(as_network_input(X))

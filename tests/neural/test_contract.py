@@ -135,6 +135,29 @@ def test_response_method_adds_or_removes_the_softmax(kind):
         assert_same(explanation.values, kind(twin).fit(X).explain(X).values)
 
 
+def test_probabilities_get_no_second_softmax(kind):
+    def ensemble(x, first, second):
+        return (first(x).softmax(1) + second(x).softmax(1)) / 2
+
+    model = Wrapped(ensemble, built(plain_cnn), built(plain_cnn, seed=1))
+    explanation = kind(model, response_method="predict_proba").fit(X).explain(X)
+    assert_same(explanation.predictions, outputs(model, X).max(axis=1))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("start", [None, 3], ids=["whole", "part"])
+def test_torchscript_is_explained_like_its_module_or_named(name, start):
+    model, kind = built(plain_cnn), KINDS[name]
+    script = torch.jit.script(model[start:])
+    script = script if start is None else nn.Sequential(model[:start], script)
+    if name in ("gradient", "lime", "shap"):
+        assert_same(kind(script).fit_transform(X), kind(model).fit_transform(X))
+    else:
+        with pytest.raises((TypeError, ValueError), match=r"into TorchScript.*torch\.nn\.Module"):
+            kind(script).fit(X)
+
+
 def test_results_do_not_depend_on_batches_jobs_copies_or_precision(kind):
     model = built(ResNet)
     explainer = kind(model).fit(X)
@@ -193,6 +216,13 @@ def test_a_random_model_or_one_without_gradients_is_refused():
     for name in ("deep", "gradient", "guided"):
         with pytest.raises(ValueError, match="no gradient with respect to its input"):
             KINDS[name](Wrapped(lambda x, net: net(x.detach()), model)).fit_transform(X)
+
+
+@pytest.mark.parametrize("background", [X, X[:1], 0 * X], ids=["several", "one", "equal"])
+def test_batch_statistics_are_refused_whatever_the_background(background):
+    in_training = built(ResNet)
+    with pytest.raises(ValueError, match="with the rest of the batch"):
+        KINDS["gradient"](lambda x: in_training(x)).fit(background)
 
 
 def test_bad_input_is_refused_with_its_cause(kind):

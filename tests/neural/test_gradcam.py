@@ -58,6 +58,26 @@ def test_equals_the_class_activation_map_before_a_global_pool():
     assert_allclose(values, resized(expected), atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_maps_are_resized_bilinearly_to_any_shape(dtype):
+    model, images = built(ResNet).eval(), noise(2, 3, 21, 46)
+    features = model.layer2(model.layer1(model.stem(torch.tensor(images))))
+    coarse = (features * model.fc.weight[3, :, None, None]).mean(1, keepdim=True)
+    expected = resized(coarse, (21, 46))
+    expected /= np.abs(expected).max(axis=(1, 2), keepdims=True)
+    options = {"output": 3, "positive_only": False, "normalize": True}
+    values = explain(GradCAM, model.to(dtype), images, **options).values
+    assert_allclose(values, expected, atol=16 * torch.finfo(dtype).eps)
+
+
+def test_guided_grad_cam_takes_one_forward_pass():
+    model, sizes = built(ResNet), []
+    explainer = GuidedGradCAM(model, top_k=2).fit(IMAGES)
+    model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    explainer.transform(IMAGES)
+    assert sizes == [len(IMAGES)]
+
+
 def test_several_layers_and_classes_equal_one_at_a_time():
     model = built(ResNet)
     for kind in (GradCAM, GuidedGradCAM):

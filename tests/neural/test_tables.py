@@ -16,8 +16,11 @@ from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
 
 import sklearn_xai
+from sklearn_xai import plots
 from sklearn_xai.neural import DeepSHAPExplainer, GradientSHAPExplainer
+from tests.support.memory import peak_bytes, sparse_table
 from tests.support.networks import built, mlp, noise, outputs
+from tests.support.pictures import new_axes, row_names
 
 pytestmark = pytest.mark.parametrize("kind", [DeepSHAPExplainer, GradientSHAPExplainer])
 
@@ -97,6 +100,20 @@ def test_a_group_is_the_sum_of_its_columns(kind):
     merged = kind(model).fit(X).explain(X).merge(groups)
     assert grouped.feature_names == merged.feature_names
     assert_allclose(grouped.values, merged.values)
+
+
+def test_a_plot_of_importances_names_the_groups(kind):
+    explainer = kind(built(mlp), feature_groups={"ends": ["a", "f"]}).fit(X)
+    assert sorted(row_names(plots.importances(explainer, ax=new_axes()))) == [*"bcde", "ends"]
+
+
+def test_sparse_rows_are_made_dense_a_batch_at_a_time(kind):
+    rows, model = sparse_table(10_000, 2000)[0], built(nn.Linear, 2000, 1)
+    kind(model).fit(rows[:2])  # Imports take memory too.
+    assert peak_bytes(lambda: kind(model).fit(rows).predict(rows)) < 8 * np.prod(rows.shape) / 4
+    assert_allclose(
+        kind(model).fit(rows).predict(rows[:5]), outputs(model, rows[:5].toarray())[:, 0]
+    )
 
 
 def test_importances_select_features_and_survive_pickling(kind):
