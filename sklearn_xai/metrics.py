@@ -181,8 +181,9 @@ def _explainer_and_rows(
     check_count("max_rows", max_rows, least=2)
     steps, explainer = unwrap(explainer)
     if not isinstance(explainer, kind):
+        wanted = "LIMEExplainer" if kind is LIMEExplainer else "tabular, non-neural explainer"
         raise TypeError(
-            f"This scorer takes a fitted {kind.__name__}, or a Pipeline that ends in one; got "
+            f"This scorer takes a fitted {wanted}, or a Pipeline that ends in one; got "
             f"{type(explainer).__name__}. Give it to a search as it is, without make_scorer."
         )
     table = explainer._conformed(Chain(steps)(X))

@@ -42,6 +42,7 @@ def test_merging_sums_columns_and_leaves_the_others():
     assert_array_equal(merged.values, [[1.5, -3], [2, 1], [-0.25, 0.5]])
     assert_array_equal(merged.standard_errors[0], [2, 1])
     assert merged.feature_values()["colour"].tolist()[:2] == ["red", "blue"]
+    assert list(merged.feature_values(["size", 0])) == ["size", "colour"]
 
 
 def test_top_features_keep_the_index():

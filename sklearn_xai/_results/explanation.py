@@ -8,7 +8,7 @@ import numpy as np
 
 from sklearn_xai._data.players import Players
 from sklearn_xai._data.table import Table
-from sklearn_xai._data.validation import as_table, check_count
+from sklearn_xai._data.validation import as_table, check_count, find_columns
 from sklearn_xai._typing import Array, Rows
 
 if TYPE_CHECKING:
@@ -157,15 +157,15 @@ class Explanation:
         return Explanation(**shared)
 
     def feature_values(self, features: Any = None) -> "pd.DataFrame":
-        """The data with one column per feature, or per position in `features`.
+        """The data with one column per feature, or per name or position in `features`.
 
         A group of one-hot columns shows the name of the one that is set; other groups are NaN.
         """
         import pandas as pd
 
-        table, members = self._table, self._members
-        positions = range(len(members)) if features is None else features
-        columns = {self.feature_names[i]: _group_value(table, members[i]) for i in positions}
+        table, members, names = self._table, self._members, self.feature_names
+        positions = find_columns(names if features is None else features, names, "features")
+        columns = {names[i]: _group_value(table, members[i]) for i in positions}
         return pd.DataFrame(columns).set_axis(table.index)
 
     def top_features(self, k: int = 3) -> "pd.DataFrame":

@@ -5,7 +5,12 @@ from typing import Any
 import numpy as np
 
 from sklearn_xai._data.players import Players
-from sklearn_xai._data.validation import check_count, check_option, find_columns
+from sklearn_xai._data.validation import (
+    categorical_columns,
+    check_count,
+    check_option,
+    find_columns,
+)
 from sklearn_xai._explainers.shap_routes.base import Problem, Route
 from sklearn_xai._explainers.shap_routes.custom import ValueFunction
 from sklearn_xai._typing import Array
@@ -26,7 +31,7 @@ class Conditional(ValueFunction):
         that dependence, and draws only values that the background has. "mixed" is a copula whose
         centre depends on the categories. "auto" is "mixed" if a column is categorical, has two
         values or has gaps; else "gaussian" if all columns look normal; else "copula".
-    categorical_features : list of names or positions, default=None
+    categorical_features : list of names or positions, or mask, default=None
         Numeric columns that hold codes of categories.
     n_samples : "auto" or int, default="auto"
         The count of draws, rounded down to a multiple of 16. "auto" follows `max_evals`.
@@ -128,8 +133,7 @@ def _drawing_route(
     check_option("method", options.method, ["auto", "gaussian", "copula", "mixed"])
     check_count("n_samples", options.n_samples, also=["auto"], least=16)
     teams = _teams(problem.players, components * asymmetric)
-    given = [] if options.categorical_features is None else options.categorical_features
-    categorical = find_columns(given, names, "categorical_features")
+    categorical = categorical_columns(options.categorical_features, names)
     law = Law(problem.background, options.method, categorical, np.random.default_rng(problem.seed))
     ordering = Ordering.of(components[law.columns], confounded)
     return DrawingRoute(problem, law, ordering, teams, options.n_samples)

@@ -149,12 +149,13 @@ def test_the_copula_sees_through_monotone_changes():
     np.testing.assert_allclose(found.values[0], expected, atol=0.02 * np.abs(expected).max())
 
 
-def test_categories_are_conditioned_as_by_counting():
+@pytest.mark.parametrize("columns", [[0, 1, 2], [True] * 3], ids=["positions", "mask"])
+def test_categories_are_conditioned_as_by_counting(columns):
     rng = np.random.default_rng(0)
     first, second = rng.integers(3, size=(2, 2000))
     X = np.column_stack([first, second, (first + second + (rng.random(2000) < 0.2)) % 3])
     worth = [linear(X[(X[0] == X)[:, mask].all(axis=1)] ** 2).mean() for mask in all_coalitions(3)]
-    found = explain(lambda X: linear(X**2), X, X[:1], Conditional(categorical_features=[0, 1, 2]))
+    found = explain(lambda X: linear(X**2), X, X[:1], Conditional(categorical_features=columns))
     np.testing.assert_allclose(found.values[0], shapley_values(np.array(worth)), atol=0.03)
 
 
