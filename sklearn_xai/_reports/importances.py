@@ -11,6 +11,7 @@ from sklearn_xai._explainers.gini import GiniImportance
 from sklearn_xai._explainers.lime.explainer import LIMEExplainer
 from sklearn_xai._explainers.permutation.explainer import PermutationImportance
 from sklearn_xai._explainers.shap import SHAPExplainer
+from sklearn_xai._memory import TooLargeError
 from sklearn_xai._selection.boruta import BorutaSelector
 from sklearn_xai._typing import Array, Rows
 
@@ -104,7 +105,7 @@ def compare_importances(
     own = {
         "permutation": {"scoring": scoring},
         "grouped_permutation": {"scoring": scoring, "feature_groups": feature_groups},
-        "boruta": {"estimator": None},
+        "boruta": {"estimator": None, "keep_tentative": True},  # Or it may warn of no selection.
     }
     scores, fitted = {}, estimator
     for method, options in _chosen(methods, y is not None).items():
@@ -116,7 +117,7 @@ def compare_importances(
         split = {"groups": groups} if is_permutation and groups is not None else {}
         try:
             step.fit(X, y, sample_weight=sample_weight, **split)
-        except UnsupportedModelError:
+        except (UnsupportedModelError, TooLargeError):
             if methods is None:
                 continue
             raise

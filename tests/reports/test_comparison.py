@@ -30,6 +30,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sklearn_xai import ModelComparison, PermutationImportance
+from tests.support.memory import peak_bytes, sparse_table
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.normal(size=(150, 4)), columns=list("abcd"), index=np.arange(150)[::-1] * 2)
@@ -237,3 +238,11 @@ def test_bad_requests_are_refused_before_any_training(models, options, message, 
     monkeypatch.setattr(DecisionTreeClassifier, "fit", lambda *_: pytest.fail("it trained"))
     with pytest.raises(ValueError, match=message):
         clone(ModelComparison(models, **options)).fit(X, LABELS)
+
+
+def test_sparse_rows_are_never_made_dense():
+    rows, target = sparse_table(40_000, 1001)  # Too wide to search for correlated columns.
+    comparison = ModelComparison({"tree": DecisionTreeRegressor(max_depth=2)}, cv=2, max_rows=20)
+    comparison.fit(rows[:200], target[:200])  # Loading the kernels takes memory too.
+    assert peak_bytes(lambda: comparison.fit(rows, target)) < 8 * np.prod(rows.shape) / 4
+    assert sparse.issparse(comparison.background_)

@@ -1,6 +1,7 @@
 """`compare_importances` gives each method's own numbers."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,12 @@ from numpy.testing import assert_allclose
 from scipy.stats import spearmanr
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.svm import SVR
+from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_xai import PermutationImportance, SHAPExplainer, compare_importances, plots
+from sklearn_xai._data import association
+from sklearn_xai._memory import TooLargeError
+from tests.support.memory import peak_bytes, sparse_table
 from tests.support.pictures import row_names
 
 ALL = ["shap", "lime", "permutation", "grouped_permutation", "gini", "boruta"]
@@ -93,3 +98,26 @@ def test_the_plot_scales_each_method_to_its_largest():
     assert row_names(ax) == ["y", "x"]
     tracks, first, _, second = ([bar.get_width() for bar in bars] for bars in ax.containers)
     assert_allclose(np.divide([first, second], tracks), [[1, 0.25], [1, 0]])
+
+
+def test_sparse_rows_are_never_made_dense():
+    rows, target = sparse_table(40_000, 1000)
+    model = DecisionTreeRegressor(max_depth=2).fit(rows, target)
+    compare = partial(compare_importances, model, methods=["shap", "permutation", "gini"])
+    compare(rows[:200], target[:200])  # Loading the kernels takes memory too.
+    assert peak_bytes(lambda: compare(rows, target)) < 8 * np.prod(rows.shape) / 3
+
+
+def test_correlated_groups_are_left_out_of_a_table_too_wide_for_them(monkeypatch):
+    def refuse(*_):
+        raise TooLargeError("too wide")
+
+    monkeypatch.setattr(association, "check_fits", refuse)
+    assert set(ALL) - set(compare_importances(forest(), X, y)) == {"grouped_permutation"}
+    with pytest.raises(MemoryError, match="too wide"):
+        compare_importances(forest(), X, y, ["grouped_permutation"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_short_boruta_does_not_warn_of_a_selection():
+    assert compare_importances(forest(), X, y, {"boruta": {"max_iter": 2}}).shape == (4, 1)
