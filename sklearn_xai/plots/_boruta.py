@@ -73,12 +73,11 @@ def boruta(selector: Any, *, max_features: int | None = 15, ax: Axes | None = No
     _name_lines(ax, names.tolist(), history[:, named], decisions[named])
 
     counts = {name: (decisions == name).sum() for name in _COLORS}
-    labels = [f"{count:,} {name}" for name, count in counts.items()] + [
-        "best shadow",
-        "all shadows",
-    ]
-    samples = [*map(style.line, [*_COLORS.values(), style.INK]), Patch(color=style.FAINT)]
-    n_columns = int(np.clip(style.room(ax)[0] // 1.6, 2, 5))
+    labels = [f"{count:,} {name}" for name, count in counts.items()]
+    labels += ["best shadow", "mean shadow", "all shadows"]
+    samples: list[Any] = [*map(style.line, [*_COLORS.values(), style.INK])]
+    samples += [style.line(style.INK, 0.7, ":"), Patch(color=style.FAINT)]
+    n_columns = int(np.clip(style.room(ax)[0] // 1.4, 2, len(labels)))
     below = offset_copy(ax.transAxes, cast(Figure, ax.figure), y=-0.45)
     placing: style.Look = {"loc": "upper left", "bbox_to_anchor": (0, 0), "bbox_transform": below}
     style.legend(ax, labels, samples, ncols=n_columns, **placing)

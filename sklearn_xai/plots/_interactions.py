@@ -182,11 +182,7 @@ def _data_of(explanation: Explanation, feature: int) -> pd.Series:
 def _strongest_partner(explanation: Explanation, feature: int) -> str | None:
     strengths = explanation.interaction_partners(feature)
     for name in strengths.index[strengths > 0]:
-        if (
-            explanation.feature_values([explanation.feature_names.index(name)])
-            .notna()
-            .any(axis=None)
-        ):
+        if explanation.feature_values([name]).notna().any(axis=None):
             return name
     return None
 

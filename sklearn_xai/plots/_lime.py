@@ -156,14 +156,10 @@ def _find_pair(neighborhood: Neighborhood, features: Any, predictions: Array) ->
     if len(names) < 2:
         raise ValueError("This plot needs two features, and the neighbourhood has one.")
     if features is None:
-        samples, centered = (
-            as_table(neighborhood.samples),
-            (predictions - predictions.mean())[:, None],
-        )
+        samples, centered = as_table(neighborhood.samples), predictions - predictions.mean()
         cells = (bin_codes(samples.column(feature), 8) for feature in range(len(names)))
-        return largest(np.array([explained_spread(centered, cell) for cell in cells]), None)[
-            :2
-        ].tolist()
+        spreads = np.array([explained_spread(centered[:, None], cell) for cell in cells])
+        return largest(spreads, None)[:2].tolist()
     pair = find_columns(features, names, "features")
     if len(pair) != 2:
         raise ValueError(f"features must name two columns; got {features!r}.")

@@ -134,10 +134,15 @@ def name_axes(ax: Axes, x: str | None = None, y: str | None = None) -> None:
         (y, ax.set_ylabel, _plot_height(ax)),
     ):
         if label is not None:
-            letters, parts = max(int(inches / LETTER), 16), label.replace(" (", "\n(", 1)
-            is_split = width_of(parts) <= letters < width_of(label) and parts.count("\n") == 1
-            text = parts if is_split else fit(label, letters, lines=3)
+            text = _fit_name(label, inches)
             name(text, color=INK, **literal(text, size=SIZE + 0.5))
+
+
+def _fit_name(label: str, inches: float) -> str:
+    """An axis's name. If it is too long, its unit in brackets is the first to get a line."""
+    letters, parts = max(int(inches / LETTER), 16), label.replace(" (", "\n(", 1)
+    is_split = width_of(parts) <= letters < width_of(label) and parts.count("\n") == 1
+    return parts if is_split else fit(label, letters, lines=3)
 
 
 def write(ax: Axes, text: str, at: Any, offset: Any = (0, 0), **properties: Any) -> None:
@@ -198,8 +203,7 @@ def colorbar(
     bar.set_ticks(MaxNLocator(6, steps=[1, 2, 5, 10]))
     inset.spines[:].set_visible(False)
     inset.tick_params(length=0, labelsize=SIZE - 0.5, labelcolor=INK)
-    letters = int(_plot_height(ax) * (span[1] - span[0]) / LETTER)
-    text = fit(label, max(letters, 16), lines=3)
+    text = _fit_name(label, _plot_height(ax) * (span[1] - span[0]))
     bar.set_label(text, color=INK, **literal(text))
     return bar
 
@@ -232,7 +236,7 @@ def spread_out(wanted: Array, gap: float) -> Array:
 
 
 def sign_colors(values: Array) -> list[str]:
-    return [RED if value > 0 else BLUE for value in values]
+    return [RED if value > 0 else BLUE if value < 0 else NEUTRAL for value in values]
 
 
 class _Numbers(ScalarFormatter):

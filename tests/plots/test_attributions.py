@@ -323,3 +323,10 @@ def test_a_one_hot_group_does_not_repeat_its_name():
     data = pd.DataFrame({"season_winter": [1], "season_summer": [0]})
     merged = explanation_of([[1, 2]], data).merge({"season": list(data)})
     assert row_names(plots.waterfall(merged)) == ["season = winter"]
+
+
+def test_a_colour_bar_keeps_the_targets_name_on_one_line():
+    fields = {"scale": "prediction", "output_names": ["prediction"]}
+    explanation = explanation_of(np.eye(9), target_name="median_house_value", **fields)
+    (bar,) = plots.heatmap(explanation, ax=new_axes(height=4.8)).child_axes
+    assert bar.get_ylabel() == "SHAP value\n(prediction of median_house_value)"
