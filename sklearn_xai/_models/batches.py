@@ -11,6 +11,10 @@ from sklearn_xai._typing import Rows
 
 MAX_BATCH_ROWS = 2**15
 
+# glibc hands freed memory back to the system until it has seen a larger block freed, so a model's
+# temporaries would be paged in anew for every batch. This block, at its limit, is never touched.
+np.empty(31 * 2**20, dtype=np.uint8)
+
 
 def in_batches(predict: Callable[[Rows], Any], X: Rows) -> Any:
     """`predict(X)`, where that has one entry for each row."""

@@ -20,6 +20,7 @@ from sklearn_xai._typing import Array
 
 _TRIAL_ROWS = 128
 _MAX_BATCH_CELLS = 2**22
+_CELLS_PER_ENTRY = 8  # A sparse entry has its place too, and is copied several times.
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,6 @@ class Mixer:
         call_rows = _call_rows(table, *unwrap(response.model))
         return cls(Chain([]), np.arange(table.n_columns), response, call_rows)
 
-    def batch_size(self, cells_per_row: int) -> int:
-        return min(max(_MAX_BATCH_CELLS // cells_per_row, 64), self.call_rows)
-
     def encode(self, table: Table) -> Table:
         return as_table(self.encoder(table.native)) if self.encoder.steps else table
 
@@ -72,7 +70,7 @@ class Mixer:
         `cells_per_row` is the room that it takes for a row: by default, a cell for each column.
         """
         out = np.empty((n_rows, self.response.n_outputs))
-        step = self.batch_size(cells_per_row or len(self.sources))
+        step = self._batch_size(cells_per_row or len(self.sources))
         for start in range(0, n_rows, step):
             stop_if_abandoned()
             batch = slice(start, min(start + step, n_rows))
@@ -87,7 +85,7 @@ class Mixer:
         The other columns are laid out once, for all batches.
         """
         out = np.empty((*donors.shape, self.response.n_outputs))
-        size, serial = self.batch_size(rows.cells_per_row), Workers(1)
+        size, serial = self._batch_size(room_per_row(rows)), Workers(1)
         for block in serial.blocks(len(rows), size):
             part = rows.take(block)
             copies = cache(part.repeated)
@@ -113,6 +111,14 @@ class Mixer:
             return pool.mix(first[batch], second[batch], from_first)
 
         return self.predict(len(first), build)
+
+    def _batch_size(self, cells_per_row: int) -> int:
+        return min(max(_MAX_BATCH_CELLS // cells_per_row, 64), self.call_rows)
+
+
+def room_per_row(table: Table) -> int:
+    """About how many cells it takes to build a row like a table's own."""
+    return min(table.n_columns, _CELLS_PER_ENTRY * table.cells_per_row)
 
 
 def trial_rows(table: Table) -> Table:

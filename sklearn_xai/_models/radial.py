@@ -23,10 +23,10 @@ class Radial:
     gamma: float
 
     def predict(self, encoded: Rows) -> Array:
-        rows, step = dense(encoded), 1 + 2**16 // max(len(self.centres), 1)
-        out = np.tile(self.intercept, (len(rows), 1))
-        for start in range(0, len(rows), step):
-            kernels = cdist(rows[start : start + step], self.centres, "sqeuclidean")
+        step = 1 + 2**16 // max(len(self.centres), 1)
+        out = np.tile(self.intercept, (encoded.shape[0], 1))
+        for start in range(0, len(out), step):
+            kernels = cdist(dense(encoded[start : start + step]), self.centres, "sqeuclidean")
             kernels *= -self.gamma
             out[start : start + step] += np.exp(kernels, out=kernels) @ self.coefficients
         return out

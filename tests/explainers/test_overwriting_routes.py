@@ -136,6 +136,14 @@ def test_routes_agree_on_counts(model, container, options, route, groups):
     assert assert_routes_agree(model, container(X[:N_ROWS]), 1e-9, y=y[:N_ROWS], **options) == route
 
 
+@pytest.mark.parametrize("model", [_mlp(MLPClassifier, 9), QDA, GaussianNB(), SVC()])
+def test_routes_agree_on_a_column_that_a_pipeline_drops(model):
+    X, y = _counts(120, 4)
+    model = make_pipeline(make_column_transformer(("passthrough", [1, 2, 3])), clone(model))
+    route = assert_routes_agree(model.fit(X, y > 1), X[:N_ROWS], 1e-9, y=y[:N_ROWS] > 1)
+    assert route != "brute"
+
+
 @pytest.mark.parametrize("model", [_mlp(MLPRegressor, 700, 8), QDA], ids=["layers", "quadratic"])
 def test_routes_agree_across_blocks_of_rows(model):
     X, y = _counts(1600, 30)

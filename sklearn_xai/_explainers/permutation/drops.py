@@ -146,7 +146,7 @@ class _Trial:
             for key, (score, baseline) in self._on_answers.items():
                 if score.answers is answers:
                     drops[key][differs] = baseline - score(changed) if len(changed) else 0
-                    for position in np.flatnonzero(~known):
+                    for position in np.flatnonzero(~known).tolist():
                         left[position][key] = score.scorer
         for position, scorers in enumerate(left):
             for name, value in self._score_rows(scorers, *shuffles[position]).items():

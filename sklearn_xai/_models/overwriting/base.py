@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_xai._data.table import Table
-from sklearn_xai._models.mixing import Mixer
+from sklearn_xai._models.mixing import Mixer, room_per_row
 from sklearn_xai._typing import Array
 
 MAX_COMPARED_COLUMNS = 64
@@ -95,7 +95,7 @@ class ModelOverwriter(Overwriter):
         return self.mixer.encode(table)
 
     def predict(self, rows: Table) -> Array:
-        return self.mixer.predict(len(rows), rows.take, rows.cells_per_row)
+        return self.mixer.predict(len(rows), rows.take, room_per_row(rows))
 
     def crossing(self, donors: Table, columns: Sequence[int]) -> Callable[[Table], Array]:
         return partial(self._crossed, donors, self._encoded(columns))
@@ -108,7 +108,7 @@ class ModelOverwriter(Overwriter):
         self, rows: Table, predictions: Array, players: Sequence[Sequence[int]], donors: Array
     ) -> Array:
         labels, changes = label_columns(self.mixer.sources, players), np.zeros(donors.shape, bool)
-        out = np.tile(predictions, (*donors.shape[:2], 1, 1))
+        out = np.empty((*donors.shape, predictions.shape[1]))
         for player, chosen in enumerate(donors):
             columns = np.flatnonzero(labels == player).tolist()
             for key in value_keys(rows, columns):
@@ -116,13 +116,15 @@ class ModelOverwriter(Overwriter):
             if len(rows) >= _MANY_ROWS and changes[player].mean() > _MOST:
                 changes[player] = False  # Overwriting columns is quicker than picking rows.
                 out[player] = self.mixer.predict_overwritten(rows, columns, rows, chosen)
+            else:
+                out[player] = predictions
         (masks, _, first), second = np.nonzero(changes), donors[changes]
         kept = labels != np.arange(len(players))[:, None]
 
         def build(batch: slice) -> Table:
             return rows.swap(first[batch], second[batch], kept, masks[batch])
 
-        out[changes] = self.mixer.predict(len(first), build, rows.cells_per_row)
+        out[changes] = self.mixer.predict(len(first), build, room_per_row(rows))
         return out
 
     def keys(self, donors: Table, columns: Sequence[int]) -> list[Array]:

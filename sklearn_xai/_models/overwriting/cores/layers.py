@@ -34,9 +34,8 @@ class LayersCore(SmoothCore):
         ones = np.ones(len(row))
         for block in slices(len(rest), step):
             stop_if_abandoned()
-            sums = Sums(
-                ones[: len(rest[block]) * len(of_donors)], of_donors, donor, rest[block], row
-            )
+            bases = rest[block]
+            sums = Sums(ones[: len(bases) * len(of_donors)], of_donors, donor, bases, row)
             out[block] = self.core.of_sums(sums).reshape(out[block].shape)
         return out
 

@@ -32,10 +32,6 @@ def by_player(rows: Rows, player_of: Array, n_players: int) -> list[tuple[Array,
     if not sparse.issparse(rows):
         return [(wanted[at], np.ascontiguousarray(rows[:, wanted[at]])) for at in places]
     stored = rows[:, wanted].tocsc()
-    return [
-        (
-            wanted[at],
-            dense(stored[:, at]) if len(at) <= _MAX_DENSE_COLUMNS else stored[:, at].tocsr(),
-        )
-        for at in places
-    ]
+    parts = (stored[:, at] for at in places)
+    values = (dense(x) if x.shape[1] <= _MAX_DENSE_COLUMNS else x.tocsr() for x in parts)
+    return [(wanted[at], part) for at, part in zip(places, values, strict=True)]
