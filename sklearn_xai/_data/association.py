@@ -1,52 +1,77 @@
 """How strongly the columns of a mixed table go together."""
 
-import numpy as np
-from scipy.cluster import hierarchy
-from scipy.spatial.distance import squareform
+from collections.abc import Iterator
+from math import comb
+from typing import Any
 
+import numpy as np
+from scipy import sparse
+from scipy.cluster import hierarchy
+
+from sklearn_xai._data.arrays import SparseTable
 from sklearn_xai._data.table import Table, ranks
 from sklearn_xai._memory import check_fits
+from sklearn_xai._parallel import Workers
 from sklearn_xai._typing import Array
 
 STRONG = 0.7
 _MAX_ROWS = 5000
-_MATRICES = 6  # Held at once, of columns × columns.
+_BLOCK_CELLS = 2**19
 _MAX_LEVELS = 20  # Rarer levels are pooled, or an ID column would explain every other one.
-
-
-def association(table: Table) -> Array:
-    """A symmetric (p, p) matrix from 0 to 1, corrected for what chance gives.
-
-    It is |Spearman's rho| between numbers, Cramér's V between categories, and the correlation
-    ratio between the two. All three are the overlap of the columns' spans.
-    """
-    check_fits(
-        (_MATRICES, table.n_columns, table.n_columns),
-        "The associations between all columns",
-        "Select fewer columns first, or give feature_groups by name.",
-    )
-    if len(table) > _MAX_ROWS:
-        table = table.take(np.random.default_rng(0).choice(len(table), _MAX_ROWS, replace=False))
-    bases = [column_span(table, position) for position in range(table.n_columns)]
-    sizes = np.array([basis.shape[1] for basis in bases])
-    starts = np.cumsum(sizes) - sizes
-    stacked = np.hstack(bases)
-    overlap = np.add.reduceat(np.add.reduceat((stacked.T @ stacked) ** 2, starts), starts, axis=1)
-    chance = np.outer(sizes, sizes) / max(len(table) - 1, 1)
-    most = np.minimum.outer(sizes, sizes)
-    strength = np.sqrt(np.clip((overlap - chance) / np.maximum(most - chance, 1e-12), 0, 1))
-    np.fill_diagonal(strength, 1.0)
-    return strength
 
 
 def correlated_clusters(table: Table) -> list[list[int]]:
     """Clusters of two or more columns whose average association is `STRONG`."""
     if table.n_columns < 2:
         return []
-    tree = hierarchy.linkage(squareform(1 - association(table), checks=False), "average")
+    check_fits(  # Each pair is held twice: here, and in SciPy's copy.
+        (table.n_columns, table.n_columns),
+        "The associations between all columns",
+        "Select fewer columns first, or give feature_groups by name.",
+    )
+    if len(table) > _MAX_ROWS:
+        table = table.take(np.random.default_rng(0).choice(len(table), _MAX_ROWS, replace=False))
+    distances, filled = np.empty(comb(table.n_columns, 2)), 0
+    for later in _associations(table):
+        distances[filled : filled + len(later)] = 1 - later
+        filled += len(later)
+    tree = hierarchy.linkage(distances, "average")
     labels = hierarchy.fcluster(tree, 1 - STRONG, criterion="distance")
     clusters = (np.flatnonzero(labels == label).tolist() for label in np.unique(labels))
     return sorted(cluster for cluster in clusters if len(cluster) > 1)
+
+
+def _associations(table: Table) -> Iterator[Array]:
+    """Each column's with the later ones, from 0 to 1, corrected for what chance gives.
+
+    It is |Spearman's rho| between numbers, Cramér's V between categories, and the correlation
+    ratio between the two. All three are the overlap of the columns' spans.
+    """
+    vectors, shifts, sizes = _shifted_spans(table)
+    starts = np.append(0, np.cumsum(sizes))
+    for columns in Workers(1).blocks(table.n_columns, _BLOCK_CELLS // len(shifts)):
+        some = slice(starts[columns.start], starts[columns.stop])
+        products = vectors[some] @ vectors.T - len(table) * np.outer(shifts[some], shifts)
+        overlap = np.add.reduceat(np.square(products), starts[columns] - some.start)
+        overlap = np.add.reduceat(overlap, starts[:-1], axis=1)
+        chance = np.outer(sizes[columns], sizes) / max(len(table) - 1, 1)
+        most = np.minimum.outer(sizes[columns], sizes)
+        strength = np.sqrt(np.clip((overlap - chance) / np.maximum(most - chance, 1e-12), 0, 1))
+        yield from (row[column + 1 :] for column, row in enumerate(strength, columns.start))
+
+
+def _shifted_spans(table: Table) -> tuple[Any, Array, Array]:
+    """All spans' vectors as rows, each less a shift; the shifts; and each span's size.
+
+    Less its median, a sparse column's span is sparse too.
+    """
+    is_sparse, parts, shifts = isinstance(table, SparseTable), [], []
+    for position in range(table.n_columns):
+        span = column_span(table, position).T
+        shifts.append(np.median(span, axis=1) if is_sparse else np.zeros(len(span)))
+        parts.append(sparse.csr_array(span - shifts[-1][:, None]) if is_sparse else span)
+    vectors = sparse.vstack(parts, format="csr") if is_sparse else np.vstack(parts)
+    return vectors, np.concatenate(shifts), np.array([len(shift) for shift in shifts])
 
 
 def column_span(table: Table, position: int) -> Array:

@@ -95,6 +95,15 @@ def test_a_pipeline_that_encodes_to_sparse_columns():
 
 
 def test_clustering_too_many_columns_is_refused_with_its_size():
-    X, _ = sparse_table(100, 20_000)
-    with pytest.raises(MemoryError, match=r"19 GB.*fewer columns"):
+    X, _ = sparse_table(100, 50_000)
+    with pytest.raises(MemoryError, match=r"20 GB.*fewer columns"):
         SHAPExplainer(lambda X: X.sum(axis=1), feature_groups="correlated").fit(X)
+
+
+def test_correlated_sparse_columns_are_found_without_a_dense_copy():
+    X, _ = sparse_table(5000, 1000)
+    X = sparse.hstack([X, -X[:, [7, 900]]], format="csr")
+    explainer = SHAPExplainer(lambda X: X.sum(axis=1), feature_groups="correlated")
+    assert peak_bytes(lambda: explainer.fit(X)) < X.shape[0] * X.shape[1] * 8
+    groups = [group for group in explainer.feature_groups_.values() if len(group) > 1]
+    assert groups == [["x7", "x1000"], ["x900", "x1001"]]
