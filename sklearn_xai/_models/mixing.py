@@ -126,8 +126,9 @@ def trial_rows(table: Table) -> Table:
     rng = np.random.default_rng(0)
     n_rows = min(_TRIAL_ROWS, max(_MAX_BATCH_CELLS // table.n_columns, 2))
     real = table.take(rng.permutation(len(table))[:n_rows])
-    first, second = rng.integers(len(real), size=(2, n_rows))
-    return real.stack(real.mix(first, second, rng.random((n_rows, table.n_columns)) < 0.5))
+    own = np.tile(np.arange(len(real)), (2, 1))  # A row mixed with itself stays as it is.
+    first, second = np.hstack([own, rng.integers(len(real), size=(2, n_rows))])
+    return real.mix(first, second, rng.integers(2, size=(len(first), table.n_columns), dtype=bool))
 
 
 def _call_rows(table: Table, steps: list[Any], predictor: Any) -> int:
