@@ -8,7 +8,7 @@ from sklearn_xai._compile import helper, kernel
 from sklearn_xai._typing import Array
 
 LEAF = -1
-_MOST_SWEPT_NODES = 128
+MOST_SWEPT_NODES = 128
 _LEAST_SWEPT_ROWS = 64
 
 
@@ -73,18 +73,20 @@ def route(nodes: Nodes, node: int, values: Array, right: Array) -> None:
 def find_leaves(nodes: Nodes, tree: int, columns: Array, scratch: Array) -> None:
     """Put each row's leaf in one tree into the first row of `scratch`, uint32 (2, n_rows)."""
     root, end, place = nodes.roots[tree], nodes.roots[tree + 1], scratch[0]
-    for row in range(len(place)):
-        place[row] = root
     is_numeric = nodes.category_start[root] == nodes.category_start[end]
-    if is_numeric and end - root <= _MOST_SWEPT_NODES and len(place) >= _LEAST_SWEPT_ROWS:
+    if is_numeric and end - root <= MOST_SWEPT_NODES and len(place) >= _LEAST_SWEPT_ROWS:
         _sweep(nodes, root, end, columns, place)
+    elif is_numeric:  # A constant argument compiles to a tighter loop.
+        _descend(nodes, root, True, columns, scratch)
     else:
-        _descend(nodes, root, is_numeric, columns, place, scratch[1])
+        _descend(nodes, root, False, columns, scratch)
 
 
 @helper
 def _sweep(nodes: Nodes, root: int, end: int, columns: Array, place: Array) -> None:
     """Offer every split to every row. In a small tree, SIMD more than makes up for the waste."""
+    for row in range(len(place)):
+        place[row] = root
     for node in range(root, end):
         if nodes.feature[node] != LEAF:
             values = columns[nodes.feature[node]]
@@ -96,12 +98,11 @@ def _sweep(nodes: Nodes, root: int, end: int, columns: Array, place: Array) -> N
 
 
 @helper
-def _descend(
-    nodes: Nodes, root: int, is_numeric: bool, columns: Array, place: Array, walking: Array
-) -> None:
+def _descend(nodes: Nodes, root: int, is_numeric: bool, columns: Array, scratch: Array) -> None:
     """All rows go down a level at a time: the steps have no branches, so they overlap."""
+    place, walking = scratch[0], scratch[1]
     for row in range(len(place)):
-        walking[row] = row
+        place[row], walking[row] = root, row
     count = len(place) if nodes.feature[root] != LEAF else 0
     while count:
         kept = 0
