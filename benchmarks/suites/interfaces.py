@@ -20,12 +20,12 @@ from lime.lime_tabular import LimeTabularExplainer
 from PyALE import ale
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import make_friedman1
-from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.inspection import partial_dependence, permutation_importance
+from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import BayesianRidge, LogisticRegression
 from sklearn.model_selection import GridSearchCV
-from sklearn.neural_network import MLPRegressor
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -40,13 +40,14 @@ FRAME = pd.DataFrame(X).add_prefix("x")
 FRAME = FRAME.astype(dict.fromkeys(FRAME.columns[-N_INTEGERS:], int))
 TABLES = {"array": X, "polars": pl.from_pandas(FRAME)}
 
+# The "other" models are known to the library by their predictions alone.
 MODELS = {
     "trees, 1 output": GradientBoostingRegressor(max_features=4, random_state=0),
     "trees, 10 outputs": lightgbm.LGBMClassifier(n_estimators=20, verbose=-1),
     "linear, 1 output": BayesianRidge(),
     "linear, 10 outputs": LogisticRegression(),
-    "other, 1 output": MLPRegressor(hidden_layer_sizes=(32, 32), max_iter=30, random_state=0),
-    "other, 10 outputs": QuadraticDiscriminantAnalysis(),
+    "other, 1 output": make_pipeline(Nystroem(n_components=30, random_state=0), BayesianRidge()),
+    "other, 10 outputs": OneVsRestClassifier(LogisticRegression()),
 }
 
 

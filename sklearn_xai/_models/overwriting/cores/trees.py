@@ -5,12 +5,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from sklearn_xai._models.overwriting.base import MAX_COMPARED_COLUMNS
+from sklearn_xai._parallel import stop_if_abandoned
 from sklearn_xai._trees.ensemble import Ensemble
+from sklearn_xai._trees.nodes import MOST_SWEPT_NODES
 from sklearn_xai._trees.overwriting.dependence import ForkedEnsemble
 from sklearn_xai._trees.overwriting.swaps import swap_changes
 from sklearn_xai._typing import Array, Rows
+
+_MOST_PREDICTED_SWAPS = 6
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,22 @@ class TreeCore:
         return partial(forked.crossed, runs=forked.runs(donors, 0))
 
     def swap_changes(self, rows: Rows, player_of: Array, donors: Array) -> Array:
+        are_few = donors.shape[0] * donors.shape[1] <= _MOST_PREDICTED_SWAPS
+        are_small = np.diff(self.core.nodes.roots).max(initial=0) <= MOST_SWEPT_NODES
+        if are_few and are_small and not sparse.issparse(rows):
+            return self._predicted_changes(rows, player_of, donors)
         return swap_changes(self.core, rows, player_of, donors)
+
+    def _predicted_changes(self, rows: Array, player_of: Array, donors: Array) -> Array:
+        """Small trees predict so quickly that a few swaps would not repay a shared walk."""
+        out = np.empty((*donors.shape, self.core.n_outputs))
+        for player, draws in enumerate(donors):
+            columns, changed = np.flatnonzero(player_of == player), np.array(rows, order="F")
+            for draw, chosen in enumerate(draws):
+                stop_if_abandoned()
+                changed[:, columns] = rows[np.ix_(chosen, columns)]
+                out[player, draw] = self.core.predict(changed)
+        return np.subtract(out, self.core.predict(rows), out=out)
 
     def keys(self, donors: Rows, columns: Array) -> list[Array]:
         """Numbers between the same two thresholds are alike."""
