@@ -191,10 +191,12 @@ class Network:
             return to_numpy(torch.cat([self(self.tensor(values[i : i + size])) for i in starts]))
 
     def _repeats(self, pair: Array, expected: Array) -> bool:
-        """Whether the model's own output for an input is the same in other company."""
-        other = (pair[0] + 0.5) / 2 if np.array_equal(*pair) else pair[0]
+        """Whether the model's own output for an input is the same in other company and place."""
+        are_twins = np.array_equal(*pair)
+        other = _made_up(pair[0]) if are_twins else pair[0]
         with self.borrowed(), torch.no_grad():
-            again = to_numpy(self._forward(self.tensor(np.stack([pair[0], other])))[0])
+            output = self._forward(self.tensor(np.stack([pair[0], other])))
+        again = np.stack([to_numpy(output[0]), expected[1]]) if are_twins else to_numpy(output)
         tolerance = 3 * self.precision * np.abs(expected).max() + 1e-6
         return np.allclose(again, expected[0], rtol=0, atol=tolerance)
 
@@ -248,6 +250,11 @@ def operation_name(function: Any) -> str:
 def is_rectifier(name: str, kwargs: dict[str, Any]) -> bool:
     """Whether an operation is a ReLU or a ReLU6, which `nn.ReLU6` calls as a `hardtanh`."""
     return name in ("relu", "relu6") or (name == "hardtanh" and kwargs.get("min_val") == 0)
+
+
+def _made_up(real: Array) -> Array:
+    """Another input. A row's codes keep their whole parts, which an embedding may look up."""
+    return real + np.copysign(0.25, real) if real.ndim == 1 else (real + 0.5) / 2
 
 
 def _are_probabilities(columns: Array) -> bool:

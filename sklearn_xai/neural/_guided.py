@@ -133,14 +133,20 @@ def _guided_maps(maps: Maps, channel_axis: int | None, images: Array) -> dict[st
 
 
 def _check_guidance(network: Network) -> None:
-    graphs = (str(part.inlined_graph) for part in network.scripts if hasattr(part, "inlined_graph"))
-    if any("aten::relu" in graph or "aten::hardtanh" in graph for graph in graphs):
+    graphs = (part.inlined_graph for part in network.scripts if hasattr(part, "inlined_graph"))
+    if any(map(_rectifies, graphs)):
         raise TypeError(IN_TORCHSCRIPT.format("Guided backpropagation"))
     if not network.has_rectifier:
         warnings.warn(
             "No ReLU was seen in the model, so guided backpropagation is its plain gradient.",
             stacklevel=4,
         )
+
+
+def _rectifies(graph: Any) -> bool:
+    """Whether a TorchScript graph may hold a ReLU or ReLU6. A bound that is no constant is None."""
+    clips = graph.findAllNodes("aten::hardtanh") + graph.findAllNodes("aten::hardtanh_")
+    return "aten::relu" in str(graph) or any(not clip.inputsAt(1).toIValue() for clip in clips)
 
 
 class _Guide(TorchFunctionMode):

@@ -73,7 +73,8 @@ def find_layers(
     modules = list(names) if is_automatic else [_find_module(key, names) for key in keys]
     if not modules:
         raise ValueError("layer is empty, or the model has no layers. Grad-CAM needs at least one.")
-    if any(isinstance(module, torch.jit.ScriptModule) for module in modules):
+    # A traced part counts as one layer, but a scripted one refuses hooks.
+    if any(isinstance(module, torch.jit.RecursiveScriptModule) for module in modules):
         raise TypeError(IN_TORCHSCRIPT.format("Grad-CAM"))
     with network.borrowed(), tapped(modules, lambda *_: True) as outputs:
         scores = network(network.tensor(sample[[0, -1]]))

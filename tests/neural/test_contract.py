@@ -158,6 +158,27 @@ def test_torchscript_is_explained_like_its_module_or_named(name, start):
             kind(script).fit(X)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_grad_cam_takes_a_traced_part_as_one_layer():
+    model = built(plain_cnn).eval()
+    traced = nn.Sequential(torch.jit.trace(model[:2], torch.tensor(X)), model[2:])
+    assert_same(neural.GradCAM(traced).fit_transform(X), neural.GradCAM(model).fit_transform(X))
+    found = neural.GradCAM(traced, layer="0").fit_transform(X)
+    assert_same(found, neural.GradCAM(model, layer="1").fit_transform(X))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("inplace", [False, True])
+def test_guidance_refuses_a_scripted_clip_only_if_it_rectifies(inplace):
+    def explain(first):
+        return neural.GuidedBackprop(nn.Sequential(first, built(plain_cnn))).fit_transform(X)
+
+    clip = nn.Hardtanh(inplace=inplace)
+    assert_same(explain(torch.jit.script(clip)), explain(clip))
+    with pytest.raises(TypeError, match="into TorchScript"):
+        explain(torch.jit.script(nn.ReLU6(inplace)))
+
+
 def test_results_do_not_depend_on_batches_jobs_copies_or_precision(kind):
     model = built(ResNet)
     explainer = kind(model).fit(X)
@@ -223,6 +244,23 @@ def test_batch_statistics_are_refused_whatever_the_background(background):
     in_training = built(ResNet)
     with pytest.raises(ValueError, match="with the rest of the batch"):
         KINDS["gradient"](lambda x: in_training(x)).fit(background)
+
+
+@pytest.mark.parametrize("n_rows", [1, 5])
+def test_a_model_that_mixes_the_rows_of_a_table_is_refused(n_rows):
+    along_the_batch = built(lambda: Wrapped(lambda x, lstm: lstm(x)[0], nn.LSTM(4, 1)))
+    in_training = nn.BatchNorm1d(4)
+    for model in (along_the_batch, lambda x: in_training(x)):
+        with pytest.raises(ValueError, match="with the rest of the batch"):
+            KINDS["gradient"](model).fit(noise(n_rows, 4))
+
+
+def test_one_background_row_may_hold_codes_for_an_embedding():
+    def model(x):
+        return torch.tensor([1.0, 5.0])[:, None].index_select(0, x[:, 0].long() - 1) * x[:, 1:]
+
+    values = KINDS["gradient"](model).fit([[1.0, 2.0]]).transform([[1.0, 5.0]])
+    assert_same(values, [[0.0, 3.0]])
 
 
 def test_bad_input_is_refused_with_its_cause(kind):
