@@ -77,14 +77,18 @@ def check_width(X: Rows, n_features: int) -> Rows:
     return X
 
 
-def plain_numbers(X: Rows) -> Array | None:
-    """An array or a frame as a numeric array, if its dtypes leave no doubt about how."""
+def plain_numbers(X: Rows, wanted: Any = None) -> Array | None:
+    """An array or a frame as a numeric array, if its dtypes leave no doubt about how.
+
+    A pandas frame's columns go straight to the dtype `wanted`, as in XGBoost and CatBoost, or
+    else to their common one, as in scikit-learn. Rounding twice can give another float32.
+    """
     if type(X) is np.ndarray:
         return X if X.dtype.kind in "fiub" else None
     if is_pandas_dataframe(X):
         dtypes = set(X.dtypes.values)
         if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
-            return X.to_numpy(np.result_type(*dtypes))
+            return X.to_numpy(wanted or np.result_type(*dtypes))
     elif is_polars_dataframe(X) and all(d.is_float() or d.is_integer() for d in set(X.dtypes)):
         return X.to_numpy()
     return None
@@ -97,7 +101,7 @@ def to_floats(X: Rows, dtype: Any, recoded: Mapping[int, Array] | None = None) -
             return X.tocsr().astype(dtype, copy=False)
         if not recoded and not is_frame(X):
             return np.asarray(X, dtype=dtype)
-        if not recoded and (numbers := plain_numbers(X)) is not None:
+        if not recoded and (numbers := plain_numbers(X, dtype)) is not None:
             return numbers.astype(dtype, copy=False)
         floats = np.empty(X.shape, dtype=dtype, order="F")
         recoded = recoded or {}
@@ -125,7 +129,8 @@ def refuse_text(frame: Rows, dtypes: list[Any], library: str) -> None:
 
 def _numbers(column: Any) -> Array:
     if isinstance(column, nw.Series):
-        return column.cast(nw.Float64).to_numpy()
+        # Arrow refuses to cast integers that a float cannot hold exactly.
+        return (column if column.dtype.is_integer() else column.cast(nw.Float64)).to_numpy()
     if nw.dependencies.is_pandas_series(column):
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
     return column
