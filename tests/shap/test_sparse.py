@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -92,6 +94,19 @@ def test_a_pipeline_that_encodes_to_sparse_columns():
     expected = shapley_values(marginal_worth(model.predict, X[9:10], X[:6]))
     found = SHAPExplainer(model).fit(X[:6]).transform(X[9:10])
     assert_allclose(found[0], np.ravel(expected), atol=1e-10)
+
+
+def test_long_texts_are_not_held_once_for_each_background_row():
+    rng = np.random.default_rng(0)
+    texts = [" ".join(f"w{word}" for word in rng.integers(5000, size=200)) for _ in range(100)]
+    X, y = pd.DataFrame({"text": texts, "x": rng.random(100)}), np.arange(100) % 2
+    encoder = make_column_transformer((TfidfVectorizer(), "text"), remainder="passthrough")
+    model = make_pipeline(encoder, MultinomialNB()).fit(X, y)
+    explainer = SHAPExplainer(model.predict_proba, output=1).fit(X[:3])
+    expected = explainer.transform(X[:9])
+    assert_allclose(SHAPExplainer(model).fit(X[:3]).transform(X[:9]), expected, atol=1e-12)
+    explainer = SHAPExplainer(model).fit(X)
+    assert peak_bytes(lambda: explainer.transform(X)) < 150e6
 
 
 def test_clustering_too_many_columns_is_refused_with_its_size():

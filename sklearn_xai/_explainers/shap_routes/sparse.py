@@ -1,10 +1,10 @@
 """The "marginal" game on sparse rows, at a cost that follows their entries and not their width."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_xai._compile import kernel
+from sklearn_xai._compile import helper, kernel
 from sklearn_xai._data.arrays import SparseTable
 from sklearn_xai._data.players import SKIPPED
 from sklearn_xai._data.table import Table
@@ -14,28 +14,81 @@ from sklearn_xai._shapley.game import Game
 from sklearn_xai._typing import Array
 
 
+class _Pool(NamedTuple):
+    """The entries of the background rows and then of the explained ones, by ascending column."""
+
+    starts: Array
+    columns: Array
+    codes: Array
+    """The same only where the values are."""
+    players: Array
+    n_references: int
+
+
+@helper
+def _list_entries(pool: _Pool, game: int, listing: Array) -> int:
+    """Merge a game's two rows into `listing`, (2, room): each entry, and who decides on it.
+
+    Where the rows agree or the column is skipped, only the explained row's entry is listed, and
+    its player is `SKIPPED`.
+    """
+    row, reference = pool.n_references + game // pool.n_references, game % pool.n_references
+    own, own_end = pool.starts[row], pool.starts[row + 1]
+    other, other_end = pool.starts[reference], pool.starts[reference + 1]
+    count = 0
+    while own < own_end or other < other_end:
+        has_both = own < own_end and other < other_end
+        gap = pool.columns[own] - pool.columns[other] if has_both else 1 - 2 * (own < own_end)
+        agrees = gap == 0 and pool.codes[own] == pool.codes[other]
+        is_own = gap <= 0
+        entry = own if is_own else other
+        listing[0, count], listing[1, count] = entry, SKIPPED if agrees else pool.players[entry]
+        count += is_own or pool.players[entry] != SKIPPED
+        own += is_own
+        other += agrees or not is_own
+    return count
+
+
+@kernel
+def _mark_active(pool: _Pool, row: int, listing: Array, active: Array) -> None:
+    for reference in range(pool.n_references):
+        for at in range(_list_entries(pool, row * pool.n_references + reference, listing)):
+            if listing[1, at] != SKIPPED:
+                active[reference, listing[1, at]] = True
+
+
 @kernel
 def _choose_entries(
-    starts: Array,
-    slots: Array,
-    is_own: Array,
+    pool: _Pool,
+    firsts: Array,
+    active: Array,
     games: Array,
     coalitions: Array,
+    slot_of: Array,
+    listing: Array,
     chosen: Array,
     ends: Array,
 ) -> None:
-    count = 0
+    """A game's coalitions come in runs, so its entries are listed once for each run."""
+    count, n_listed, first_own = 0, 0, pool.starts[pool.n_references]
+    entries, slots = listing[0], listing[1]
     for row, game in enumerate(games):
-        for entry in range(starts[game], starts[game + 1]):
-            chosen[count] = entry
-            count += (slots[entry] < 0 or coalitions[row, slots[entry]]) == is_own[entry]
+        if row == 0 or game != games[row - 1]:
+            for slot in range(firsts[game + 1] - firsts[game]):
+                slot_of[active[firsts[game] + slot]] = slot
+            n_listed = _list_entries(pool, game, listing)
+            for at in range(n_listed):
+                slots[at] = -1 if slots[at] == SKIPPED else slot_of[slots[at]]
+        for at in range(n_listed):
+            chosen[count] = entries[at]
+            count += (slots[at] < 0 or coalitions[row, slots[at]]) == (entries[at] >= first_own)
         ends[row + 1] = count
 
 
 class SparseGame(Game):
-    """Lists the entries of each pair of a row and a background row. A coalition picks among them.
+    """A coalition picks among the entries of a row and a background row.
 
-    An entry's *slot* is its player's rank among the pair's active ones, or -1.
+    A player's *slot* is its rank among the pair's active ones.
     """
 
     def __init__(
@@ -44,51 +97,39 @@ class SparseGame(Game):
         self.weights, self.empty = problem.background.weights, empty
         self.n_rows, self.n_players = len(rows), len(problem.players)
         self._mixer = mixer
-        self._pool = pool = background.stack(background.conform(mixer.encode(rows))).native
+        self._matrix = matrix = background.stack(background.conform(mixer.encode(rows))).native
+        codes = np.unique(matrix.data, return_inverse=True)[1]
+        players = problem.players.of_column[mixer.sources][matrix.indices]
+        self._pool = _Pool(matrix.indptr, matrix.indices, codes, players, len(background))
+        sizes = np.diff(matrix.indptr)
+        self._room = 1 + int(sizes[: len(background)].max()) + int(sizes[len(background) :].max())
 
-        own, others = np.divmod(np.arange(len(rows) * len(background)), len(background))
-        sides = pool[own + len(background)].tocoo(), pool[others].tocoo()
-        games, columns, values = (
-            np.concatenate([getattr(side, name) for side in sides])
-            for name in ("row", "col", "data")
-        )
-        order = np.lexsort((columns, games))
-        games, self._columns, self._values = games[order], columns[order], values[order]
-        self._is_own = order < sides[0].nnz
-        self._starts = np.searchsorted(games, np.arange(len(own) + 1))
-        self._find_slots(games, problem.players.of_column[mixer.sources][self._columns])
-
-    def _find_slots(self, games: Array, players: Array) -> None:
-        codes = np.unique(self._values, return_inverse=True)[1]
-        is_repeat = (np.diff([games, self._columns, codes]) == 0).all(axis=0)
-        differs = players != SKIPPED
-        differs[1:] &= ~is_repeat
-        differs[:-1] &= ~is_repeat
-        keys = games[differs].astype(np.int64) * self.n_players + players[differs]
-        self._active, places = np.unique(keys, return_inverse=True)
-        firsts = np.searchsorted(self._active, np.arange(len(self._starts)) * self.n_players)
-        self._slots = np.full(len(games), -1)
-        self._slots[differs] = places - firsts[games[differs]]
-        self.n_slots = max(int(np.diff(firsts).max()), 1)
+        found = [
+            np.divmod(np.flatnonzero(self.active(i)), self.n_players) for i in range(len(rows))
+        ]
+        counts = np.concatenate([np.bincount(each, minlength=len(background)) for each, _ in found])
+        self._active = np.concatenate([active for _, active in found])
+        self._firsts = np.append(0, np.cumsum(counts))
+        self.n_slots = max(int(counts.max()), 1)
 
     def active(self, row: int) -> Array:
         active = np.zeros((len(self.weights), self.n_players), dtype=bool)
-        start, stop = np.searchsorted(self._active, [row * active.size, (row + 1) * active.size])
-        active.flat[self._active[start:stop] % active.size] = True
+        _mark_active(self._pool, row, np.empty((2, self._room), dtype=np.intp), active)
         return active
 
     def values(self, rows: Array, references: Array, coalitions: Array) -> Array:
-        games, most = rows * len(self.weights) + references, int(np.diff(self._starts).max())
+        games, matrix = rows * len(self.weights) + references, self._matrix
+        scratch = np.empty(self.n_players, dtype=np.intp), np.empty((2, self._room), dtype=np.intp)
 
         def build(batch: slice) -> Table:
-            ends = np.zeros(len(games[batch]) + 1, dtype=self._pool.indptr.dtype)
-            chosen = np.empty(len(ends) * most, dtype=np.intp)
-            listing = self._starts, self._slots, self._is_own
-            _choose_entries(*listing, games[batch], coalitions[batch], chosen, ends)
-            entries = self._values[chosen[: ends[-1]]], self._columns[chosen[: ends[-1]]], ends
-            return SparseTable(type(self._pool)(entries, (len(ends) - 1, self._pool.shape[1])))
+            ends = np.zeros(len(games[batch]) + 1, dtype=matrix.indptr.dtype)
+            chosen = np.empty(len(ends) * self._room, dtype=np.intp)
+            known = self._pool, self._firsts, self._active
+            _choose_entries(*known, games[batch], coalitions[batch], *scratch, chosen, ends)
+            entries = matrix.data[chosen[: ends[-1]]], matrix.indices[chosen[: ends[-1]]], ends
+            return SparseTable(type(matrix)(entries, (len(ends) - 1, matrix.shape[1])))
 
-        return self._mixer.predict(len(games), build, most + 1)
+        return self._mixer.predict(len(games), build, self._room)
 
 
 def most_active(background: Table) -> int:
