@@ -18,6 +18,8 @@ class Quadratic:
     shifts: Array
     """(n_outputs, 1, rank)."""
     intercept: Array
+    centre: Array
+    """An ordinary row, (n_columns,)."""
 
     @property
     def block_size(self) -> int:
@@ -36,7 +38,8 @@ class Quadratic:
         return np.add(whitened, self.shifts, out=whitened)
 
     def take_outputs(self, outputs: Array) -> "Quadratic":
-        return Quadratic(self.whiteners[outputs], self.shifts[outputs], self.intercept[outputs])
+        parts = self.whiteners[outputs], self.shifts[outputs], self.intercept[outputs]
+        return Quadratic(*parts, self.centre)
 
 
 def half_squares(vectors: Array) -> Array:

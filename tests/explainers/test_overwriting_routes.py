@@ -156,6 +156,30 @@ def test_routes_agree_across_blocks_of_rows(model):
     assert_allclose(*found, atol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("model", "container"),
+    [
+        (GaussianNB(), np.array),
+        (QDA, np.array),
+        (MultinomialNB(), sparse.csr_array),
+        (LogisticRegression(), np.array),
+        (_mlp(MLPClassifier, 9), sparse.csr_array),
+        (_mlp(MLPClassifier, 9, activation="tanh"), np.array),
+        (SVR(), np.array),
+    ],
+)
+def test_an_extreme_value_leaves_no_trace_once_it_is_overwritten(model, container):
+    X, y = _counts(120, 4)
+    model, X, y = clone(model).fit(X, y), X[:N_ROWS], y[:N_ROWS]
+    X[[3, 8], [0, 2]] = 1e18
+    assert assert_routes_agree(model, container(X), 1e-9, y=y) != "brute"
+    fast, slow = (
+        PartialDependence(model, algorithm=algorithm).fit(container(X)).curves(0, grid=[1, 1e18])
+        for algorithm in ("auto", "brute")
+    )
+    assert_allclose(fast.individual[:, 0], slow.individual[:, 0], atol=1e-9)
+
+
 def test_a_single_precision_network_agrees_to_its_own_precision():
     X, y = _counts(N_ROWS)
     X = X.astype(np.float32)
@@ -172,6 +196,8 @@ def test_models_that_cannot_be_written_out_faithfully_are_asked():
     narrow = np.column_stack([X, y == 1])  # Constant within each class.
     for model, rows in [(Changed(), X), (GaussianNB(), narrow), (GaussianNB(priors=[0, 1, 0]), X)]:
         assert PartialDependence(model).fit(rows, y).algorithm_ == "brute"
+    thin = QuadraticDiscriminantAnalysis(reg_param=1e-14, tol=0)
+    assert PartialDependence(thin).fit(narrow, y).algorithm_ == "brute"
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._models.layers import Layers
 from sklearn_xai._models.linear import Linear, dense, encode_numbers
+from sklearn_xai._models.overwriting.cores.smooth import MAX_CANCELLED
 from sklearn_xai._models.quadratic import Quadratic
 from sklearn_xai._models.structure import Term
 from sklearn_xai._models.wrappers import Chain
@@ -16,6 +17,7 @@ from sklearn_xai._trees.links import BothClasses, Link, Posterior, Sigmoid, Soft
 from sklearn_xai._typing import Array, Rows
 
 _MAX_CANCELLING = 1e4
+_TOO_NARROW = "a class is so narrow that the terms would cancel"
 
 Parsed = tuple[list[Term], Link | None]
 
@@ -49,8 +51,13 @@ def _read_discriminant(model: Any, method: str, columns: Array) -> Parsed:
         raise UnsupportedModelError("a class has fewer rows than there are columns")
     variances = dense(model.scalings_)[:, None]
     whiteners = dense(model.rotations_) / np.sqrt(variances)
+    means = dense(model.means_)
+    spreads = (np.square(model.rotations_) * variances).sum(axis=2).max(axis=0) + means.var(axis=0)
+    if not (spreads * np.square(whiteners).sum(axis=2) < MAX_CANCELLED).all():
+        raise UnsupportedModelError(_TOO_NARROW)
     constants = np.log(model.priors_) - np.log(variances).sum(axis=(1, 2)) / 2
-    (term,) = _term(Quadratic(whiteners, -model.means_[:, None] @ whiteners, constants), columns)
+    core = Quadratic(whiteners, -means[:, None] @ whiteners, constants, means.mean(axis=0))
+    (term,) = _term(core, columns)
     if method == "predict_proba":
         return [term], Softmax()
     return [term.mapped(np.diff(term.outputs)) if len(constants) == 2 else term], None
@@ -61,7 +68,7 @@ def _read_gaussian_bayes(model: Any, method: str, columns: Array) -> Parsed:
     centre, variances = dense(model.theta_).mean(axis=0), dense(model.var_)
     means = model.theta_ - centre
     if not (np.square(means) < _MAX_CANCELLING * variances).all():
-        raise UnsupportedModelError("a class is so narrow that the terms would cancel")
+        raise UnsupportedModelError(_TOO_NARROW)
     constants = np.square(means) / variances + np.log(2 * np.pi * variances)
     intercept = np.log(model.class_prior_) - constants.sum(axis=1) / 2
     core = Linear(np.hstack([means / variances, -0.5 / variances]).T.copy(), intercept)

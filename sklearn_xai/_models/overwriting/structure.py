@@ -19,6 +19,7 @@ from sklearn_xai._models.overwriting.cores import (
     TreeCore,
     wrap_core,
 )
+from sklearn_xai._models.overwriting.cores.smooth import MAX_CANCELLED, predict_swaps
 from sklearn_xai._models.overwriting.readers import read_predictor
 from sklearn_xai._models.response import Response
 from sklearn_xai._models.structure import Reader, Structure, read_structure
@@ -102,11 +103,15 @@ class StructureOverwriter(Overwriter):
     def swapped(
         self, rows: TermRows, predictions: Array, players: Sequence[Sequence[int]], donors: Array
     ) -> Array:
-        terms = zip(self.cores, rows.parts, self.labels(players), strict=True)
+        terms = list(zip(self.cores, rows.parts, self.labels(players), strict=True))
         margin = self.total(core.swap_changes(part, labels, donors) for core, part, labels in terms)
-        if self.structure.link is None:
-            return np.add(margin, predictions, out=margin)
-        return self._finish(np.add(margin, self.margin(rows), out=margin))
+        before = predictions if self.structure.link is None else self.margin(rows)
+        margin += before
+        if (sizes := np.abs(before)).max() > MAX_CANCELLED and self.name != TreeCore.name:
+            lost = (sizes / MAX_CANCELLED > np.maximum(np.abs(margin), 1)).any(axis=-1)
+            parts = (predict_swaps(w.core, part, labels, donors, lost) for w, part, labels in terms)
+            margin[lost] = self.total(parts) + self.structure.offsets  # Zeros, behind a link.
+        return margin if self.structure.link is None else self._finish(margin)
 
     def keys(self, donors: TermRows, columns: Sequence[int]) -> list[Array]:
         terms = zip(self.cores, donors.parts, self.labels([columns]), strict=True)

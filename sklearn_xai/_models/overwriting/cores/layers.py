@@ -8,7 +8,14 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_xai._models.layers import Layers, Sums
-from sklearn_xai._models.overwriting.cores.smooth import SmoothCore, by_player, product_with, slices
+from sklearn_xai._models.overwriting.cores.smooth import (
+    MAX_CANCELLED,
+    SmoothCore,
+    by_player,
+    predict_swaps,
+    product_with,
+    slices,
+)
 from sklearn_xai._parallel import stop_if_abandoned
 from sklearn_xai._typing import Array, Rows
 
@@ -53,6 +60,11 @@ class LayersCore(SmoothCore):
                 moves = _take(values, donors[player, :, block].ravel()) - _take(values[block], own)
                 changes = self._changes(first_layer, before, own, moves, weights[columns])
                 out[player, :, block] = changes.reshape(-1, *before.shape)
+            if max(first_layer.max(), -first_layer.min()) > MAX_CANCELLED:
+                extreme = np.zeros(donors.shape, dtype=bool)
+                extreme[..., block] = np.abs(first_layer).max(axis=1) > MAX_CANCELLED
+                after = predict_swaps(self.core, rows, player_of, donors, extreme)
+                out[extreme] = after - before[extreme.nonzero()[2] - block.start]
         return out
 
     def _changes(

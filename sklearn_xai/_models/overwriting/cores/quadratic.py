@@ -21,7 +21,7 @@ class QuadraticCore(SmoothCore):
 
     def crossing(self, donors: Array, player_of: Array) -> Callable[[Array], Array]:
         columns = np.flatnonzero(player_of == 0)
-        origin = np.sort(donors[:, columns], axis=0)[len(donors) // 2]  # Small moves cancel less.
+        origin = self.core.centre[columns]
         return partial(self._crossed, columns, origin, donors[:, columns] - origin)
 
     def _crossed(self, columns: Array, origin: Array, moves: Array, rows: Array) -> Array:

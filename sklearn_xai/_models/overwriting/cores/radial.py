@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from sklearn_xai._models.linear import dense
-from sklearn_xai._models.overwriting.cores.smooth import SmoothCore, slices
+from sklearn_xai._models.overwriting.cores.smooth import MAX_CANCELLED, SmoothCore, slices
 from sklearn_xai._models.radial import Radial
 from sklearn_xai._parallel import stop_if_abandoned
 from sklearn_xai._typing import Array, Rows
@@ -48,10 +48,13 @@ class RadialCore(SmoothCore):
         for block in self._blocks(rows.shape[0]):
             stop_if_abandoned()
             whole = self._exponent(rows[block], slice(None))
-            before = np.exp(whole)
+            before, is_extreme = np.exp(whole), whole.min(initial=0) < -MAX_CANCELLED
             for player, columns in enumerate(players):
-                own = self._exponent(rows[block], columns)
+                if is_extreme:
+                    rest = self._exponent(rows[block], np.flatnonzero(player_of != player))
+                else:
+                    rest = whole - self._exponent(rows[block], columns)
                 for draw, chosen in enumerate(donors[player, :, block]):
-                    after = np.exp(self._exponent(rows[chosen], columns) - own + whole)
+                    after = np.exp(self._exponent(rows[chosen], columns) + rest)
                     out[player, draw, block] = (after - before) @ self.core.coefficients
         return out
