@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.ensemble import (
     GradientBoostingClassifier,
@@ -224,6 +224,31 @@ def test_probabilities_next_to_one_score_as_in_scikit_learn(algorithm):
     rows, y = load_breast_cancer(return_X_y=True)
     rows, model = rows[:, :12], GaussianNB().fit(rows[:, :12], y)
     assert_as_scikit_learn(model, rows, y, ["roc_auc", "neg_log_loss"], None, algorithm)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("model", "dtype"),
+    [
+        (MLPClassifier((12, 7), max_iter=30, random_state=0), np.float32),
+        (MLPClassifier((12, 7), "logistic", max_iter=30, random_state=0), np.float64),
+        (SVC(gamma=1), np.float64),
+    ],
+    ids=["single precision", "saturated units", "narrow kernel"],
+)
+def test_a_saturated_model_ranks_as_in_scikit_learn(model, dtype):
+    rows, y = load_breast_cancer(return_X_y=True)
+    rows = rows[:, :10].astype(dtype)
+    assert_as_scikit_learn(model.fit(rows[::2], y[::2]), rows[1::2], y[1::2], "roc_auc")
+    assert_as_scikit_learn(model.fit(rows, y), rows[:150], y[:150], "roc_auc")
+
+
+def test_single_precision_naive_bayes_has_scikit_learns_log_loss():
+    rows, y = load_digits(return_X_y=True)
+    rows, y = rows[:500, 18:30].astype(np.float32), y[:500] > 4
+    model = GaussianNB().fit(rows, y)
+    for part in np.split(np.arange(500), 5):
+        assert_as_scikit_learn(model, rows[part], y[part], "neg_log_loss", atol=1e-5)
 
 
 def test_a_model_without_predict_is_scored_where_the_scorer_can():

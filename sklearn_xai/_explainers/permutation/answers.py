@@ -7,9 +7,11 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from sklearn_xai._compile import kernel
 from sklearn_xai._data.table import Table
+from sklearn_xai._models.mixing import trial_rows
 from sklearn_xai._models.outputs import Outputs
 from sklearn_xai._models.overwriting.base import Encoded, Overwriter
 from sklearn_xai._models.overwriting.structure import (
@@ -28,6 +30,7 @@ METHODS = ("predict", "predict_proba", "decision_function")
 NO_CLASS = -1
 """The position of a label that `classes_` lacks, such as one for outliers."""
 _SINGLE_PRECISION_TIES = 1e-5
+_MISRANKED_SHARE = 1e-4
 _TIED_VOTES = 1e-12
 _TIED_MARGINS = 2.0**-34
 _ORDER_KEEPING = (Softmax(), Posterior(), BothClasses(Sigmoid()))
@@ -62,11 +65,27 @@ class Answers:
             if fast := read_terms(response, table) or read_others(response, table):
                 rows = fast.encode(table)
                 answers = through(fast.with_link(_link_for(method, classes, fast, rows)), rows)
-                differs = answers.as_returned(answers.unshuffled) != own
-                if classes is None or differs.mean() <= _SINGLE_PRECISION_TIES:
+                if answers._stand_for(response, table, fast.structure.link):
                     return answers
         slow = model_overwriter(_all_columns(model, method, table), table)
         return through(slow, slow.encode(table))
+
+    def _stand_for(self, response: Response, table: Table, link: Link | None) -> bool:
+        """Whether these answers, from a parsed copy, would score as the model's own do.
+
+        Where a model saturates, the last bits of its arithmetic decide ranks, and so the AUC.
+        """
+        if self.classes is not None:
+            differs = self.as_returned(self.unshuffled) != self.own
+            return bool(differs.mean() <= _SINGLE_PRECISION_TIES)
+        if self.method == "predict" or self.overwriter.name == "tree":
+            return True
+        if link == Posterior() and self.own.dtype == np.float32:
+            return False  # Its distance from one keeps no digit, which the log loss would show.
+        rows = trial_rows(table)
+        found = self._from_response(self.overwriter.predict(self.overwriter.encode(rows)))
+        moves = rankdata(found, axis=0) - rankdata(response(rows.native), axis=0)
+        return bool(np.abs(moves).mean() <= _MISRANKED_SHARE * len(rows))
 
     @cached_property
     def unshuffled(self) -> Array:
@@ -112,8 +131,8 @@ def _link_for(
         return None if link in _ORDER_KEEPING else link
     if method == "predict" or route.structure.is_made_of(Ensemble):  # Trees' sums are exact.
         return link
-    spread = np.ptp(route.margin(rows), axis=0).max()
-    return _Rounded(_TIED_MARGINS * np.exp2(np.ceil(np.log2(np.clip(spread, 1e-30, 1)))), link)
+    size = np.abs(route.margin(rows)).max()
+    return _Rounded(_TIED_MARGINS * np.exp2(np.ceil(np.log2(np.clip(size, 1e-30, 1)))), link)
 
 
 @dataclass(frozen=True)
