@@ -2,14 +2,13 @@
 
 import copy
 import re
+import warnings
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral, Real
 from pathlib import PurePath
-from pickle import PicklingError
-from types import FunctionType
 from typing import Any
 
-import joblib
 import numpy as np
 from sklearn.utils.validation import check_memory
 
@@ -20,8 +19,8 @@ from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.shap import SHAPExplainer
 from sklearn_xai._models.wrappers import as_model, needs_fit
 from sklearn_xai._parallel import Workers
-from sklearn_xai._remote import Parcel
 from sklearn_xai._selection.base import Selector, Split, held_out_weight, ranks
+from sklearn_xai._selection.cache import cache_key
 from sklearn_xai._typing import Array
 
 _RULE = re.compile(r"(?:((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\*)?(mean|median)")
@@ -132,11 +131,7 @@ class SHAPSelector(Selector):
         options = {name: getattr(self, name) for name in _SHAP_PARAMETERS}
         splits = None if self.cv is None else self._splits(data, self.estimator)
         explainer = SHAPExplainer(self.estimator, **options)
-        memory = check_memory(
-            str(self.memory) if isinstance(self.memory, PurePath) else self.memory
-        )
-        key = None if self.memory is None else _cache_key(explainer)
-        compute = memory.cache(_importances_by_fold, ignore=["explainer", "workers"])
+        compute, key = _cached(self.memory, explainer)
         workers = Workers(self.n_jobs, self.progress)
         by_fold, self.scale_ = compute(explainer, key, data, players, splits, workers)
         weights = [held_out_weight(data, split) for split in splits] if splits else None
@@ -181,21 +176,21 @@ class SHAPSelector(Selector):
         )
 
 
-def _cache_key(explainer: SHAPExplainer) -> Any:
-    """joblib knows a function by its name, which a lambda lacks and a notebook can give anew."""
-    has_own_code = any(
-        isinstance(value, FunctionType)
-        and (value.__module__ == "__main__" or "<" in value.__qualname__)
-        for value in explainer.get_params().values()
-    )
+def _cached(memory: Any, explainer: SHAPExplainer) -> tuple[Callable[..., Any], Any]:
+    """`_importances_by_fold`, behind the cache if there can be one, and the explainer's key."""
+    memory = check_memory(str(memory) if isinstance(memory, PurePath) else memory)
+    if getattr(memory, "location", "") is None:
+        return _importances_by_fold, None
     try:
-        by_value = Parcel.of(explainer).digest  # `joblib.hash` would skip what it cannot pickle.
-        return by_value if has_own_code else joblib.hash(explainer)
-    except (PicklingError, TypeError) as error:
-        raise ValueError(
-            "memory tells models apart by their pickles, but this one cannot be pickled "
-            f"({error.args[0]}). Pass memory=None."
-        ) from error
+        key = cache_key(explainer)
+    except Exception as error:  # An object may refuse to be pickled with any error.
+        warnings.warn(
+            "Nothing is cached: memory tells models apart by their pickles, but this one cannot "
+            f"be pickled ({error}). Pass memory=None to silence this.",
+            stacklevel=4,
+        )
+        return _importances_by_fold, None
+    return memory.cache(_importances_by_fold, ignore=["explainer", "workers"]), key
 
 
 def _importances_by_fold(

@@ -1,4 +1,6 @@
+import sys
 import threading
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -147,12 +149,34 @@ def test_memory_tells_lambdas_apart_and_pays_once_for_each(X, y, tmp_path):
         assert kept(SHAPSelector(model, memory=tmp_path).fit(X[:20])) == expected
 
 
-def test_memory_refuses_a_model_that_cannot_be_pickled(X, y, tmp_path):
-    lock, model = threading.Lock(), Ridge().fit(X, y)
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def pick(rows, _): return rows.{0}\nmodel = partial(pick, _=0)",
+        "model = partial(lambda rows, _: rows.{0}, _=0)",
+        "step = FunctionTransformer(lambda rows: rows[['{0}']])\n"
+        "model = FrozenEstimator(make_pipeline(step, Ridge()).fit(X, y))",
+        "class Picker:\n  def predict(self, rows): return rows.{0}\nmodel = Picker()",
+        "class Base:\n  def predict(self, rows): return rows.{0}\n"
+        "class Picker(Base): pass\nmodel = Picker().predict",
+    ],
+    ids=["partial", "partial lambda", "frozen", "class", "inherited method"],
+)
+def test_memory_notices_code_that_a_script_defines_anew(X, y, source, tmp_path, monkeypatch):
+    script = ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", script)
+    vars(script).update(globals(), __name__="__main__", X=X, y=y)
+    for column in "ac":
+        exec("from functools import partial\n" + source.format(column), vars(script))
+        assert kept(SHAPSelector(script.model, memory=tmp_path).fit(X[:20])) == column
+
+
+def test_a_model_that_cannot_be_pickled_goes_without_the_cache(X, tmp_path):
+    lock, model = threading.Lock(), Ridge().fit(X, X.c)
     model.lock = lock
-    for given in (model, lambda rows: rows.a + lock.locked()):
-        with pytest.raises(ValueError, match=r"cannot be pickled.*memory=None"):
-            SHAPSelector(given, memory=tmp_path).fit(X, y)
+    for given, expected in [(model, "c"), (lambda rows: rows.a + lock.locked(), "a")]:
+        with pytest.warns(UserWarning, match=r"Nothing is cached.*cannot be pickled"):
+            assert kept(SHAPSelector(given, memory=tmp_path).fit(X[:20])) == expected
 
 
 @pytest.mark.parametrize("model", [Ridge(), RandomForestRegressor(2, max_depth=3)], ids=repr)
