@@ -2,7 +2,6 @@
 
 import inspect
 import pickle
-from contextlib import suppress
 from io import BytesIO
 from types import CodeType, FunctionType
 from typing import Any
@@ -16,11 +15,12 @@ def cache_key(content: Any) -> Any:
     """Raises whatever pickling does, where `joblib.hash` would skip what it cannot pickle."""
     finder = _OwnCodeFinder()
     finder.dump(content)
-    if all(isinstance(each, type) for each in finder.found):
-        # A class's pickle by value differs from process to process, so it is the last resort.
-        with suppress(pickle.PicklingError):
-            return joblib.hash([content, [_methods(kind) for kind in finder.found]])
-    return Parcel.of(content).digest
+    classes = [_methods(each) for each in finder.found if isinstance(each, type)]
+    functions = Parcel.of([each for each in finder.found if not isinstance(each, type)]).digest
+    try:
+        return joblib.hash([content, classes, functions])
+    except pickle.PicklingError:  # The last resort: a class's digest differs in each process.
+        return Parcel.of(content).digest
 
 
 class _OwnCodeFinder(pickle.Pickler):
