@@ -3,18 +3,17 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
 from sklearn.neural_network import MLPRegressor
 
 import sklearn_xai as xai
-from tests.support.memory import peak_bytes
+from tests.support.memory import peak_bytes, sparse_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 RNG = np.random.default_rng(0)
-X = sparse.random_array((2000, 30_000), density=3e-4, random_state=RNG, format="csr")
+X = sparse_table(2000, 30_000, per_row=9)[0]
 WEIGHTS = RNG.normal(size=X.shape[1])
 Y = X @ WEIGHTS
 DENSE_BYTES = 8 * np.prod(X.shape)

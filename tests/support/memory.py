@@ -6,9 +6,13 @@ import numpy as np
 from scipy import sparse
 
 
-def sparse_table(n_rows, n_columns):
+def sparse_table(n_rows, n_columns, per_row=3):
     rng = np.random.default_rng(0)
-    X = sparse.random_array((n_rows, n_columns), density=3 / n_columns, random_state=rng).tocsr()
+    X = sparse.random_array(
+        (n_rows, n_columns), density=per_row / n_columns, random_state=rng
+    ).tocsr()
+    # SciPy 1.13 makes these int64, which scikit-learn's trees refuse.
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     return X, X @ rng.normal(size=n_columns)
 
 

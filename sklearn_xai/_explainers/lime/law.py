@@ -79,7 +79,7 @@ class Law:
         values = np.empty((len(self.continuous), len(table)))
         for own, player in zip(values, self.continuous.tolist(), strict=True):
             own[:] = columns[self.marginals[player].columns[0]]
-        self._refuse(np.isinf(values).any(axis=1))
+        self._refuse(np.any(np.isinf(values), axis=1))
         return Coded(codes, (values - self.means[:, None]) / self.deviations[:, None])
 
     def _refuse(self, is_infinite: Array) -> None:

@@ -108,7 +108,7 @@ class StructureOverwriter(Overwriter):
         before = predictions if self.structure.link is None else self.margin(rows)
         margin += before
         if (sizes := np.abs(before)).max() > MAX_CANCELLED and self.name != TreeCore.name:
-            lost = (sizes / MAX_CANCELLED > np.maximum(np.abs(margin), 1)).any(axis=-1)
+            lost = np.any(sizes / MAX_CANCELLED > np.maximum(np.abs(margin), 1), axis=-1)
             parts = (predict_swaps(w.core, part, labels, donors, lost) for w, part, labels in terms)
             margin[lost] = self.total(parts) + self.structure.offsets  # Zeros, behind a link.
         return margin if self.structure.link is None else self._finish(margin)
