@@ -142,7 +142,8 @@ def wide_sparse(bench):
     models = {"linear model": ridge, "tree": tree, "function": ridge.predict}
 
     def explain(kind, model):
-        return kind(model, n_jobs=bench.threads).fit(X).transform(X[:10])
+        options = {"max_features": 10} if kind is xai.LIMEExplainer else {}
+        return kind(model, n_jobs=bench.threads, **options).fit(X).transform(X[:10])
 
     def score(model):
         options = {"scoring": "r2", "n_repeats": 1, "n_jobs": bench.threads}
