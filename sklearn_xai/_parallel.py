@@ -1,19 +1,22 @@
-"""Running blocks of work through joblib, with a progress bar."""
+"""Running blocks of work on threads or through joblib, with a progress bar."""
 
 import pickle
+import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from threading import Event
 from typing import Any, TypeVar
 
 import numpy as np
-from joblib import cpu_count, effective_n_jobs
-from joblib.parallel import get_active_backend
+from joblib import cpu_count, effective_n_jobs, parallel_config
+from joblib.parallel import ThreadingBackend, get_active_backend
+from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
@@ -23,6 +26,7 @@ from sklearn_xai._typing import Array
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_QUEUED_PER_THREAD = 2
 _SECONDS_BEFORE_BAR = 2.0
 _SECONDS_TO_START_PROCESSES = 1.5
 _SECONDS_TO_USE_PROCESSES = 0.03
@@ -122,10 +126,13 @@ class Workers:
     def _in_threads(
         self, function: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[Result]:
-        over = Event()
+        over, backend = Event(), _backend()
+        task = partial(_run_until, over, function)
         try:
-            tasks = (delayed(_run_until)(over, function, item) for item in items)
-            yield from self._run(tasks, "threads")
+            if type(backend) is ThreadingBackend:
+                yield from _in_pool(task, items, self.count, backend)
+            else:
+                yield from self._run(map(delayed(task), items), "threads")
         finally:
             over.set()
 
@@ -137,7 +144,7 @@ class Workers:
     def _map_model_calls(
         self, function: Callable[[Item], Result], items: Iterator[Item], n_items: int
     ) -> Iterator[Result]:
-        pools, cores = ThreadpoolController(), max(cpu_count() // self.count, 1)
+        pools, cores = _thread_pools(len(sys.modules)), max(cpu_count() // self.count, 1)
 
         def limited(item: Item) -> Result:
             with pools.limit(limits=cores, user_api="openmp"):  # OpenMP's limit is per thread.
@@ -181,6 +188,41 @@ def stop_if_abandoned() -> None:
 
 def _backend() -> Any:
     return get_active_backend(prefer="threads")[0]
+
+
+def _in_pool(
+    task: Callable[[Item], Result], items: Iterable[Item], count: int, backend: ThreadingBackend
+) -> Iterator[Result]:
+    """What joblib's threads do, without its polling, which adds 10 ms to every call."""
+    config, (nested, n_jobs) = get_config(), backend.get_nested_backend()
+
+    def run(item: Item) -> Result:
+        with config_context(**config), parallel_config(nested, n_jobs=n_jobs):
+            return task(item)
+
+    pool = ThreadPoolExecutor(count)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(run, item))
+            if len(pending) > _QUEUED_PER_THREAD * count:
+                yield _awaited(pending.popleft())
+        while pending:
+            yield _awaited(pending.popleft())
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _awaited(future: Future[Result]) -> Result:
+    while not future.done():  # Not every platform's Ctrl-C can end a wait that has no limit.
+        wait([future], timeout=0.05)
+    return future.result()
+
+
+@lru_cache(1)
+def _thread_pools(n_modules: int) -> ThreadpoolController:
+    """Finding the native libraries takes milliseconds, and only an import loads more of them."""
+    return ThreadpoolController()
 
 
 def _run_until(over: Event, function: Callable[[Item], Result], item: Item) -> Result:

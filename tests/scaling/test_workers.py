@@ -10,6 +10,7 @@ import pytest
 from joblib import parallel_config
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from sklearn_xai import (
@@ -19,6 +20,7 @@ from sklearn_xai import (
     SHAPExplainer,
 )
 from sklearn_xai._models.batches import in_batches
+from sklearn_xai._parallel import Workers
 from tests.support.witness import Witness
 
 X = np.random.default_rng(0).normal(size=(200_000, 4))
@@ -111,3 +113,14 @@ def test_batches_keep_the_container_and_the_order(contain):
         return cells.reshape(len(cells), -1)[:, 0]
 
     assert_allclose(in_batches(first_cell, rows), X[:, 0])
+
+
+def test_threads_keep_the_order_and_the_callers_configuration():
+    def look(item):
+        return item, get_config()["working_memory"], threading.current_thread()
+
+    with config_context(working_memory=7):
+        items, settings, threads = zip(*Workers(2).map(look, range(20), 20, label=""), strict=True)
+    assert items == tuple(range(20))
+    assert set(settings) == {7}
+    assert threading.main_thread() not in threads
