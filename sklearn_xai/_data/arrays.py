@@ -114,12 +114,6 @@ class SparseTable(Table):
         entries = slice(*self._by_column.indptr[position : position + 2])
         return self._by_column.indices[entries], self._by_column.data[entries]
 
-    def all_codes(self) -> Array:
-        stored = self.native.tocoo()
-        codes = np.zeros(stored.shape, dtype=np.int32)
-        codes[stored.row, stored.col] = np.unique(stored.data, return_inverse=True)[1] + 1
-        return codes
-
     def is_numeric(self, position: int) -> bool:
         return self.native.dtype.kind in "iuf"
 

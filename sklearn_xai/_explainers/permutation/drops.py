@@ -139,9 +139,8 @@ class _Trial:
         for answers in self._answers.values():
             shuffled = answers.shuffled(*item)
             known = answers.are_known(shuffled)
-            differs = (shuffled != answers.unshuffled).reshape(len(shuffled), -1).any(
-                axis=1
-            ) & known
+            differs = (shuffled != answers.unshuffled).reshape(len(shuffled), -1).any(axis=1)
+            differs &= known
             changed = shuffled if differs.all() else shuffled[differs]
             for key, (score, baseline) in self._on_answers.items():
                 if score.answers is answers:

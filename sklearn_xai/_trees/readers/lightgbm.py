@@ -1,10 +1,9 @@
 """The reader of LightGBM's models."""
 
-import os
 import re
 import sys
 from pathlib import Path
-from tempfile import mkstemp
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -236,13 +235,10 @@ def _booster_of(model: Any) -> Any:
 
 def _export(booster: Any) -> bytes:
     """`model_to_string` would format a model twice if it is longer than a megabyte."""
-    handle, path = mkstemp()
-    try:
-        os.close(handle)
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model.txt")
         booster.save_model(path)
-        return Path(path).read_bytes()
-    finally:
-        Path(path).unlink()
+        return path.read_bytes()
 
 
 def _header(booster: Any) -> _Header:

@@ -65,9 +65,8 @@ class ScikitReader(TreeReader):
 
     def _has_training_columns(self, frame: Rows) -> bool:
         names = getattr(self.model, "feature_names_in_", range(frame.shape[1]))
-        return (frame.columns.tolist() if is_pandas_dataframe(frame) else frame.columns) == list(
-            names
-        )
+        given = frame.columns.tolist() if is_pandas_dataframe(frame) else frame.columns
+        return given == list(names)
 
 
 def training_levels(model: Any) -> dict[int, list[Any]]:
