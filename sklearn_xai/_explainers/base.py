@@ -19,9 +19,9 @@ from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.meta import ModelProxy
 from sklearn_xai._lazy import Lazy
 from sklearn_xai._memory import check_fits
+from sklearn_xai._models.inputs import conform_rows, in_training_container
 from sklearn_xai._models.outputs import class_keys
 from sklearn_xai._models.response import Response
-from sklearn_xai._models.training import in_training_container, refuse_categories_as_codes
 from sklearn_xai._models.wrappers import as_model, needs_fit
 from sklearn_xai._parallel import Workers
 from sklearn_xai._results.explanation import Explanation, column_names
@@ -267,10 +267,7 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         return Workers(self.n_jobs, self.progress)
 
     def _conformed(self, X: Rows) -> Table:
-        table = self._check_columns(X)
-        if table.labels is not None and self._template.labels is None:
-            refuse_categories_as_codes(self._response.model, table)
-        return self._template.conform(table)
+        return conform_rows(self._response.model, self._template, self._check_columns(X))
 
     def _model_input(self, X: Rows) -> Rows:
         return self._conformed(X).native
