@@ -1,11 +1,13 @@
 """All-relevant selection by Boruta's test."""
 
+import warnings
 from collections.abc import Iterator
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.special import bdtr
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.utils import Tags, check_random_state
 
 from sklearn_xai._data.players import Players
@@ -47,10 +49,11 @@ class BorutaSelector(Selector):
     max_iter : int, default=100
         The most rounds. Features that are undecided by then stay tentative.
     keep_tentative : bool, default=False
-        Whether to keep those too.
+        Whether to keep those too. If they are dropped, a warning names them.
     cv : int or splitter, default=None
         Each round takes the next fold, fits on its training rows and measures on the others.
-        By default it does both on all rows.
+        By default it does both on all rows. The Gini importance of your own `estimator` comes
+        from its training rows in either case.
     feature_groups : dict, "correlated" or function, default=None
         Columns that are shuffled, tested, and kept or dropped together.
     n_jobs : int, default=None
@@ -146,6 +149,8 @@ class BorutaSelector(Selector):
         self.ranking_ = ranks(state, n_rounds, means)[of_column]
         self.importance_history_, self.shadow_history_ = history[:, of_column], np.array(shadows)
         self.n_iter_ = len(history)
+        if _TENTATIVE in state and _CONFIRMED in state and not self.keep_tentative:
+            warnings.warn(f"Boruta drops undecided features: {self._undecided()}", stacklevel=3)
 
     def _rounds(self, data: TrainingSet, players: Players) -> Rounds:
         if data.y is None:
@@ -153,7 +158,7 @@ class BorutaSelector(Selector):
         estimator = model = self.estimator
         if estimator is None:
             estimator, data = DefaultForest.prepare(data)
-            model = estimator.model(data.table)
+            model = DummyClassifier() if estimator.classifies else DummyRegressor()  # For `cv`.
         splits = [] if self.cv is None else self._splits(data, model)
         seed = check_random_state(self.random_state).randint(2**31)
         return Rounds(estimator, self.importance, data, players.members, splits, seed)
@@ -180,9 +185,14 @@ class BorutaSelector(Selector):
                     break  # Rounds that ran ahead had a feature too many.
 
     def _why_empty(self) -> str:
-        if n_open := np.count_nonzero(self.decision_ == "tentative"):
-            return (
-                f"{n_open} are still tentative after {self.n_iter_} rounds. Raise max_iter, or "
-                "set keep_tentative=True."
-            )
+        if "tentative" in self.decision_:
+            return self._undecided()
         return "none is more important than shuffled copies are."
+
+    def _undecided(self) -> str:
+        names = np.array(self._names)[self.decision_ == "tentative"].tolist()
+        shown = ", ".join(map(repr, names[:10])) + " and others in decision_" * (len(names) > 10)
+        return (
+            f"{len(names)} {'is' if len(names) == 1 else 'are'} still tentative after "
+            f"{self.n_iter_} rounds ({shown}). Raise max_iter, or set keep_tentative=True."
+        )

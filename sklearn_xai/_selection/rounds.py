@@ -1,6 +1,7 @@
 """One round of Boruta: fit a model to the features and their shadows, and weigh them all."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.gini import GiniImportance
 from sklearn_xai._explainers.permutation.explainer import PermutationImportance
 from sklearn_xai._explainers.shap import SHAPExplainer
-from sklearn_xai._models.wrappers import spare_copy, unfitted_twin
+from sklearn_xai._models.training import fit_clone
+from sklearn_xai._models.wrappers import unfitted_twin
 from sklearn_xai._selection.base import Split
 from sklearn_xai._selection.forest import DefaultForest
 from sklearn_xai._selection.settings import Rearrangement
@@ -51,32 +53,35 @@ class Rounds:
         # In a random order, as some models settle ties in favour of the earlier column.
         order = rng.permutation(len(entrants))
         blocks = [self.members[player] for player in entrants[order]]
-        table, forest = self.data.table, self.estimator
-        if isinstance(forest, DefaultForest):
-            table = forest.relabelled(table, rng)
-        data = replace(self.data, table=with_shadows(table, blocks, order >= len(standing), rng))
-        train = test = data
-        if self.splits:
-            train, test = (data.take(rows) for rows in self.splits[number % len(self.splits)])
-        seed, of_column = int(rng.integers(2**31)), np.repeat(order, list(map(len, blocks)))
-        if isinstance(forest, DefaultForest) and self.importance == "auto":
-            scores = np.bincount(of_column, forest.gains(train, seed))
-        else:
-            model = self._fit(train, np.concatenate(blocks), seed)
-            scores = self._measure(
-                model, test, Players(list(map(str, range(len(order)))), of_column), seed
-            )
-        return scores[: len(standing)], scores[len(standing) :]
+        sources, of_column = np.concatenate(blocks), np.repeat(order, list(map(len, blocks)))
+        shadowed = partial(with_shadows, blocks=blocks, is_shadow=order >= len(standing), rng=rng)
+        data = replace(self.data, table=shadowed(self.data.table))
+        train, test = self.splits[number % len(self.splits)] if self.splits else (None, None)
+        seed = int(rng.integers(2**31))
 
-    def _fit(self, data: TrainingSet, sources: Array, seed: int) -> Any:
-        if isinstance(self.estimator, DefaultForest):
-            model = self.estimator.model(data.table)
+        if isinstance(forest := self.estimator, DefaultForest):
+            weights = np.ones(len(data.table)) if data.weights is None else data.weights
+            if train is not None:
+                weights = weights * np.bincount(train, minlength=len(weights))
+                if not weights.any():
+                    raise ValueError("A fold of cv has no training row with a positive weight.")
+            data = replace(data, table=forest.encode_levels(data.table, sources, weights, rng))
+            model = forest.grow(data, weights, seed)
+            if self.importance in ("auto", "gini"):
+                scores = np.bincount(of_column, forest.gains(model, data, test))
+                return scores[: len(standing)], scores[len(standing) :]
         else:
-            model = unfitted_twin(self.estimator)
-            Rearrangement(self.data.table, sources).adapt(model)
-        _reseed(model, seed)
-        model.fit(spare_copy(data.table.native), data.y, **data.model_params)
-        return model
+            model, moved = unfitted_twin(self.estimator), Rearrangement(self.data.table, sources)
+            _reseed(model, seed)
+            moved.adapt(model)
+            rows = data if train is None else data.take(train)
+            params = moved.fit_parameters(model, rows.model_params, shadowed)
+            model = fit_clone(model, rows.table.native, rows.y, params)
+
+        measured = replace(data if test is None else data.take(test), model_params={})
+        players = Players(list(map(str, range(len(order)))), of_column)
+        scores = self._measure(model, measured, players, seed)
+        return scores[: len(standing)], scores[len(standing) :]
 
     def _measure(self, model: Any, data: TrainingSet, players: Players, seed: int) -> Array:
         def by(kind: Any, **options: Any) -> Array:

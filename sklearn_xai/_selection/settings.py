@@ -1,6 +1,7 @@
-"""Carrying a model's settings for particular columns over to those columns and their shadows."""
+"""Carrying settings and fit parameters that concern columns over to those and their shadows."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +13,27 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
 from sklearn_xai._data.table import Table
-from sklearn_xai._data.validation import find_columns
+from sklearn_xai._data.validation import as_table, check_same_names, find_columns
 from sklearn_xai._models.wrappers import active_steps
 from sklearn_xai._typing import Array
 
-_COLUMN_LISTS = ("categorical_features", "categorical_feature", "cat_features", "text_features")
-_ONE_PER_COLUMN = ("monotonic_cst", "monotone_constraints", "feature_types", "feature_weights")
-_NOT_CARRIED = ("interaction_cst", "interaction_constraints")
+# The names in scikit-learn, XGBoost, CatBoost and LightGBM, with LightGBM's aliases.
+_COLUMN_LISTS = {
+    "categorical_features", "categorical_feature", "cat_feature", "categorical_column",
+    "cat_column", "cat_features", "text_features", "embedding_features", "ignored_features",
+}  # fmt: skip
+_ONE_PER_COLUMN = {
+    "monotonic_cst", "monotone_constraints", "monotone_constraint", "mc", "feature_types",
+    "feature_weights", "feature_contri", "feature_contrib", "fc", "fp", "feature_penalty",
+    "max_bin_by_feature", "cegb_penalty_feature_lazy", "cegb_penalty_feature_coupled",
+    "first_feature_use_penalties", "per_object_feature_penalties", "categories", "drop", "n_bins",
+    "min_categories",
+}  # fmt: skip
+_NOT_CARRIED = {
+    "interaction_cst", "interaction_constraints", "per_float_feature_quantization",
+    "forcedsplits_filename", "forcedbins_filename", "init_model", "xgb_model", "coef_init",
+}  # fmt: skip
+_VALIDATION_ROWS = ("eval_set", "eval_X", "X_val")
 
 
 @dataclass(frozen=True)
@@ -33,11 +48,11 @@ class Rearrangement:
         if isinstance(model, Pipeline):
             for step in active_steps(model):
                 self.adapt(step, in_place)
-                in_place &= isinstance(step, OneToOneFeatureMixin | SimpleImputer)
+                in_place &= _keeps_columns(step)
         elif isinstance(model, ColumnTransformer):
             model.transformers = [
-                (name, step, self._selection(old, in_place))
-                for name, step, old in model.transformers
+                (name, *self._branch(step, columns, in_place))
+                for name, step, columns in model.transformers
             ]
         elif hasattr(model, "get_params"):
             for name, value in model.get_params(deep=False).items():
@@ -46,44 +61,128 @@ class Rearrangement:
                 elif name in ("estimators", "transformer_list"):
                     for _, inner in value:
                         self.adapt(inner, in_place)
-                elif name in (*_COLUMN_LISTS, *_ONE_PER_COLUMN, *_NOT_CARRIED) and _is_set(value):
+                elif name == "final_estimator":
+                    self.adapt(value, in_place=False)
+                elif name in ("param_grid", "param_distributions"):
+                    for grid in [value] if isinstance(value, Mapping) else value:
+                        for key, options in grid.items():
+                            listed = options if isinstance(options, list | tuple) else []
+                            if any(_names_columns(key.split("__")[-1], x) for x in listed):
+                                raise _refusal(f"The search over {key}")
+                elif _names_columns(name, value):
                     model.set_params(**{name: self._setting(name, value, in_place)})
+
+    def fit_parameters(
+        self, model: Any, given: Mapping[str, Any], shadowed: Callable[[Table], Table]
+    ) -> dict[str, Any]:
+        """The keywords for a round's `fit`, where `shadowed` makes the new columns."""
+        params, in_place = dict(given), _reaches_last_step_in_place(model)
+        for key, value in given.items():
+            name = key.split("__")[-1]
+            if name == "feature_name":  # It only labels the columns, which have new names here.
+                del params[key]
+            elif name == "callbacks":  # They keep state, and rounds may run side by side.
+                params[key] = copy.deepcopy(value)
+            elif name in _VALIDATION_ROWS and value is not None:
+                if not (in_place or name in (getattr(model, "transform_input", None) or ())):
+                    raise _refusal(f"{key}, behind a step that may move columns,")
+                params[key] = self._validation_rows(key, value, shadowed)
+            elif _names_columns(name, value):
+                labels = given.get(key.removesuffix(name) + "feature_name")
+                if name in _COLUMN_LISTS and np.ndim(labels) == 1:
+                    value = find_columns(value, [*map(str, np.asarray(labels))], key)
+                params[key] = self._setting(name, value, in_place)
+        return params
+
+    def _validation_rows(self, key: str, value: Any, shadowed: Callable[[Table], Table]) -> Any:
+        """Add the shadows to a table, to the X of a pair (X, y), or to each of several of those."""
+        if isinstance(value, list | tuple):
+            is_pair = key.endswith("eval_set") and len(value) == 2 and hasattr(value[0], "shape")
+            if is_pair:
+                return self._validation_rows(key, value[0], shadowed), value[1]
+            return type(value)(self._validation_rows(key, part, shadowed) for part in value)
+        try:
+            table = as_table(value)
+            if table.labels is not None and self.table.labels is not None:
+                check_same_names(self.table.names, table.names)
+            if table.n_columns != self.table.n_columns:
+                raise ValueError(f"It has {table.n_columns} columns.")
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{key} must hold arrays or frames with the {self.table.n_columns} columns of X, "
+                f"so that they can be given shadows; got a {type(value).__name__}. {error}"
+            ) from error
+        return shadowed(table).native
 
     def _setting(self, name: str, value: Any, in_place: bool) -> Any:
         if not in_place or name in _NOT_CARRIED or isinstance(value, str):
             raise _refusal(f"The model's {name}={value!r}")
         if name in _COLUMN_LISTS:
-            return self._positions(value)
+            return np.flatnonzero(np.isin(self.sources, self._positions(name, value))).tolist()
         if isinstance(value, Mapping):
             named = find_columns(value, self.table.names, name)
             given = dict(zip(named, value.values(), strict=True))
-            value = [given.get(column, 0) for column in range(self.table.n_columns)]
+            neutral = int(name == "feature_weights")
+            value = [given.get(column, neutral) for column in range(self.table.n_columns)]
         if len(value) != self.table.n_columns:
             raise ValueError(f"{name} needs an entry for each of {self.table.n_columns} columns.")
-        return tuple(np.asarray(value)[self.sources].tolist())
+        entries = value.tolist() if hasattr(value, "tolist") else list(value)
+        moved = [entries[source] for source in self.sources]
+        return tuple(moved) if name == "monotone_constraints" else moved  # XGBoost takes no list.
 
-    def _selection(self, columns: Any, in_place: bool) -> Any:
+    def _branch(self, step: Any, columns: Any, in_place: bool) -> tuple[Any, Any]:
+        """One of a ColumnTransformer's steps, and the new columns that it takes."""
         if not in_place and callable(columns) and getattr(columns, "pattern", None) is None:
-            return columns
+            return step, columns
         if in_place and callable(columns):
             columns = columns(self.table.native)
         if not in_place or np.isscalar(columns):
             kind = "the single column" if np.isscalar(columns) else "the later columns"
             raise _refusal(f"A step that takes {kind} {columns!r}")
-        return self._positions(columns)
+        old = self._positions("A ColumnTransformer", columns)
+        new = np.flatnonzero(np.isin(self.sources, old)).tolist()
+        if new:
+            step = copy.deepcopy(step)  # One step may serve several branches.
+            part = as_table(_safe_indexing(self.table.native, old, axis=1))
+            Rearrangement(part, np.array([old.index(j) for j in self.sources[new]])).adapt(step)
+        return step, new
 
-    def _positions(self, columns: Any) -> list[int]:
+    def _positions(self, name: str, columns: Any) -> list[int]:
+        """Where in `table` the columns are that names, positions, a mask or a slice stand for."""
         import pandas as pd
 
         positions = pd.DataFrame([range(self.table.n_columns)], columns=self.table.labels)
-        columns = columns if isinstance(columns, slice) else np.asarray(columns).tolist()
-        chosen = _safe_indexing(positions, columns, axis=1)
-        return np.flatnonzero(np.isin(self.sources, chosen)).tolist()
+        if not isinstance(columns, slice):
+            keys = [columns] if np.isscalar(columns) else list(columns)
+            if np.asarray(keys).dtype != bool:
+                return find_columns(keys, self.table.names, name)
+            columns = np.asarray(keys)
+        return _safe_indexing(positions, columns, axis=1).iloc[0].tolist()
 
 
-def _is_set(value: Any) -> bool:
-    """Words such as "from_dtype" and "pairwise" name no column."""
-    return not (value is None or (isinstance(value, str) and value.isidentifier()))
+def _keeps_columns(step: Any) -> bool:
+    """Whether a transformer gives one column for each that it takes, in the same order."""
+    if isinstance(step, Pipeline):
+        return all(map(_keeps_columns, active_steps(step)))
+    return isinstance(step, OneToOneFeatureMixin | SimpleImputer)
+
+
+def _reaches_last_step_in_place(model: Any) -> bool:
+    if isinstance(model, Pipeline):
+        *steps, last = active_steps(model)
+        return all(map(_keeps_columns, steps)) and _reaches_last_step_in_place(last)
+    inner = [getattr(model, name, None) for name in ("estimator", "regressor")]
+    inner += [member for _, member in getattr(model, "estimators", ())]
+    return all(_reaches_last_step_in_place(part) for part in inner if part is not None)
+
+
+def _names_columns(name: str, value: Any) -> bool:
+    """Words such as "from_dtype" and "pairwise" name no column, nor does one number for all."""
+    if value is None or (isinstance(value, str) and (value.isidentifier() or not value)):
+        return False
+    if name in _ONE_PER_COLUMN:
+        return hasattr(value, "__len__")
+    return name in _COLUMN_LISTS or name in _NOT_CARRIED
 
 
 def _refusal(what: str) -> ValueError:
