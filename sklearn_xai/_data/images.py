@@ -11,17 +11,28 @@ _MOST_COLOURS = 4
 
 
 def from_tensor(X: Any) -> Any:
-    """A PyTorch tensor as an array; anything else as it is."""
+    """A PyTorch tensor as an array; anything else as it is, except for PyTorch's data sets."""
+    if any(kind.__module__.startswith("torch.utils.data") for kind in type(X).__mro__):
+        raise TypeError(
+            f"Got a {type(X).__name__}, but the inputs must be in one array or tensor. For a "
+            "DataLoader of (inputs, labels), pass torch.cat([batch[0] for batch in loader]); for "
+            "a Dataset, torch.stack([item[0] for item in dataset])."
+        )
     if not hasattr(X, "detach"):
         return X
-    X = X.detach().cpu()
+    X = X.detach().cpu().to_dense()
     return (X.float() if X.is_floating_point() and X.element_size() < 4 else X).numpy()
 
 
 def as_images(X: Any) -> Array:
     """An array, a tensor or a list of images as one finite array, without a copy if possible."""
     if isinstance(X, list | tuple):
-        X = [np.asarray(from_tensor(image)) for image in X]
+        try:
+            X = [np.asarray(from_tensor(image)) for image in X]
+        except ValueError as error:
+            raise ValueError(
+                "X must be a list of images. Of pairs (image, label), pass the images only."
+            ) from error
         if len(shapes := {image.shape for image in X}) > 1:
             raise ValueError(f"The images have the shapes {sorted(shapes)}. Resize them to one.")
     images = np.asarray(from_tensor(X))

@@ -5,7 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-REMEDY = "GradientSHAPExplainer explains any differentiable network."
+REMEDY = (
+    "GradientSHAPExplainer explains any differentiable network. For embeddings, rounding and other "
+    "jumps, use SHAPExplainer or sklearn_xai.images."
+)
 
 _LINEAR = re.compile(
     "_Rescaled|AccumulateGrad|BackwardHookFunction|Add|Sub|Rsub|Neg|Sum|Mean|Cumsum|Where|"

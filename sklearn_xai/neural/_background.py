@@ -17,6 +17,7 @@ from sklearn_xai._models.classes import ClassChoice
 from sklearn_xai._typing import Array
 from sklearn_xai.neural._averaging import Average
 from sklearn_xai.neural._base import NetworkExplainer
+from sklearn_xai.neural._continuity import GradientCheck
 from sklearn_xai.neural._tables import NetworkTables, as_network_input, as_numbers
 
 _CANDIDATES_PER_IMAGE = 4
@@ -130,8 +131,14 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
         background = Background.sample(few.table, few.weights, size, rng, self._network.predict)
         self._tables, self._n_given = None, len(images)
         self._use(background, background.table.native, rng)
+        check = GradientCheck.of(self._network, self._choice.fixed, images)
+        self._gradient_check = check
+        check.check_images(images[0], images[-1])
 
     def _explain(self, images: Array) -> dict[str, Any]:
+        if self._gradient_check.operations and not np.ptp(self.background_, axis=0).any():
+            # The images of `fit` were all alike, so they could not show a jump.
+            self._gradient_check.check_images(self.background_[0], images[-1])
         predictions = self._network.predict(images)
         columns = self._choice.columns(predictions)
         return {
@@ -161,7 +168,10 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
         tables = NetworkTables.around(self, network, self._choice)
         tables.fit(table.native, from_tensor(y), sample_weight, **params)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        self._use(tables._background, as_numbers(tables.background_), rng)
+        references = as_numbers(tables.background_)
+        self._use(tables._background, references, rng)
+        tables.gradient_check = GradientCheck.of(network, self._choice.fixed, references)
+        tables.gradient_check.check_columns(references, table.names, range(table.n_columns))
         tables.average, self._tables = self._average, tables
         self._remember_columns(table)
 
@@ -194,5 +204,8 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
 
 def _is_table(X: Any) -> bool:
     if isinstance(X, list | tuple):
-        return not X or np.ndim(X[0]) < 2
+        first = X[0] if X else ()
+        if isinstance(first, list | tuple):  # It may be a pair of an image and its label.
+            return not any(np.ndim(from_tensor(cell)) for cell in first)
+        return np.ndim(from_tensor(first)) < 2
     return len(getattr(X, "shape", ())) < 3

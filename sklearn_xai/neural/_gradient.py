@@ -20,6 +20,7 @@ class GradientSHAPExplainer(BackgroundExplainer):
 
     A value is the mean, over background rows z and points on the line from z to x, of the
     gradient there times x − z. The values add up to f(x) − mean f(z) within their sampling error.
+    A network whose output jumps with an input, as through an embedding, is refused.
 
     Parameters
     ----------

@@ -14,6 +14,7 @@ from sklearn_xai._models.classes import ClassChoice
 from sklearn_xai._models.network import Network, is_rectifier, operation_name, to_numpy
 from sklearn_xai._typing import Array
 from sklearn_xai.neural._base import IN_TORCHSCRIPT, NetworkExplainer, gradients
+from sklearn_xai.neural._continuity import GradientCheck
 from sklearn_xai.neural._gradcam import GradCAM, Maps
 from sklearn_xai.neural._tape import works_in_place
 
@@ -69,7 +70,7 @@ class GuidedBackprop(NetworkExplainer):
         self.progress = progress
 
     def _prepare(self, images: Array, weights: Array | None, rng: np.random.Generator) -> None:
-        _check_guidance(self._network)
+        _check_guidance(self._network, self._choice, images)
 
     def _explain(self, images: Array) -> dict[str, Any]:
         return self._in_batches(partial(_guided_fields, self._network, self._choice), images)
@@ -100,7 +101,7 @@ class GuidedGradCAM(GradCAM):
 
     def _prepare(self, images: Array, weights: Array | None, rng: np.random.Generator) -> None:
         super()._prepare(images, weights, rng)
-        _check_guidance(self._network)
+        _check_guidance(self._network, self._choice, images)
 
     @property
     def _fields_of_batch(self) -> Callable[[Array], dict[str, Array]]:
@@ -132,10 +133,13 @@ def _guided_maps(maps: Maps, channel_axis: int | None, images: Array) -> dict[st
     return {**fields, "values": values * detail[..., None, :]}
 
 
-def _check_guidance(network: Network) -> None:
+def _check_guidance(network: Network, choice: ClassChoice, images: Array) -> None:
     graphs = (part.inlined_graph for part in network.scripts if hasattr(part, "inlined_graph"))
     if any(map(_rectifies, graphs)):
         raise TypeError(IN_TORCHSCRIPT.format("Guided backpropagation"))
+    # These maps need not add up, so only a gradient that misses most of the change is refused.
+    other = np.flip(images[0]) if np.array_equal(*images[[0, -1]]) else images[-1]
+    GradientCheck.of(network, choice.fixed, images, tolerated=0.5).check_images(images[0], other)
     if not network.has_rectifier:
         warnings.warn(
             "No ReLU was seen in the model, so guided backpropagation is its plain gradient.",

@@ -16,6 +16,7 @@ from sklearn_xai._models.network import Network
 from sklearn_xai._models.outputs import Output, Outputs
 from sklearn_xai._typing import Array, Rows
 from sklearn_xai.neural._averaging import Average
+from sklearn_xai.neural._continuity import GradientCheck
 
 _SHARED_PARAMETERS = ("feature_groups", "max_background", "n_jobs", "random_state", "progress")
 
@@ -27,6 +28,7 @@ class NetworkTables(TabularExplainer):
     network: Network
     choice: ClassChoice
     average: Average
+    gradient_check: GradientCheck
 
     @classmethod
     def around(cls, explainer: Any, network: Network, choice: ClassChoice) -> Self:
@@ -58,6 +60,12 @@ class NetworkTables(TabularExplainer):
     def _estimate(self, table: Table) -> dict[str, Array]:
         rows = as_numbers(table.native)
         fields = self.average(rows, self.choice.columns(rows), self._workers, self._method)
+        if self.gradient_check.operations:
+            # `fit` has tested the background's range. A rare flag or code may lie outside it.
+            known = self.average.references
+            is_new = (rows.min(axis=0) < known.min(axis=0)) | (rows.max(axis=0) > known.max(axis=0))
+            columns = np.flatnonzero(is_new).tolist()
+            self.gradient_check.check_columns(np.vstack([known, rows]), table.names, columns)
         if len(self._players) == table.n_columns:
             return fields
         return {

@@ -89,13 +89,19 @@ class Tape(TorchFunctionMode):
         return _Rescaled.apply(*inputs, (place, step, overwrites))
 
     def _note(self, name: str, result: Any, had_input: bool) -> None:
-        reads_values = had_input and not name.endswith("_like") and not name.startswith("new")
         for part in result if isinstance(result, tuple) else [result]:
             if isinstance(part, Tensor) and part.grad_fn is not None:
                 node: Any = part.grad_fn
                 node.metadata.setdefault("operation", name)
-            elif reads_values and (isinstance(part, Tensor) or name in _CONVERSIONS):
+            elif had_input and hides_input(name, part):
                 self.untracked[name] = None
+
+
+def hides_input(name: str, result: Any) -> bool:
+    """Whether an operation's result depends on its input's values, but has no gradient."""
+    if name.endswith("_like") or name.startswith("new"):
+        return False
+    return not result.requires_grad if isinstance(result, Tensor) else name in _CONVERSIONS
 
 
 def works_in_place(func: Any, kwargs: dict[str, Any]) -> bool:

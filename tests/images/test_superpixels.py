@@ -238,7 +238,7 @@ def test_requests_that_cannot_be_met_are_refused():
         ImageLIMEExplainer(linear).fit(X).transform(X.astype(np.uint8))
     large = np.zeros((50, 224, 224), dtype=np.uint8)
     explainer = ImageSHAPExplainer(lambda images: flat(images)[:, :1000], top_k=1000).fit(large)
-    with pytest.raises(ValueError, match="20 GB"):
+    with pytest.raises(ValueError, match=r"20\.1 GB"):
         explainer.transform(large)
     with pytest.raises(ValueError, match="50,176 superpixels"):
         explainer.explain(large[:1], segments=np.arange(224**2).reshape(1, 224, 224))
