@@ -54,12 +54,15 @@ Effect = NumericEffect | LevelEffect
 
 
 class NumericSteps:
-    """Each row moves across its quantile bin. A missing value moves there from the median."""
+    """Each row moves across its bin. A missing value moves there from the median."""
 
     def __init__(self, column: "pd.Series", numbers: Array, weights: Array, n_bins: int) -> None:
         self.column, self.numbers, self.weights = column, numbers, weights
-        edge_rows = _quantile_rows(numbers, weights, n_bins)
-        self.edges, self.middle = numbers[edge_rows], len(edge_rows) // 2
+        edge_rows = _edge_rows(numbers, weights, n_bins)
+        self.edges, known = numbers[edge_rows], np.flatnonzero(np.isfinite(numbers))
+        half = 0.5 - 1e-9  # Rounding in the weights' sums must not move it to the next edge.
+        median = np.quantile(numbers[known], half, weights=weights[known], method="inverted_cdf")
+        self.middle = int(np.searchsorted(self.edges, median))
         upper = np.searchsorted(self.edges[1:-1], numbers) + 1
         is_missing = np.isnan(numbers)
         self.donors = edge_rows.take([upper - 1, upper], mode="clip")
@@ -100,16 +103,32 @@ class LevelSteps:
         return LevelEffect(self.axis, (along - mass.T @ along)[np.argsort(self.line)])
 
 
-def _quantile_rows(numbers: Array, weights: Array, n_bins: int) -> Array:
+def _edge_rows(numbers: Array, weights: Array, n_bins: int) -> Array:
     """Rows that hold the distinct edges. Edges are observed values, so no bin is empty."""
     rows = np.flatnonzero(np.isfinite(numbers))
     rows = rows[np.argsort(numbers[rows])]
-    is_last = np.append(np.diff(numbers[rows]) > 0, True)
-    below, rows = np.cumsum(weights[rows])[is_last], rows[is_last]
+    starts = np.flatnonzero(np.append(True, np.diff(numbers[rows]) > 0))
+    mass, rows = np.add.reduceat(weights[rows], starts), rows[starts]
     if len(rows) <= n_bins + 1:
         return rows
-    marks = np.linspace(0, below[-1] * (1 - 1e-9), n_bins + 1)
-    return rows[np.union1d(np.searchsorted(below, marks), [len(rows) - 1])]
+    # A value that many rows share counts as one bin's worth, or it would swallow the others' bins.
+    heaviest = np.sort(mass)[::-1]
+    cap = (np.cumsum(heaviest[::-1])[::-1][:n_bins] / np.arange(n_bins, 0, -1)).min()
+    below, last = np.cumsum(np.minimum(mass, cap)), len(rows) - 1
+    edges = [np.searchsorted(below, np.linspace(0, below[-1] * (1 - 1e-9), n_bins + 1)), [last]]
+    # The model may treat such a value apart, as it may "no claim", so its neighbours are edges too.
+    common = np.flatnonzero(mass > 2 * cap)
+    edges += [common - 1, common, common + 1]
+    # One straight line through a long tail would hide what happens in it. The outer 5% of the
+    # values are halved again and again, where they span more than 1.5 interquartile ranges.
+    values, n_outer = numbers[rows], max(last // 20, 1)
+    long = 1.5 * (values[last - last // 4] - values[last // 4])
+    halves = n_outer >> np.arange(1, n_outer.bit_length()) if n_outer > 1 else np.ones(1, int)
+    if values[n_outer] - values[0] > long:
+        edges.append(halves)
+    if values[last] - values[last - n_outer] > long:
+        edges.append(last - halves)
+    return rows[np.unique(np.concatenate(edges).clip(0, last))]
 
 
 def _level_positions(values: Array, column: "pd.Series") -> Array:
