@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from sklearn_xai._models.wrappers import tags_of
 from sklearn_xai._typing import Array
 
 
@@ -75,7 +76,7 @@ class Outputs:
         has_both = n_columns == sum(map(len, classes))
         targets: list[list[Output]] = []
         column = 0
-        for labels in (array.tolist() for array in classes):
+        for labels in map(_as_names, classes):
             if len(labels) == 2 and not has_both:
                 negative = Output(labels[0], column, -1.0, float(sums_to_one), labels[0])
                 targets.append([negative, Output(labels[1], column, key=labels[1])])
@@ -96,14 +97,39 @@ class Outputs:
 def class_keys(model: Any) -> list[Any]:
     """Every `output=` that picks one of a fitted model's classes."""
     classes = getattr(model, "classes_", [])
-    if len(classes) and np.ndim(classes[0]) == 1:
+    if len(classes) and isinstance(classes[0], np.ndarray | list):
         return [(target, label) for target, labels in enumerate(classes) for label in labels]
     return list(classes)
+
+
+def unsupervised_classes(predictor: Any) -> list[Array]:
+    """The labels that a clusterer, a mixture or an outlier detector predicts; else none."""
+    kind = getattr(tags_of(predictor), "estimator_type", None)
+    if kind == "outlier_detector":
+        return [np.array([-1, 1])]
+    if kind in ("clusterer", "density_estimator"):
+        for name in ("cluster_centers_", "weights_"):
+            if hasattr(predictor, name):
+                return [np.arange(len(getattr(predictor, name)))]
+        for name in ("subcluster_labels_", "labels_"):
+            if hasattr(predictor, name):
+                return [np.unique(getattr(predictor, name))]
+    return []
+
+
+def are_margins(predicted: Array, classes: Any) -> bool:
+    """Whether a classifier's `predict` gave no labels, as LightGBM's under a custom objective."""
+    return predicted.dtype.kind == "f" and not np.isin(predicted[predicted % 1 != 0], classes).all()
 
 
 def class_pairs(classes: Array) -> list[str]:
     """The names of a one-versus-one decision function's columns."""
     return [f"{first} vs {second}" for first, second in combinations(classes, 2)]
+
+
+def _as_names(labels: Array) -> list[Any]:
+    """Labels as Python's values, except for times, which NumPy would turn into integers."""
+    return list(labels) if labels.dtype.kind in "mM" else labels.tolist()
 
 
 def _of_targets(targets: list[list[Output]], names: list[Any], output: Any) -> list[Output]:

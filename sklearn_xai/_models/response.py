@@ -10,9 +10,10 @@ from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_option
 from sklearn_xai._models.batches import in_batches
 from sklearn_xai._models.linear import LinearReader, find_linear_reader
-from sklearn_xai._models.outputs import Outputs, class_pairs
+from sklearn_xai._models.outputs import Outputs, are_margins, class_pairs, unsupervised_classes
 from sklearn_xai._models.wrappers import Chain, FunctionModel, spare_copy, tags_of, unwrap
-from sklearn_xai._trees.readers import TreeReader, find_reader
+from sklearn_xai._trees.links import scale_of_probabilities
+from sklearn_xai._trees.readers import TreeReader, find_reader, is_booster
 from sklearn_xai._typing import Array, Rows
 
 _SCALES = {
@@ -51,12 +52,22 @@ class Response:
         steps, predictor = unwrap(model)
         reader = margin_reader(predictor)
         method = _resolve(model, reader, method, prefer_additive)
-        classes = _target_classes(model, predictor, sample)
+        classes, predicts_labels = _target_classes(model, predictor, sample)
+        if not hasattr(predictor, "classes_") and method != "predict":
+            classes = []  # The scores of clusterers and outlier detectors are plain numbers.
+        gives_labels = predicts_labels and method == "predict"
         function = Chain(steps, reader.margin) if reader and method == "raw" else None
-        predict = _Checked(
-            function or getattr(model, method), classes if method == "predict" else []
-        )
+        predict = _Checked(function or getattr(model, method), classes if gives_labels else [])
         n_columns = predict(sample.native).shape[1]
+
+        scale = _SCALES.get(method, "")
+        is_margin = method == "decision_function" and not getattr(reader, "sums_in_library", False)
+        if reader and (method == "raw" or (is_margin and classes)):
+            scale = reader.scale
+        elif reader and method == "predict_proba" and is_booster(predictor):
+            scale = scale_of_probabilities(reader.link)
+        elif classes and method == "predict":
+            scale = "predicted class" if gives_labels else "score"
 
         if method == "predict_proba" and not classes and tags_of(predictor) is None:
             classes = [np.arange(max(n_columns, 2))]  # It classifies, but has no `classes_`.
@@ -64,16 +75,12 @@ class Response:
         if is_pairwise and method == "decision_function" and n_columns > 1:
             classes, target_names = [], class_pairs(classes[0])
         if classes:
-            sums_to_one = method in ("predict", "predict_proba")
+            sums_to_one = scale in ("predicted class", "probability")
             outputs = Outputs.of_classifier(
                 classes, n_columns, target_names, output, sums_to_one=sums_to_one
             )
         else:
             outputs = Outputs.of_regressor(n_columns, target_names, output)
-
-        scale = "predicted class" if classes and method == "predict" else _SCALES.get(method, "")
-        if reader and (method == "raw" or (method == "decision_function" and classes)):
-            scale = reader.scale
         return cls(model, method, scale, outputs, predict)
 
     def __call__(self, X: Rows) -> Array:
@@ -129,17 +136,21 @@ def _resolve(
     return method
 
 
-def _target_classes(model: Any, predictor: Any, sample: Table) -> list[Array]:
-    """Each target's class labels; none for a model that does not classify."""
+def _target_classes(model: Any, predictor: Any, sample: Table) -> tuple[list[Array], bool]:
+    """Each target's class labels, if there are any, and whether `predict` returns such labels."""
     classes = getattr(predictor, "classes_", None)
     if classes is None or len(classes) == 0:
-        return []
-    if np.ndim(classes[0]) == 1:
-        return [np.asarray(labels) for labels in classes]
-    n_targets = 1
-    if hasattr(model, "predict"):
-        n_targets = np.size(_called(model.predict, sample.native)) // len(sample)
-    return [np.arange(2)] * n_targets if n_targets > 1 else [np.asarray(classes)]
+        found = unsupervised_classes(predictor)
+        return found, bool(found)
+    if isinstance(classes[0], np.ndarray | list):
+        return [np.asarray(labels) for labels in classes], True
+    if not hasattr(model, "predict"):
+        return [np.asarray(classes)], False
+    predicted = np.asarray(_called(model.predict, sample.native))
+    if are_margins(predicted, classes):
+        return [np.asarray(classes)], False
+    n_targets = predicted.size // len(sample)
+    return [np.arange(2)] * n_targets if n_targets > 1 else [np.asarray(classes)], True
 
 
 def _called(function: Callable[[Rows], Any], X: Rows) -> Any:

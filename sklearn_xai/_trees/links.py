@@ -96,10 +96,18 @@ def mean_and_variance(margin: Array) -> Array:
     return np.column_stack([margin[:, 0], np.exp(2 * margin[:, 1])])
 
 
+def scale_of_probabilities(link: Link | None) -> str:
+    """Name what a booster's `predict_proba` returns, which some objectives leave unbounded."""
+    link = link.positive if isinstance(link, BothClasses) else link
+    if isinstance(link, Sigmoid | Softmax):
+        return "probability"
+    return "predicted class" if link is step else "score"
+
+
 def scale_of(link: Link | None) -> str:
     """Name the margin that a link starts from."""
     if isinstance(link, BothClasses):
-        return "probability" if link.positive is None else scale_of(link.positive)
+        return "margin" if link.positive is None else scale_of(link.positive)
     if link in (Sigmoid(), Softmax()):
         return "log-odds"
     if link is np.exp:

@@ -308,13 +308,13 @@ def test_held_out_folds_do_not_credit_memorised_noise():
     assert PermutationImportance(tree, cv=None).fit(rows, y).importances_mean_.min() > 0.3
 
 
-def test_folds_are_scored_by_their_own_models_and_leave_transform_alone():
+def test_folds_are_scored_and_explained_by_their_own_models():
     explainer = PermutationImportance(Ridge(), cv=KFold(2), n_jobs=2)
     values = explainer.fit_transform(X, SIGNAL)
     model = Ridge().fit(X[:100], SIGNAL[:100])
     expected = permutation_importance(model, X[100:], SIGNAL[100:], random_state=0).importances
     assert_allclose(explainer.importances_[:, 5:], expected, atol=1e-10)
-    assert_array_equal(values, explainer.transform(X))
+    assert_allclose(values[100:], PermutationImportance(model).fit(X[:100]).transform(X[100:]))
 
 
 def test_automatic_folds_keep_groups_whole():

@@ -1,5 +1,6 @@
 """How far a fitted model's scores fall when each player is shuffled."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -15,15 +16,20 @@ from sklearn_xai._explainers.permutation.scorers import (
     PredictionScorer,
     Replay,
     call_scorer,
+    check_labels,
+    comparable_to,
     default_scoring,
     find_metric,
+    graded_scorers,
     lacks_method,
     sees_only_predictions,
 )
 from sklearn_xai._memory import check_fits
 from sklearn_xai._models.batches import in_batches
-from sklearn_xai._models.wrappers import spare_copy
+from sklearn_xai._models.outputs import are_margins, unsupervised_classes
+from sklearn_xai._models.wrappers import spare_copy, unwrap
 from sklearn_xai._parallel import Workers
+from sklearn_xai._trees.readers import query_column
 from sklearn_xai._typing import Array
 
 _MAX_TASK_VALUES = 2**24
@@ -47,7 +53,8 @@ class Shuffling:
         check_fits((self.n_repeats, len(table)), "The permutations", "Lower n_repeats.")
         trial = _Trial(model, table, y, weights)
         for key, scoring in self.scorings.items():
-            trial.add(key, default_scoring(model) if scoring is None else scoring, self.may_read)
+            scoring = default_scoring(model, table) if scoring is None else scoring
+            trial.add(key, scoring, self.may_read)
         donors = self._permutations(len(table))
         repeats = Workers(1).blocks(self.n_repeats, _MAX_TASK_VALUES // trial.n_values)
         most = trial.players_per_task(len(table) * (repeats[0].stop - repeats[0].start))
@@ -58,6 +65,15 @@ class Shuffling:
         for task, part in zip(tasks, parts, strict=True):
             for key, values in part.items():
                 drops[key][task] = values.reshape(drops[key][task].shape)
+        for key, label in trial.sole_classes.items():
+            if not drops[key].any() or (np.ravel(y) != np.ravel(y)[0]).any():
+                warnings.warn(
+                    f"The model predicts the class {label} for every row, so a score of its "
+                    "predicted classes can hardly move, whatever features it uses. Set scoring "
+                    f"to {graded_scorers(model)}.",
+                    stacklevel=2,
+                )
+                break
         return trial.baselines, drops
 
     def _permutations(self, n_rows: int) -> Array:
@@ -74,8 +90,13 @@ class _Trial:
     """From (players, permutations) to each scorer's drops. A method predicts once for all."""
 
     def __init__(self, model: Any, table: Table, y: Any, weights: Array | None) -> None:
-        self.model, self.table, self.y, self.weights = model, table, y, weights
+        self.table, self.y, self.weights = table, y, weights
+        self.model, self._given_model = comparable_to(y, model), model
         self.baselines: Scores = {}
+        self.sole_classes: Scores = {}
+        """For each scorer of predicted classes, the class that every row gets, if there is one."""
+        self._predictor = unwrap(model)[1]
+        self._query = query_column(self._predictor, table.names)
         self._answers: dict[str, Answers] = {}
         self._on_answers: dict[Any, tuple[PredictionScorer, float]] = {}
         self._on_rows: dict[Any, Any] = {}
@@ -95,26 +116,24 @@ class _Trial:
         return min(a.overwriter.players_per_task(n_rows) for a in self._answers.values())
 
     def add(self, key: Any, scoring: Any, may_read: bool) -> None:
+        """Take a scorer's baseline, and choose the quickest way to score the shuffled rows."""
         scorer = get_scorer(scoring)
-        asked: dict[str, Any] = {}
-
-        def ask(method: str) -> Any:
-            predict, X = getattr(self.model, method), spare_copy(self.table.native)
-            asked[method] = None
-            asked[method] = predict(X) if self._has_several_targets() else in_batches(predict, X)
-            return asked[method]
-
-        model = Replay(self.model, ask) if sees_only_predictions(scorer) else self.model
-        try:
-            result = call_scorer(scorer, model, self.table.native, self.y, self.weights)
-        except AttributeError as error:
-            if asked or model is self.model:
-                raise
-            raise lacks_method(self.model, scoring) from error
+        result, method, own = self._baseline(scorer, scoring)
         scores = _by_name(key, result)
         self.baselines.update(scores)
-        method, own = asked.popitem() if asked else (None, None)
-        if method not in METHODS or list(scores) != [key] or self._has_several_targets():
+        is_quick = method in METHODS and list(scores) == [key] and not self._has_several_targets()
+        if is_quick and method == "predict":
+            classes, predicted = getattr(self.model, "classes_", ()), np.ravel(own)
+            if not len(classes):
+                # R² jumps at a constant target, where the last digit decides the score.
+                y = np.atleast_1d(self.y)
+                is_constant = y.dtype.kind in "biuf" and (y == y[0]).all(axis=0).any()
+                is_quick = not (is_constant or unsupervised_classes(self._predictor))
+            elif are_margins(predicted, classes):
+                is_quick = False
+            elif len(classes) > 1 and (predicted == predicted[0]).all():
+                self.sole_classes[key] = predicted[0]
+        if not is_quick:
             self._on_rows[key] = scorer
             return
         if method not in self._answers:
@@ -131,6 +150,37 @@ class _Trial:
             agrees = np.isclose(metric(answers.unshuffled[None])[0], scores[key], 1e-4, 1e-6)
             score = replace(score, metric=metric if agrees else None)
         self._on_answers[key] = score, score(answers.unshuffled[None])[0]
+
+    def _baseline(self, scorer: Any, scoring: Any) -> tuple[Any, str, Any]:
+        """The score of the rows as they are; and the method and predictions behind it, if known."""
+        if not sees_only_predictions(scorer):
+            X = self.table.native
+            return call_scorer(scorer, self._given_model, X, self.y, self.weights), "", None
+        method, own = "", None
+
+        def ask(name: str) -> Any:
+            nonlocal method, own
+            method, predict, X = name, getattr(self.model, name), spare_copy(self.table.native)
+            if name == "predict":
+                check_labels(self.model, self.y)
+            own = predict(X) if self._has_several_targets() else in_batches(predict, X)
+            return spare_copy(own)
+
+        try:
+            result = call_scorer(scorer, Replay(self.model, ask), None, self.y, self.weights)
+        except AttributeError as error:
+            if method:
+                raise
+            raise lacks_method(self.model, scoring) from error
+        except (TypeError, ValueError) as error:
+            if own is None:
+                raise
+            raise ValueError(
+                f"The scorer {scoring!r} cannot compare y with the model's {method}: "
+                f"{str(error).rstrip('.')}. Pass y in the form that the model was trained on, "
+                "with no missing values, or set scoring to a scorer that suits them."
+            ) from error
+        return result, method, own
 
     def __call__(self, item: tuple[Sequence[Sequence[int]], Array]) -> Scores:
         shuffles = list(product(*item))
@@ -154,10 +204,15 @@ class _Trial:
 
     def _score_rows(self, scorers: dict[Any, Any], columns: Sequence[int], donors: Array) -> Scores:
         """Let scorers ask the real model about the real shuffled rows."""
-        X = self.table.overwritten(columns, self.table, donors).native if scorers else None
+        columns = [column for column in columns if column != self._query]  # It is no feature.
+        is_needed = scorers and columns
+        X = (
+            self.table.overwritten(columns, self.table, donors) if is_needed else self.table
+        ).native
         scores: Scores = {}
         for key, scorer in scorers.items():
-            scores |= _by_name(key, call_scorer(scorer, self.model, X, self.y, self.weights))
+            model = self.model if sees_only_predictions(scorer) else self._given_model
+            scores |= _by_name(key, call_scorer(scorer, model, X, self.y, self.weights))
         return scores
 
     def _has_several_targets(self) -> bool:

@@ -1,5 +1,6 @@
 """Running scikit-learn's scorers on predictions that are already known."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,19 +8,27 @@ from typing import Any
 import numpy as np
 from sklearn import config_context
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import check_scoring, get_scorer
+from sklearn.metrics import check_scoring, get_scorer, make_scorer, r2_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, TargetTags
 
+from sklearn_xai._data.table import Table
 from sklearn_xai._explainers.permutation import metrics
 from sklearn_xai._explainers.permutation.answers import METHODS, Answers
-from sklearn_xai._models.wrappers import overrides, spare_copy, tags_of, thaw
-from sklearn_xai._trees.readers import is_booster
+from sklearn_xai._models.outputs import unsupervised_classes
+from sklearn_xai._models.wrappers import overrides, spare_copy, tags_of, thaw, unwrap
+from sklearn_xai._trees.readers import booster_reader, is_booster, query_column
+from sklearn_xai._trees.readers.base import is_from
+from sklearn_xai._trees.readers.boosters import BoosterAdapter
 from sklearn_xai._typing import Array, Rows
 
 ONLY = None
 """The name of a scorer that was given alone."""
+
+_FUNCTION = "a function of (model, X, y) that"
+_RANKING = "rank|^pair|^query|^groupquantile|^stochasticfilter|^lambdamart"
+_MARGINS = "^custom|userdefined|logitraw|cross_entropy_lambda"
 
 
 def named_scorings(scoring: Any) -> dict[Any, Any]:
@@ -41,8 +50,11 @@ def named_scorings(scoring: Any) -> dict[Any, Any]:
     return {ONLY: scoring}
 
 
-def default_scoring(model: Any) -> Any:
-    """The name of what the model's `score` computes, or else a scorer that calls it."""
+def default_scoring(model: Any, table: Table | None = None) -> Any:
+    """The name of what the model's `score` computes, or else a scorer that calls it.
+
+    Raises `ValueError` where neither that score nor accuracy or R² would measure the model.
+    """
     last, is_replaced = model, False
     while isinstance(last, Pipeline) or _scores_as_a_search(last):
         if is_replaced := any(overrides(last, method) for method in ("score", *METHODS)):
@@ -54,13 +66,88 @@ def default_scoring(model: Any) -> Any:
         else:
             is_known = isinstance(scoring, str) or sees_only_predictions(scoring)
             return scoring if is_known else check_scoring(model)
-    own, kind = getattr(type(last), "score", None), getattr(tags_of(last), "estimator_type", None)
-    is_usual = own in (ClassifierMixin.score, RegressorMixin.score) or not hasattr(model, "score")
-    is_ranker = "Ranker" in type(last).__name__
-    is_usual |= is_booster(last) and kind in ("classifier", "regressor") and not is_ranker
-    if is_usual and not (is_replaced or overrides(last, "score")):
-        return "accuracy" if len(getattr(model, "classes_", ())) else "r2"
-    return check_scoring(model)
+    has_score = hasattr(model, "score")
+    is_usual = getattr(type(last), "score", None) in (ClassifierMixin.score, RegressorMixin.score)
+    has_queries = table is not None and query_column(last, table.names) is not None
+    is_own = is_replaced or overrides(last, "score") or not (is_usual or is_booster(last))
+    if has_score and (is_own or has_queries):
+        return check_scoring(model)
+
+    predictor = unwrap(model)[1]
+    objective = getattr(booster_reader(predictor), "objective", "").lower()
+    if reason := _why_no_default(model, predictor, objective):
+        raise ValueError(
+            f"There is no sound default score for this model: {reason}. To use transform alone, "
+            "call fit without y."
+        )
+    if is_from(last, "catboost", "CatBoostRegressor") and re.search("^multi|uncertain", objective):
+        return make_scorer(_pooled_r2)
+    classes = getattr(model, "classes_", ())
+    is_fraction = [isinstance(label, float | np.floating) and label % 1 for label in classes]
+    if any(is_fraction) or len(set(map(type, classes))) > 1 or tuple in map(type, classes):
+        return _accuracy  # scikit-learn's metrics refuse such labels.
+    classifies = len(classes) or hasattr(model, "predict_proba") or objective == "binary:hinge"
+    return "accuracy" if classifies else "r2"
+
+
+def _why_no_default(model: Any, predictor: Any, objective: str) -> str | None:
+    """Why accuracy and R² do not suit a model, and what to pass as `scoring`."""
+    has_score, is_native = hasattr(model, "score"), isinstance(predictor, BoosterAdapter)
+    is_ranker = any(kind.__name__.endswith("Ranker") for kind in type(predictor).__mro__)
+    if is_ranker or re.search(_RANKING, objective):
+        return f"it ranks rows. Set scoring to {_FUNCTION} averages ndcg_score over the queries"
+    if re.search("survival|^cox", objective):
+        return f"it models censored times. Set scoring to {_FUNCTION} gives the concordance index"
+    if re.search("quantile|expectile", objective) and (not has_score or "multi" in objective):
+        return (
+            "it predicts quantiles or expectiles. Set scoring to their loss, such as "
+            "make_scorer(d2_pinball_score, alpha=0.9)"
+        )
+    # LightGBM's classifier returns margins too, if its objective is a function.
+    lacks_labels = objective == "custom" and hasattr(predictor, "classes_")
+    lacks_link = is_native and model is not predictor and objective in ("poisson", "tweedie")
+    if lacks_labels or lacks_link or (is_native and re.search(_MARGINS, objective)):
+        return (
+            "it predicts margins, which are not on the scale of y. Set scoring to "
+            f"make_scorer(roc_auc_score) for two classes, or to {_FUNCTION} applies the link"
+        )
+    if unsupervised_classes(predictor) and hasattr(model, "decision_function"):
+        return "it detects outliers. Set scoring='roc_auc', with 1 in y for inliers and else -1"
+    if unsupervised_classes(predictor):
+        return "it numbers clusters. Set scoring='adjusted_rand_score' to compare them with y"
+    return None
+
+
+def _pooled_r2(y: Any, predicted: Array, sample_weight: Array | None = None) -> float:
+    """CatBoost's `score`: the R² of all targets together, and of no predicted variance."""
+    y = np.asarray(y, dtype=np.float64).reshape(len(predicted), -1)
+    mean, n_targets = np.average(y, axis=0, weights=sample_weight), y.shape[1]
+    weights = None if sample_weight is None else np.repeat(sample_weight, n_targets)
+    deviations = (y - mean).ravel(), (predicted[:, :n_targets] - mean).ravel()
+    return r2_score(*deviations, sample_weight=weights)
+
+
+def _accuracy(model: Any, X: Rows, y: Any, sample_weight: Array | None = None) -> float:
+    return np.average(np.ravel(y) == np.ravel(model.predict(X)), weights=sample_weight)
+
+
+def comparable_to(y: Any, model: Any) -> Any:
+    """The model, or for a native booster a view that predicts on the scale and labels of `y`."""
+    is_native = isinstance(model, BoosterAdapter) and y is not None
+    return model.for_target(np.asarray(y)) if is_native else model
+
+
+def check_labels(model: Any, y: Any) -> None:
+    """A native booster numbers its classes, so other labels would all count as errors."""
+    is_native = isinstance(model, BoosterAdapter) and hasattr(model, "classes_")
+    if is_native and not is_from(model.booster, "catboost", "CatBoost"):  # That keeps its labels.
+        classes = model.classes_.tolist()
+        if unknown := set(np.ravel(y).tolist()).difference(classes):
+            raise ValueError(
+                f"y has the label {min(unknown, key=str)!r}, but this native booster predicts the "
+                f"classes {classes}. Pass y as it was coded for training, or set scoring to "
+                f"{_FUNCTION} maps the predictions to your labels."
+            )
 
 
 def _scores_as_a_search(model: Any) -> bool:
@@ -80,9 +167,17 @@ def _search_scoring(search: Any) -> Any:
 
 
 def call_scorer(scorer: Callable[..., Any], model: Any, X: Rows, y: Any, weights: Any) -> Any:
-    return scorer(
-        model, spare_copy(X), y, **({} if weights is None else {"sample_weight": weights})
-    )
+    """Score on copies, since a scorer or the model's `score` may work in place."""
+    weighted = {} if weights is None else {"sample_weight": spare_copy(weights)}
+    try:
+        return scorer(model, spare_copy(X), spare_copy(y), **weighted)
+    except TypeError as error:
+        if "unexpected keyword argument 'sample_weight'" not in str(error):
+            raise
+        raise TypeError(
+            f"The score takes no weights: {error}. Leave sample_weight out, or set scoring to a "
+            "function of (model, X, y, sample_weight)."
+        ) from error
 
 
 def sees_only_predictions(scorer: Any) -> bool:
@@ -90,15 +185,22 @@ def sees_only_predictions(scorer: Any) -> bool:
     return type(scorer) is type(get_scorer("r2"))
 
 
+def graded_scorers(model: Any) -> str:
+    """Name, for a message, the scorers that read this model's probabilities or decision values."""
+    suggested = {"predict_proba": "'neg_log_loss'", "decision_function": "'roc_auc'"}
+    if len(getattr(model, "classes_", ())) > 2:
+        suggested["decision_function"] = "'top_k_accuracy'"
+    names = [name for method, name in suggested.items() if hasattr(model, method)]
+    return " or ".join([*names, "a function of (model, X, y)"])
+
+
 def lacks_method(model: Any, scoring: Any) -> ValueError:
     """For a scorer that found none of the methods that it can use."""
     methods = [name for name in (*METHODS, "score_samples") if hasattr(model, name)]
-    suggested = {"predict_proba": "'neg_log_loss'", "decision_function": "'roc_auc'"}
-    choices = [*(suggested[m] for m in methods if m in suggested), "a function of (model, X, y)"]
     return ValueError(
         f"The scorer {scoring!r} needs a method that the model lacks: it has only "
         f"{' and '.join(methods)}. Set scoring to one that can use these, such as "
-        f"{' or '.join(choices)}. To use transform alone, call fit without y and scoring."
+        f"{graded_scorers(model)}. To use transform alone, call fit without y and scoring."
     )
 
 
@@ -144,7 +246,7 @@ class PredictionScorer:
             return np.array([self._score(answer) for answer in answers], dtype=np.float64)
 
     def _score(self, answer: Array) -> float:
-        replay = Replay(self.model, lambda _: self.answers.as_returned(answer))
+        replay = Replay(self.model, lambda _: self.answers.as_returned(answer).copy())
         return call_scorer(self.scorer, replay, None, self.y, self.weights)
 
 
@@ -174,5 +276,5 @@ def find_metric(name: Any, model: Any, y: Any, weights: Array | None) -> BoundMe
     y = pd.Index(classes).get_indexer(y.ravel()) if classes else y.astype(np.float64)
     if classes and (y < 0).any():
         return None
-    weights = np.ones(len(y)) if weights is None else weights
+    weights = np.ones(len(y)) if weights is None else weights / weights.max()
     return BoundMetric(known[name], y, weights / weights.sum())

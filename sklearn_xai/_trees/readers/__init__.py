@@ -1,5 +1,6 @@
 """One reader per tree library. None of them imports a boosting library."""
 
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -7,18 +8,21 @@ import narwhals as nw
 from sklearn import ensemble
 from sklearn.tree import BaseDecisionTree
 
+from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._trees.readers import catboost, lightgbm, scikit_hist, scikit_trees, xgboost
 from sklearn_xai._trees.readers.base import TreeReader, is_from
 
 __all__ = [
     "TreeReader",
     "as_estimator",
+    "booster_reader",
     "find_reader",
     "is_booster",
     "is_fitted",
     "is_linear_booster",
     "names_match",
     "needs_pandas",
+    "query_column",
     "training_columns",
 ]
 
@@ -51,14 +55,21 @@ def find_reader(model: Any) -> TreeReader | None:
             members = model.estimators_  # type: ignore[attr-defined]
             is_of_trees = all(isinstance(member, BaseDecisionTree) for member in members)
             return reader(model) if is_of_trees else None
-    model = as_estimator(model)
+    found = booster_reader(as_estimator(model))
+    return found if getattr(found, "has_trees", True) else None
+
+
+def booster_reader(model: Any) -> TreeReader | None:
+    """The reader of a boosting library's model, unless its settings are in an unknown format."""
     library = _library_of(model)
-    if library is xgboost:
-        found = xgboost.XGBoostReader(model)
-        return found if found.has_trees else None
-    if library is lightgbm:
-        return lightgbm.LightGBMReader(model)
-    return catboost.CatBoostReader(model) if library is catboost else None
+    with suppress(UnsupportedModelError):
+        if library is xgboost:
+            return xgboost.XGBoostReader(model)
+        if library is lightgbm:
+            return lightgbm.LightGBMReader(model)
+        if library is catboost:
+            return catboost.CatBoostReader(model)
+    return None
 
 
 def as_estimator(model: Any) -> Any:
@@ -85,7 +96,7 @@ def is_booster(model: Any) -> bool:
 
 def is_linear_booster(model: Any) -> bool:
     """Whether a fitted model is XGBoost's "gblinear"."""
-    return _library_of(model) is xgboost and not xgboost.XGBoostReader(model).has_trees
+    return _library_of(model) is xgboost and not getattr(booster_reader(model), "has_trees", True)
 
 
 def is_fitted(model: Any) -> bool | None:
@@ -105,20 +116,29 @@ def training_columns(model: Any) -> list[str] | None:
 def names_match(model: Any, names: list[str]) -> bool:
     """Whether these are the `training_columns`, in order. True if there are none."""
     expected, given = training_columns(model), [str(name) for name in names]
+    if (query := query_column(model, given)) is not None:
+        del given[query]
     if _library_of(model) is lightgbm:
         given = [lightgbm.stored_name(name) for name in given]
     return expected is None or given == expected
 
 
+def query_column(model: Any, names: list[str]) -> int | None:
+    """The position of the column in which an `XGBRanker` finds each row's query, if any."""
+    return names.index("qid") if "qid" in names and xgboost.drops_qid(model) else None
+
+
 def needs_pandas(model: Any, X: Any) -> bool:
-    """Whether `X` has categories that this boosting library can read only from a pandas frame."""
+    """Whether `X` has columns that this boosting library can read only from a pandas frame."""
     library = _library_of(model)
     if library is None or not nw.dependencies.is_into_dataframe(X):
         return False
     kinds = (nw.Categorical, nw.Enum) if library is lightgbm else nw.Categorical
-    return not nw.dependencies.is_pandas_dataframe(X) and any(
-        isinstance(dtype, kinds) for dtype in nw.from_native(X).collect_schema().dtypes()
-    )
+    if nw.dependencies.is_pandas_dataframe(X):
+        return False
+    schema = nw.from_native(X).collect_schema()
+    has_categories = any(isinstance(dtype, kinds) for dtype in schema.dtypes())
+    return has_categories or query_column(model, schema.names()) is not None
 
 
 def _library_of(model: Any) -> ModuleType | None:

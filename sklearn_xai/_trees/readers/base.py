@@ -2,11 +2,13 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._typing import Array, Rows
 
@@ -31,6 +33,12 @@ class TreeReader(ABC):
     is_slow: bool = False
     """Whether reading the trees and predicting a few thousand rows by them beats the library."""
 
+    objective: str = ""
+    """A boosting library's own name for the loss that the model was trained on."""
+
+    sums_in_library: bool = False
+    """Whether the library's `decision_function` adds up the trees that the margin averages."""
+
     def __init__(self, model: Any) -> None:
         self.model = model
 
@@ -49,6 +57,22 @@ class TreeReader(ABC):
         It rounds, recodes and refuses values as the library's own prediction does, and never
         changes `X`.
         """
+
+
+@contextmanager
+def parsing() -> Iterator[None]:
+    """Turn a failure to export or parse a model into `UnsupportedModelError`.
+
+    The libraries change their formats between releases, and the model can still predict.
+    """
+    try:
+        yield
+    except (UnsupportedModelError, MemoryError):
+        raise
+    except Exception as error:
+        raise UnsupportedModelError(
+            f"this version of its library stores it in an unknown format ({error!r:.100})"
+        ) from error
 
 
 def as_columns(prediction: Any) -> Array:

@@ -32,6 +32,10 @@ class BoosterAdapter(BaseEstimator, ABC):
         if classes is not None:
             self.classes_ = np.asarray(classes)
 
+    def for_target(self, y: Array) -> Self:
+        """The adapter whose predictions can be compared with `y`. This one stays as it is."""
+        return self
+
     def fit(self, X: Rows, y: Any = None) -> Self:
         """Leave the booster as it is."""
         return self

@@ -1,21 +1,22 @@
 """The reader of CatBoost's models."""
 
+import copy
 import json
 import sys
+from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import is_classifier
 
 from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._trees import links
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.readers import catboost_trees, tables
-from sklearn_xai._trees.readers.base import TreeReader, as_columns, is_from
+from sklearn_xai._trees.readers.base import TreeReader, as_columns, is_from, parsing
 from sklearn_xai._trees.readers.boosters import BoosterAdapter, real_names
 from sklearn_xai._typing import Array, Rows
 
@@ -25,26 +26,38 @@ _MULTICLASS_LOSSES = ("MultiClass", "MultiClassOneVsAll")
 
 
 class CatBoostAdapter(BoosterAdapter):
+    _prediction_type = "RawFormulaVal"
+
     def __init__(self, booster: Any) -> None:
         super().__init__(booster)
-        self._loss, classes = _loss(booster), None
+        self._loss, classes = "", None
+        with suppress(UnsupportedModelError):
+            self._loss = _loss(booster)
         if self._loss in _BINARY_LOSSES + _MULTICLASS_LOSSES + _MULTILABEL_LOSSES:
             classes = booster.classes_ if len(booster.classes_) else range(2)
         self._describe(len(booster.feature_names_), training_columns(booster), classes)
 
     def _output(self, X: Rows) -> Array:
-        kind = "Probability" if hasattr(self, "classes_") else "RawFormulaVal"
+        kind = "Probability" if hasattr(self, "classes_") else self._prediction_type
         return self.booster.predict(X, prediction_type=kind)
+
+    def for_target(self, y: Array) -> Self:
+        """Under these losses the booster predicts the log of the target by default."""
+        adapter = copy.copy(self)
+        if self._loss in ("Poisson", "Tweedie"):
+            adapter._prediction_type = "Exponent"
+        return adapter
 
     def _is_multilabel(self) -> bool:
         return self._loss in _MULTILABEL_LOSSES
 
 
 class CatBoostReader(TreeReader):
+    @parsing()
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         booster = _booster_of(model)
-        self.link = _link(model)
+        self.objective, self.link = _loss(booster), _link(model)
         self.scale = links.scale_of(self.link)
         self._n_features = len(booster.feature_names_)
         self._categorical: list[int] = booster.get_cat_feature_indices()
@@ -55,6 +68,7 @@ class CatBoostReader(TreeReader):
         predict = sys.modules["catboost"].CatBoost.predict
         return as_columns(predict(_booster_of(self.model), X, prediction_type="RawFormulaVal"))
 
+    @parsing()
     def read(self) -> Ensemble:
         booster = _booster_of(self.model)
         if booster.get_text_feature_indices() or booster.get_embedding_feature_indices():
@@ -106,6 +120,7 @@ class CatBoostReader(TreeReader):
         hashes = self._hash([_as_text(level) for level in levels])
         return tables.recode(hashes, codes, self._one_hot[position])
 
+    @parsing()
     def _hash(self, levels: list[str]) -> list[int]:
         """A model holds only its levels' hashes, which CatBoost reveals only in an export."""
         if new := [level for level in levels if level not in self._hashes]:
@@ -138,6 +153,7 @@ def _export(booster: Any, pool: Any = None) -> dict[str, Any]:
         return json.loads(path.read_bytes())
 
 
+@parsing()
 def _loss(booster: Any) -> str:
     metadata = booster.get_metadata()
     settings = json.loads(metadata["params"]) if "params" in metadata else {}
@@ -145,17 +161,14 @@ def _loss(booster: Any) -> str:
 
 
 def _link(model: Any) -> links.Link | None:
+    known: dict[str, links.Link] = {
+        "Exponent": np.exp,
+        "RMSEWithUncertainty": links.mean_and_variance,
+    }
     if is_from(model, "catboost", "CatBoostRegressor"):
-        known: dict[str, links.Link] = {
-            "Exponent": np.exp,
-            "RMSEWithUncertainty": links.mean_and_variance,
-        }
         return known.get(model._get_default_prediction_type())
-    is_native = isinstance(model, CatBoostAdapter)
-    if not (
-        is_classifier(model) if is_native else is_from(model, "catboost", "CatBoostClassifier")
-    ):
-        return None
+    if not hasattr(model, "predict_proba"):
+        return known.get(model._prediction_type) if isinstance(model, CatBoostAdapter) else None
     booster = _booster_of(model)
     loss = _loss(booster)
     if loss in (*_MULTILABEL_LOSSES, "MultiClassOneVsAll"):

@@ -1,21 +1,22 @@
 """The reader of LightGBM's models."""
 
+import copy
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
-from sklearn.base import is_classifier
 
 from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._trees import links
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.readers import building, tables
-from sklearn_xai._trees.readers.base import TreeReader, as_columns
+from sklearn_xai._trees.readers.base import TreeReader, as_columns, parsing
 from sklearn_xai._trees.readers.boosters import BoosterAdapter, real_names
 from sklearn_xai._typing import Array, Rows
 
@@ -27,12 +28,23 @@ class LightGBMAdapter(BoosterAdapter):
     def __init__(self, booster: Any) -> None:
         super().__init__(booster)
         classes = None
-        if _header(booster).objective[0] in ("binary", "multiclass", "multiclassova"):
-            classes = range(max(booster.num_model_per_iteration(), 2))
+        with suppress(UnsupportedModelError):
+            if _header(booster).objective[0] in ("binary", "multiclass", "multiclassova"):
+                classes = range(max(booster.num_model_per_iteration(), 2))
         self._describe(booster.num_feature(), training_columns(booster), classes)
 
     def _output(self, X: Rows) -> Array:
         return self.booster.predict(X)
+
+    def for_target(self, y: Array) -> Self:
+        """A binary booster keeps no labels. In training, those above zero were positive."""
+        is_binary = hasattr(self, "classes_") and self.booster.num_model_per_iteration() == 1
+        if not is_binary or y.dtype.kind not in "if":
+            return self
+        adapter, negative, positive = copy.copy(self), y[y <= 0], y[y > 0]
+        if len(negative):
+            adapter.classes_ = np.array([negative[0], positive[0] if len(positive) else 1])
+        return adapter
 
 
 class _Header(NamedTuple):
@@ -51,6 +63,7 @@ class _InputRules(NamedTuple):
 class LightGBMReader(TreeReader):
     is_slow = True
 
+    @parsing()
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         booster = _booster_of(model)
@@ -62,10 +75,12 @@ class LightGBMReader(TreeReader):
         self._divisor = n_rounds if header.averages else 1
         self._code_tables = [tables.code_table(each) for each in booster.pandas_categorical or []]
         self._rules: _InputRules | None = None
+        self.objective, self.sums_in_library = header.objective[0], header.averages
         self.link = _link(*header.objective)
+        classifies = hasattr(model, "predict_proba")
         # With a custom objective, `predict_proba` gives the margin.
-        gives_margin = is_classifier(model) and header.objective == ["custom"]
-        if is_classifier(model) and self._n_outputs == 1 and not gives_margin:
+        gives_margin = classifies and header.objective == ["custom"]
+        if classifies and self._n_outputs == 1 and not gives_margin:
             self.link = links.BothClasses(self.link)
         self.scale = "margin" if gives_margin else links.scale_of(self.link)
 
@@ -76,6 +91,7 @@ class LightGBMReader(TreeReader):
             total = sys.modules["lightgbm"].LGBMModel.predict(self.model, X, raw_score=True)
         return as_columns(total) / self._divisor
 
+    @parsing()
     def read(self) -> Ensemble:
         trees = _Trees(_booster_of(self.model))
         self._rules = trees.input_rules()
@@ -132,6 +148,7 @@ class LightGBMReader(TreeReader):
 class _Trees:
     """The trees of LightGBM's text format, with each field joined over all of them."""
 
+    @parsing()
     def __init__(self, booster: Any) -> None:
         text = _export(booster)
         self._lines: dict[bytes, list[bytes]] = {}
@@ -237,10 +254,11 @@ def _export(booster: Any) -> bytes:
     """`model_to_string` would format a model twice if it is longer than a megabyte."""
     with TemporaryDirectory() as folder:
         path = Path(folder, "model.txt")
-        booster.save_model(path)
+        booster.save_model(str(path))
         return path.read_bytes()
 
 
+@parsing()
 def _header(booster: Any) -> _Header:
     text = booster.model_to_string(num_iteration=1).partition("\nfeature_names=")[0]
     objective = re.search("^objective=(.+)", text, re.MULTILINE)

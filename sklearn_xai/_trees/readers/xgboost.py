@@ -2,19 +2,20 @@
 
 import json
 import sys
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
-from sklearn.base import is_classifier
 
 from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._trees import links
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.readers import building, tables, ubjson
-from sklearn_xai._trees.readers.base import TreeReader, as_columns
+from sklearn_xai._trees.readers.base import TreeReader, as_columns, is_from, parsing
 from sklearn_xai._trees.readers.boosters import BoosterAdapter, real_names
 from sklearn_xai._typing import Array, Rows
 
@@ -30,12 +31,15 @@ _LINKS: dict[str, links.Link] = {
     "survival:cox": np.exp,
     "survival:aft": np.exp,
 }
+_UNSIGNED_TYPES = (12, 14, 16)  # XGBoost's numbers for uint16, uint32 and uint64 categories.
 
 
 class XGBoostAdapter(BoosterAdapter):
     def __init__(self, booster: Any) -> None:
         super().__init__(booster)
-        self._settings = settings = _Settings(booster)
+        self._settings = settings = _Settings()
+        with suppress(UnsupportedModelError):
+            self._settings = settings = _Settings.of(booster)
         classes = None
         if settings.objective.startswith("multi:"):
             classes = range(settings.n_outputs)
@@ -52,7 +56,7 @@ class XGBoostAdapter(BoosterAdapter):
         X = sparse.csr_matrix(X) if sparse.issparse(X) else X
         if self._settings.has_trees:
             return self.booster.inplace_predict(X, predict_type="margin" if margin else "value")
-        matrix = sys.modules["xgboost"].DMatrix(X)
+        matrix = sys.modules["xgboost"].DMatrix(X, enable_categorical=True)
         has_names = tables.is_frame(X)
         return self.booster.predict(matrix, output_margin=margin, validate_features=has_names)
 
@@ -60,15 +64,28 @@ class XGBoostAdapter(BoosterAdapter):
         return self._settings.objective == "binary:logistic" and self._settings.n_outputs > 1
 
 
+@dataclass
 class _Settings:
-    def __init__(self, booster: Any) -> None:
+    """With the defaults, a booster is only asked for its ordinary predictions."""
+
+    version: tuple[int, ...] = ()
+    objective: str = ""
+    has_trees: bool = False
+    n_features: int = 0
+    n_outputs: int = 1
+
+    @classmethod
+    @parsing()
+    def of(cls, booster: Any) -> "_Settings":
         config = json.loads(booster.save_config())
         learner, shape = config["learner"], config["learner"]["learner_model_param"]
-        self.version = tuple(config["version"])
-        self.objective = learner["objective"]["name"]
-        self.has_trees = learner["gradient_booster"]["name"] != "gblinear"
-        self.n_features = int(shape["num_feature"])
-        self.n_outputs = max(int(shape["num_class"]), int(shape["num_target"]))
+        return cls(
+            version=tuple(config["version"]),
+            objective=learner["objective"]["name"],
+            has_trees=learner["gradient_booster"]["name"] != "gblinear",
+            n_features=int(shape["num_feature"]),
+            n_outputs=max(int(shape["num_class"]), int(shape["num_target"])),
+        )
 
     def link(self, classifies: bool) -> links.Link | None:
         link = _LINKS.get(self.objective)
@@ -84,9 +101,11 @@ class _Settings:
 class XGBoostReader(TreeReader):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self._settings = _Settings(_booster_of(model))
-        self.link = self._settings.link(is_classifier(model))
-        is_logit = self._settings.objective == "binary:logitraw"
+        self._settings = _Settings.of(_booster_of(model))
+        self.objective = self._settings.objective
+        # The tags of older wrappers do not tell scikit-learn that they classify.
+        self.link = self._settings.link(classifies=hasattr(model, "predict_proba"))
+        is_logit = self.objective == "binary:logitraw"
         self.scale = "log-odds" if is_logit else links.scale_of(self.link)
         missing = getattr(model, "missing", None)
         self._sentinel = None if missing is None or np.isnan(missing) else np.float32(missing)
@@ -100,12 +119,17 @@ class XGBoostReader(TreeReader):
         if isinstance(self.model, XGBoostAdapter):
             return as_columns(self.model._predict(X, margin=True))
         wrapper = sys.modules["xgboost"].XGBModel
+        X = X.drop(columns="qid") if self._has_qid(X) else X
         return as_columns(wrapper.predict(self.model, X, output_margin=True))
 
+    @parsing()
     def read(self) -> Ensemble:
         stored = self._export()
         self._code_tables = _code_tables(stored)
-        rounds = stored["iteration_indptr"]
+        rounds = stored.get("iteration_indptr")
+        if rounds is None:  # Before version 2.0, every round has equally many trees.
+            n_parallel = int(stored["gbtree_model_param"]["num_parallel_tree"])
+            rounds = range(0, len(stored["tree_info"]) + 1, n_parallel * self._settings.n_outputs)
         # The wrappers stop at the best round; a bare booster uses them all.
         n_trees = rounds[getattr(self.model, "best_iteration", len(rounds) - 2) + 1]
         if n_trees == 0:
@@ -113,6 +137,7 @@ class XGBoostReader(TreeReader):
         ensemble = _convert(stored, n_trees, self._settings.n_outputs)
         return replace(ensemble, intercept=self._intercept(ensemble, rounds[1]))
 
+    @parsing()
     def read_linear(self) -> tuple[Array, Array]:
         """For a model without trees: the coefficients (n_features, n_outputs) and the intercept."""
         weights = np.array(self._export()["weights"], dtype=np.float64)
@@ -121,6 +146,10 @@ class XGBoostReader(TreeReader):
         return weights.reshape(-1, self._settings.n_outputs)[:-1], as_columns(intercept)[0]
 
     def encode(self, X: Rows) -> Rows:
+        if self._has_qid(X):
+            if X.columns[-1] != "qid":
+                raise UnsupportedModelError("its qid column is not the last of X")
+            return np.pad(self.encode(X.iloc[:, :-1]), [(0, 0), (0, 1)])
         X = tables.check_width(X, self._settings.n_features)
         recoded = self._recode(X) if tables.is_frame(X) else {}
         floats = tables.to_floats(X, np.float32, recoded)
@@ -130,6 +159,10 @@ class XGBoostReader(TreeReader):
                 floats[:, position] = codes
         return floats
 
+    def _has_qid(self, X: Rows) -> bool:
+        return is_pandas_dataframe(X) and "qid" in X.columns and drops_qid(self.model)
+
+    @parsing()
     def _export(self) -> dict[str, Any]:
         document = ubjson.decode(bytes(_booster_of(self.model).save_raw("ubj")))
         booster = document["learner"]["gradient_booster"]
@@ -171,6 +204,14 @@ def training_columns(model: Any) -> list[str] | None:
     return real_names(_booster_of(model).feature_names)
 
 
+def drops_qid(model: Any) -> bool:
+    """Whether the model takes a pandas column named "qid" for the queries, and not a feature."""
+    is_ranker = is_from(model, "xgboost", "XGBRanker") and hasattr(
+        type(model), "score"
+    )  # From 2.0.
+    return is_ranker and "qid" not in (training_columns(model) or [])
+
+
 def _booster_of(model: Any) -> Any:
     if isinstance(model, XGBoostAdapter):
         return model.booster
@@ -206,6 +247,8 @@ def _code_tables(stored: dict[str, Any]) -> dict[int, dict[Any, int]]:
 
 def _stored_levels(column: dict[str, Any]) -> dict[Any, int]:
     values = np.asarray(column["values"])
+    if column.get("type") in _UNSIGNED_TYPES:  # They are written as signed integers.
+        values = values.view(values.dtype.str.replace("i", "u"))
     levels = _cut(values.tobytes(), column["offsets"]) if "offsets" in column else values.tolist()
     return {level: code for code, level in reversed(list(enumerate(levels)))}
 
@@ -224,6 +267,8 @@ def _convert(stored: dict[str, Any], n_trees: int, n_outputs: int) -> Ensemble:
         raise UnsupportedModelError("it mixes trees with and without vector leaves")
     value = condition[:, None]
     if (width := max(widths)) > 1:  # A leaf's right child is its row among its tree's vectors.
+        if not trees.each("leaf_weights", 1):
+            raise UnsupportedModelError("XGBoost exports vector leaves in full only from 3.2")
         vectors, lengths = trees.joined("leaf_weights", n_trees)
         rows = np.repeat(building.starts(lengths // width), sizes) + np.where(left < 0, right, 0)
         value = vectors.reshape(-1, width)[rows]
