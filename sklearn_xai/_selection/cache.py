@@ -1,52 +1,34 @@
-"""Keys for a cache on disk. joblib knows code by its name, which a notebook can give anew."""
+"""Keys for a cache on disk.
 
-import inspect
+A pickle knows a function or a class by its name only. That identifies code in an installed or
+imported module, but a script or a notebook can give the same name to other code at any time. A
+model that holds such code therefore has no key, and is not cached.
+"""
+
 import pickle
+import sys
 from io import BytesIO
-from types import CodeType, FunctionType
 from typing import Any
 
 import joblib
 
-from sklearn_xai._remote import Parcel
-
 
 def cache_key(content: Any) -> Any:
-    """Raises whatever pickling does, where `joblib.hash` would skip what it cannot pickle."""
-    finder = _OwnCodeFinder()
-    finder.dump(content)
-    classes = [_methods(each) for each in finder.found if isinstance(each, type)]
-    functions = Parcel.of([each for each in finder.found if not isinstance(each, type)]).digest
-    try:
-        return joblib.hash([content, classes, functions])
-    except pickle.PicklingError:  # The last resort: a class's digest differs in each process.
-        return Parcel.of(content).digest
+    """A digest of `content`. Raises if it cannot be pickled, or holds code that has no module."""
+    _ImportableCodePickler(BytesIO(), protocol=5).dump(content)
+    return joblib.hash(content)
 
 
-class _OwnCodeFinder(pickle.Pickler):
-    """Collects the functions and classes that no module holds, however deep they lie."""
+class _ImportableCodePickler(pickle.Pickler):
+    """Refuses the functions and classes that cannot be imported, however deep they lie."""
 
-    def __init__(self) -> None:
-        super().__init__(BytesIO(), protocol=5)
-        self.found: dict[Any, None] = {}
-
-    def persistent_id(self, obj: Any) -> str | None:
-        if not (isinstance(obj, FunctionType | type) and _is_own(obj)):
-            return None
-        self.found[obj] = None
-        return obj.__qualname__
-
-
-def _is_own(code: Any) -> bool:
-    return code.__module__ == "__main__" or "<" in code.__qualname__
-
-
-def _methods(kind: type) -> list[Any]:
-    members = (each for base in kind.__mro__ if _is_own(base) for each in vars(base).values())
-    functions = (inspect.unwrap(each) for each in members if callable(each))
-    return [_steps(each.__code__) for each in functions if isinstance(each, FunctionType)]
-
-
-def _steps(code: CodeType) -> list[Any]:
-    constants = [_steps(each) if isinstance(each, CodeType) else each for each in code.co_consts]
-    return [code.co_name, code.co_code, code.co_names, constants]
+    def persistent_id(self, obj: Any) -> None:
+        if not callable(obj) or not isinstance(name := getattr(obj, "__qualname__", None), str):
+            return
+        package = (getattr(obj, "__module__", None) or "builtins").partition(".")[0]
+        is_imported = getattr(sys.modules.get(package), "__spec__", None) is not None
+        if "<" in name or package in ("__main__", "__mp_main__") or not is_imported:
+            raise pickle.PicklingError(
+                f"{name!r} is a lambda, or is defined in a script, a notebook or a function, so "
+                "its name does not identify its code; define it at the top of an imported module"
+            )

@@ -137,16 +137,20 @@ def test_memory_pays_once_per_fold_and_notices_other_data(X, y, tmp_path):
     assert [kept(selector.fit(X, target)) for target in (y, X.c.to_numpy())] == ["bd", "c"]
 
 
-def test_memory_tells_lambdas_apart_and_pays_once_for_each(X, y, tmp_path):
+def test_memory_tells_importable_functions_apart_and_pays_once_for_each(X, y, tmp_path):
     def selector(column):
-        step = FunctionTransformer(lambda rows: rows[[column]])
+        step = FunctionTransformer(pd.DataFrame.filter, kw_args={"items": [column]})
         return SHAPSelector(make_pipeline(step, CountingRidge()), memory=tmp_path)
 
     before = CountingRidge.n_fits
     assert [kept(selector(column).fit(X[:20], y[:20])) for column in "bdb"] == list("bdb")
     assert CountingRidge.n_fits == before + 2
+
+
+def test_lambdas_go_without_the_cache(X, tmp_path):
     for model, expected in [(lambda rows: rows.a, "a"), (lambda rows: rows.c, "c")]:
-        assert kept(SHAPSelector(model, memory=tmp_path).fit(X[:20])) == expected
+        with pytest.warns(UserWarning, match=r"Nothing is cached.*lambda.*imported module"):
+            assert kept(SHAPSelector(model, memory=tmp_path).fit(X[:20])) == expected
 
 
 @pytest.mark.parametrize(
@@ -162,13 +166,14 @@ def test_memory_tells_lambdas_apart_and_pays_once_for_each(X, y, tmp_path):
     ],
     ids=["partial", "partial lambda", "frozen", "class", "inherited method"],
 )
-def test_memory_notices_code_that_a_script_defines_anew(X, y, source, tmp_path, monkeypatch):
+def test_code_that_a_script_defines_is_not_cached(X, y, source, tmp_path, monkeypatch):
     script = ModuleType("__main__")
     monkeypatch.setitem(sys.modules, "__main__", script)
     vars(script).update(globals(), __name__="__main__", X=X, y=y)
     for column in "ac":
         exec("from functools import partial\n" + source.format(column), vars(script))
-        assert kept(SHAPSelector(script.model, memory=tmp_path).fit(X[:20])) == column
+        with pytest.warns(UserWarning, match=r"Nothing is cached.*imported module"):
+            assert kept(SHAPSelector(script.model, memory=tmp_path).fit(X[:20])) == column
 
 
 def test_a_model_that_cannot_be_pickled_goes_without_the_cache(X, tmp_path):
