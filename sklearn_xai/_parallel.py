@@ -1,15 +1,18 @@
-"""Running blocks of work on threads or through joblib, with a progress bar."""
+"""Running blocks of work on threads or through joblib, with a progress bar.
 
-import pickle
+The work runs on threads, unless the user's `joblib.parallel_config` names another backend or
+prefers processes.
+"""
+
 import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import islice
 from threading import Event
 from typing import Any, TypeVar
 
@@ -20,33 +23,17 @@ from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
-from sklearn_xai._remote import Parcel, is_dask, is_in_dask_task, run_on_dask, run_task
+from sklearn_xai._remote import Payload, is_dask, is_in_dask_task, submit_to_dask
 from sklearn_xai._typing import Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_QUEUED_PER_THREAD = 2
+_QUEUED_PER_WORKER = 2
 _SECONDS_BEFORE_BAR = 2.0
-_SECONDS_TO_START_PROCESSES = 1.5
-_SECONDS_TO_USE_PROCESSES = 0.03
 
-_over: ContextVar[Event | None] = ContextVar("over", default=None)
+_abandoned: ContextVar[Event | None] = ContextVar("abandoned", default=None)
 """In a worker thread: set once nobody waits for its result."""
-
-
-@dataclass
-class _Processes:
-    """joblib keeps its processes between calls, so many small savings pay for their start."""
-
-    savings: float = 0.0
-
-    def pay_off(self, saving: float) -> bool:
-        self.savings += saving
-        return self.savings > _SECONDS_TO_START_PROCESSES and saving > _SECONDS_TO_USE_PROCESSES
-
-
-_processes = _Processes()
 
 
 @dataclass(frozen=True)
@@ -83,17 +70,15 @@ class Workers:
         """`function(item)` for each item, in order and as they finish.
 
         `function` holds all that the items share, and may be sent to other processes, once to
-        each. Kernels run on threads. Where it `calls_model`, it moves to processes if those would
-        be faster.
+        each. Where it `calls_model`, each thread gets a share of the cores for the model's own
+        OpenMP and BLAS threads.
         """
         if self._is_remote(n_items):
-            results = self._in_processes([Parcel.of(function)], items)
+            results = self._in_processes([Payload.of(function)], items)
         elif n_items <= 1 or self.count == 1:
             results = map(partial(_unless_abandoned, function), items)
-        elif calls_model:
-            results = self._map_model_calls(function, iter(items), n_items)
         else:
-            results = self._in_threads(function, items)
+            results = self._in_threads(function, items, calls_model)
         return with_progress(results, n_items, label, self.progress)
 
     def map_outer(
@@ -106,8 +91,8 @@ class Workers:
         """
         results: Iterator[Result]
         if self._is_remote(len(items)):
-            parcels = [Parcel.of(partial(function, workers=Workers(1))), Parcel.of(rows)]
-            results = self._in_processes(parcels, items)
+            payloads = [Payload.of(partial(function, workers=Workers(1))), Payload.of(rows)]
+            results = self._in_processes(payloads, items)
         else:
             results = (function(rows, item, workers=Workers(self.n_jobs)) for item in items)
         return with_progress(results, len(items), label, self.progress)
@@ -118,51 +103,60 @@ class Workers:
             return False
         return not is_in_dask_task() if is_dask(backend) else n_items > 1 and self.count > 1
 
-    def _in_processes(self, parcels: list[Parcel], items: Iterable[Any]) -> Iterator[Any]:
-        if is_dask(backend := _backend()):
-            return run_on_dask(backend, parcels, items)
-        return self._run((delayed(run_task)(item, *parcels) for item in items), "processes")
+    def _in_processes(self, payloads: list[Payload], items: Iterable[Any]) -> Iterator[Any]:
+        """The first payload holds the function, and any others its arguments before the item."""
+        backend = _backend()
+        if is_dask(backend):
+            return _in_order(submit_to_dask(backend, payloads, items), self.count)
+        # joblib shares out the cores itself, but does not know what threadpoolctl has set here.
+        limits = _thread_limits(_thread_pools(len(sys.modules)))
+        if getattr(backend, "inner_max_num_threads", None):
+            limits = {}  # The user has given the processes a limit of their own.
+        return self._through_joblib(partial(_run_in_process, limits), items, *payloads)
 
     def _in_threads(
-        self, function: Callable[[Item], Result], items: Iterable[Item]
+        self, function: Callable[[Item], Result], items: Iterable[Item], calls_model: bool
     ) -> Iterator[Result]:
-        over, backend = Event(), _backend()
-        task = partial(_run_until, over, function)
+        backend, count, abandoned = _backend(), self.count, Event()
+        pools = _thread_pools(len(sys.modules))
+        limits = _thread_limits(pools)
+        if calls_model:
+            share = max(cpu_count() // count, 1)
+            limits = {library: min(limit, share) for library, limit in limits.items()}
+        # A new thread inherits none of the caller's settings.
+        config, (nested, nested_jobs) = get_config(), backend.get_nested_backend()
+
+        def run(item: Item) -> Result:
+            token = _abandoned.set(abandoned)
+            try:
+                with (
+                    config_context(**config),
+                    parallel_config(nested, n_jobs=nested_jobs),
+                    _lowered_to(limits, pools),
+                ):
+                    return function(item)
+            finally:
+                _abandoned.reset(token)
+
+        pool = ThreadPoolExecutor(count)
         try:
-            if type(backend) is ThreadingBackend:
-                yield from _in_pool(task, items, self.count, backend)
-            else:
-                yield from self._run(map(delayed(task), items), "threads")
+            # Some libraries have a limit for each thread, which `run` lowers. Others have one for
+            # the whole process, which only this thread may be allowed to set.
+            with _lowered_to(limits, pools):
+                if type(backend) is ThreadingBackend:  # joblib's polling would add 10 ms to a call.
+                    yield from _in_order((pool.submit(run, item) for item in items), count)
+                else:
+                    yield from self._through_joblib(run, items)
         finally:
-            over.set()
+            abandoned.set()
+            pool.shutdown(wait=False, cancel_futures=True)
 
-    def _run(self, tasks: Iterable[Any], prefer: str) -> Iterator[Any]:
-        streams = get_active_backend(prefer=prefer)[0].supports_return_generator
-        parallel = Parallel(self.count, prefer=prefer, return_as="generator" if streams else "list")
-        return iter(parallel(tasks))
-
-    def _map_model_calls(
-        self, function: Callable[[Item], Result], items: Iterator[Item], n_items: int
+    def _through_joblib(
+        self, task: Callable[..., Result], items: Iterable[Any], *arguments: Any
     ) -> Iterator[Result]:
-        pools, cores = _thread_pools(len(sys.modules)), max(cpu_count() // self.count, 1)
-
-        def limited(item: Item) -> Result:
-            with pools.limit(limits=cores, user_api="openmp"):  # OpenMP's limit is per thread.
-                return function(item)
-
-        with pools.limit(limits=cores, user_api="blas"):
-            wall, cpu = time.perf_counter(), time.process_time()
-            first = list(self._in_threads(limited, list(islice(items, self.count))))
-            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-            yield from first
-            # A model that keeps about one core busy holds the GIL; one that keeps none waits.
-            busy = cpu / wall / min(self.count, cpu_count())
-            saving = wall * (n_items / self.count - 1) * (1 - busy)
-            holds_gil = cpu > wall / 2 and busy < 0.8
-            if holds_gil and _processes.pay_off(saving) and (parcel := _packed(function)):
-                yield from self._in_processes([parcel], items)
-            else:
-                yield from self._in_threads(limited, items)
+        streams = _backend().supports_return_generator
+        parallel = Parallel(self.count, return_as="generator" if streams else "list")
+        return iter(parallel(delayed(task)(item, *arguments) for item in items))
 
 
 def gather(
@@ -182,67 +176,8 @@ def gather(
 
 def stop_if_abandoned() -> None:
     """For a task's long loops. Ctrl-C reaches the main thread only, and cannot stop the others."""
-    if (over := _over.get()) and over.is_set():
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
         raise CancelledError
-
-
-def _backend() -> Any:
-    return get_active_backend(prefer="threads")[0]
-
-
-def _in_pool(
-    task: Callable[[Item], Result], items: Iterable[Item], count: int, backend: ThreadingBackend
-) -> Iterator[Result]:
-    """What joblib's threads do, without its polling, which adds 10 ms to every call."""
-    config, (nested, n_jobs) = get_config(), backend.get_nested_backend()
-
-    def run(item: Item) -> Result:
-        with config_context(**config), parallel_config(nested, n_jobs=n_jobs):
-            return task(item)
-
-    pool = ThreadPoolExecutor(count)
-    pending: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(run, item))
-            if len(pending) > _QUEUED_PER_THREAD * count:
-                yield _awaited(pending.popleft())
-        while pending:
-            yield _awaited(pending.popleft())
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _awaited(future: Future[Result]) -> Result:
-    while not future.done():  # Not every platform's Ctrl-C can end a wait that has no limit.
-        wait([future], timeout=0.05)
-    return future.result()
-
-
-@lru_cache(1)
-def _thread_pools(n_modules: int) -> ThreadpoolController:
-    """Finding the native libraries takes milliseconds, and only an import loads more of them."""
-    return ThreadpoolController()
-
-
-def _run_until(over: Event, function: Callable[[Item], Result], item: Item) -> Result:
-    token = _over.set(over)
-    try:
-        return function(item)
-    finally:
-        _over.reset(token)
-
-
-def _unless_abandoned(function: Callable[[Item], Result], item: Item) -> Result:
-    stop_if_abandoned()
-    return function(item)
-
-
-def _packed(function: Any) -> Parcel | None:
-    try:
-        return Parcel.of(function)
-    except (pickle.PicklingError, TypeError, AttributeError, ValueError):
-        return None
 
 
 def with_progress(
@@ -259,3 +194,65 @@ def with_progress(
             disable = False if progress is True else None
             yield from tqdm(results, label, total, leave=False, initial=done, disable=disable)
             return
+
+
+def _backend() -> Any:
+    """The joblib backend that the user has chosen; threads if there is no choice."""
+    with parallel_config() as config:
+        prefers_processes = config["prefer"] == "processes"
+    return get_active_backend(prefer="processes" if prefers_processes else "threads")[0]
+
+
+def _in_order(futures: Iterable[Any], n_workers: int) -> Iterator[Any]:
+    """The results of tasks that `futures` submits on demand, only a few ahead of the reader."""
+
+    def result_of(future: Any) -> Any:
+        # Not every platform's Ctrl-C can end a wait for a thread that has no time limit.
+        while isinstance(future, Future) and not future.done():
+            wait([future], timeout=0.05)
+        return future.result()
+
+    pending: deque[Any] = deque()
+    try:
+        for future in futures:
+            pending.append(future)
+            if len(pending) > _QUEUED_PER_WORKER * n_workers:
+                yield result_of(pending.popleft())
+        while pending:
+            yield result_of(pending.popleft())
+    finally:
+        # Dask cancels a task once it has no future, and a traceback would keep these alive.
+        pending.clear()
+        future = None
+
+
+def _unless_abandoned(function: Callable[[Item], Result], item: Item) -> Result:
+    stop_if_abandoned()
+    return function(item)
+
+
+def _run_in_process(limits: Mapping[str, int], item: Any, *payloads: Payload) -> Any:
+    function, *arguments = (payload.open() for payload in payloads)
+    with _lowered_to(limits, _thread_pools(len(sys.modules))):
+        return function(*arguments, item)
+
+
+@lru_cache(1)
+def _thread_pools(n_modules: int) -> ThreadpoolController:
+    """The OpenMP and BLAS libraries. Finding them is slow, and only an import loads more."""
+    return ThreadpoolController()
+
+
+def _thread_limits(pools: ThreadpoolController) -> dict[str, int]:
+    """How many threads each library may start for the current thread, by the library's path."""
+    return {pool.filepath: pool.num_threads or 1 for pool in pools.lib_controllers}
+
+
+@contextmanager
+def _lowered_to(limits: Mapping[str, int], pools: ThreadpoolController) -> Iterator[None]:
+    """Lower the libraries' thread limits for a while. One that is low enough is not touched."""
+    with ExitStack() as stack:
+        for path, current in _thread_limits(pools).items():
+            if current > limits.get(path, current):
+                stack.enter_context(pools.select(filepath=path).limit(limits=limits[path]))
+        yield

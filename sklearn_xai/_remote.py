@@ -1,7 +1,6 @@
 """Running tasks in other processes, which receive and unpickle only once what the tasks share."""
 
 import pickle
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,14 +16,15 @@ from sklearn import config_context, get_config
 from sklearn_xai._lazy import Lazy
 from sklearn_xai._typing import Array
 
-_KEPT_PARCELS = 3
-_QUEUED_PER_THREAD = 3
+_CACHED_PAYLOADS = 3
+_PIECE_BYTES = 8 * 10**6
+"""Dask warns about a task of more than 10 MB, so a larger pickle is sent in pieces."""
 
-_shelf_lock = Lock()
+_cache_lock = Lock()
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Payload:
     """A pickle that a process opens once, so that what the object builds on first use is kept."""
 
     digest: bytes
@@ -37,24 +37,18 @@ class Parcel:
         return cls(sha256(data).digest(), np.frombuffer(data, np.uint8))
 
     def open(self) -> Any:
-        with _shelf_lock:
-            place = _shelf(self.digest)
-        return place.get(lambda: pickle.loads(self.data.data))
+        with _cache_lock:
+            content = _cached_content(self.digest)
+        return content.get(lambda: pickle.loads(self.data.data))
 
 
-@lru_cache(_KEPT_PARCELS)
-def _shelf(digest: bytes) -> Lazy[Any]:
+@lru_cache(_CACHED_PAYLOADS)
+def _cached_content(digest: bytes) -> Lazy[Any]:
     return Lazy()
 
 
 def _dumps(content: Any) -> bytes:
     return pickle.dumps(wrap_non_picklable_objects(content, keep_wrapper=False), protocol=5)
-
-
-def run_task(item: Any, *parcels: Parcel) -> Any:
-    """The first parcel holds the function, and any others its arguments before `item`."""
-    function, *arguments = (parcel.open() for parcel in parcels)
-    return function(*arguments, item)
 
 
 def is_dask(backend: Any) -> bool:
@@ -71,48 +65,49 @@ def is_in_dask_task() -> bool:
     return True
 
 
-def run_on_dask(backend: Any, parcels: Sequence[Parcel], items: Iterable[Any]) -> Iterator[Any]:
-    """Submit to the client of joblib's Dask backend, a few tasks ahead of the results.
+def submit_to_dask(
+    backend: Any, payloads: Sequence[Payload], items: Iterable[Any]
+) -> Iterator[Any]:
+    """Submit a task for each item to the client of joblib's Dask backend, and yield its future.
 
-    That backend itself would scatter the arguments, which are then lost with their worker. The
-    scheduler can make the result of a task again, so here the parcels are tasks too.
+    The first payload holds the function, and any others its arguments before the item. The
+    backend itself would scatter them, and they would be lost with their worker. The scheduler can
+    make the result of a task again, so here the payloads are tasks too.
     """
     client, config = backend.client, get_config()
     threads = [address for address, count in client.nthreads().items() for _ in range(count)]
-    # Left to itself, the scheduler would queue all tasks at the one worker that has the parcels.
+    # Left to itself, the scheduler would queue all tasks at the one worker that has the payloads.
     places = cycle([{"workers": [at], "allow_other_workers": True} for at in threads] or [{}])
 
-    def submit(*call: Any) -> Any:
-        import dask
+    def submit(function: Any, data: Any, *arguments: Any) -> Any:
+        """The function gets the pieces of `data` as a list, and then the arguments."""
+        options = {"pure": False, **(backend.submit_kwargs or next(places))}
+        starts = range(0, len(data), _PIECE_BYTES)
+        first, *others = (bytes(data[start : start + _PIECE_BYTES]) for start in starts)
+        sent = [client.submit(bytes, piece, **options) for piece in others]
+        return client.submit(function, [first, *sent], *arguments, **options)
 
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
-            return client.submit(*call, pure=False, **(backend.submit_kwargs or next(places)))
-
-    def send(parcel: Parcel) -> Any:
-        futures = _sent(client, parcel.digest)
-        if not futures or futures[0].status not in ("pending", "finished"):
-            futures[:] = [submit(Parcel, parcel.digest, parcel.data)]
-        return futures[0]
-
-    sent = [send(parcel) for parcel in parcels]
-    pending: deque[Any] = deque()
-    try:
-        for item in items:
-            pending.append(submit(_run_dask_task, config, _dumps(item), *sent))
-            if len(pending) > _QUEUED_PER_THREAD * len(threads):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pending.clear()  # Dask cancels a task that has no future; a traceback would keep them.
+    shared = []
+    for payload in payloads:
+        cached = _cached_future(client, payload.digest)
+        if not cached or cached[0].status not in ("pending", "finished"):
+            cached[:] = [submit(_join_payload, payload.data.data, payload.digest)]
+        shared.append(cached[0])
+    for item in items:
+        yield submit(_run_dask_task, _dumps(item), config, *shared)
 
 
-@lru_cache(_KEPT_PARCELS)
-def _sent(client: Any, digest: bytes) -> list[Any]:
-    """Holds a parcel's future, so that the next call need not send it again."""
+@lru_cache(_CACHED_PAYLOADS)
+def _cached_future(client: Any, digest: bytes) -> list[Any]:
+    """Holds a payload's future, so that the next call need not send it again."""
     return []
 
 
-def _run_dask_task(config: dict[str, Any], item: bytes, *parcels: Parcel) -> Any:
+def _join_payload(pieces: list[bytes], digest: bytes) -> Payload:
+    return Payload(digest, np.frombuffer(b"".join(pieces), np.uint8))
+
+
+def _run_dask_task(item: list[bytes], config: dict[str, Any], *payloads: Payload) -> Any:
     with config_context(**config):
-        return run_task(pickle.loads(item), *parcels)
+        function, *arguments = (payload.open() for payload in payloads)
+        return function(*arguments, pickle.loads(b"".join(item)))

@@ -28,6 +28,7 @@ from sklearn_xai import (
     SHAPExplainer,
     SHAPSelector,
 )
+from sklearn_xai._parallel import Workers
 from tests.support.witness import Witness
 
 dask = pytest.importorskip("dask")
@@ -125,6 +126,13 @@ def test_a_changed_model_is_sent_anew(client, tmp_path):
 )
 def test_folds_and_rounds_give_the_serial_result(client, compute):
     assert_allclose(on_workers(client, compute), compute(), atol=1e-12)
+
+
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_large_models_and_items_are_sent_without_a_warning(client):
+    shared, item = np.random.default_rng(0).random((2, 2_200_000))
+    results = on_workers(client, lambda: list(Workers().map(shared.dot, [item], 1, label="")))
+    assert_allclose(results, [shared @ item])
 
 
 def test_a_workers_error_reaches_the_caller(client):

@@ -1,6 +1,7 @@
 """Threads and processes on one machine. Work is counted in the calls of the model."""
 
 import _thread
+import os
 import signal
 import threading
 
@@ -8,16 +9,19 @@ import numpy as np
 import pandas as pd
 import pytest
 from joblib import parallel_config
+from joblib.parallel import ThreadingBackend
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, RegressorMixin
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from sklearn_xai import (
     AccumulatedLocalEffects,
     PartialDependence,
     PermutationImportance,
     SHAPExplainer,
+    _parallel,
 )
 from sklearn_xai._models.batches import in_batches
 from sklearn_xai._parallel import Workers
@@ -124,3 +128,74 @@ def test_threads_keep_the_order_and_the_callers_configuration():
     assert items == tuple(range(20))
     assert set(settings) == {7}
     assert threading.main_thread() not in threads
+
+
+def limits_here(item=None):
+    return {info["filepath"]: info["num_threads"] for info in threadpool_info()}
+
+
+def place_of_work(item):
+    sum(range(200_000))  # This holds the GIL.
+    return os.getpid(), threading.current_thread() is threading.main_thread()
+
+
+@pytest.mark.parametrize(
+    ("config", "on_threads"),
+    [
+        ({}, True),
+        ({"prefer": "threads"}, True),
+        ({"require": "sharedmem"}, True),
+        ({"backend": "loky", "require": "sharedmem"}, True),
+        ({"backend": "threading", "prefer": "processes"}, True),
+        ({"prefer": "processes"}, False),
+        ({"backend": "loky"}, False),
+    ],
+    ids=str,
+)
+def test_only_the_users_configuration_chooses_processes(config, on_threads):
+    with parallel_config(**config):
+        places = set(Workers(2).map(place_of_work, range(8), 8, label="", calls_model=True))
+    if on_threads:
+        assert places == {(os.getpid(), False)}
+    else:
+        assert os.getpid() not in {pid for pid, _ in places}
+
+
+@pytest.mark.parametrize("calls_model", [True, False])
+def test_threads_never_raise_the_users_thread_limit(monkeypatch, calls_model):
+    monkeypatch.setattr(_parallel, "cpu_count", lambda: 16)
+    with threadpool_limits(1):
+        for seen in Workers(2).map(limits_here, range(4), 4, label="", calls_model=calls_model):
+            assert set(seen.values()) == {1}
+
+
+def test_processes_never_raise_the_users_thread_limit(monkeypatch):
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        monkeypatch.setenv(variable, "2")  # joblib hands these on to its processes.
+    with threadpool_limits(1), parallel_config(backend="loky"):
+        for seen in Workers(2).map(limits_here, range(4), 4, label="", calls_model=True):
+            assert {seen[library] for library in seen.keys() & limits_here().keys()} == {1}
+
+
+def test_calls_that_overlap_share_the_cores_and_restore_the_limits(monkeypatch):
+    monkeypatch.setattr(_parallel, "cpu_count", lambda: 4)
+    with threadpool_limits(4):
+        before = limits_here()
+        first, second = (
+            Workers(2).map(limits_here, range(12), 12, label="", calls_model=True) for _ in range(2)
+        )
+        for pair in zip(first, second, strict=True):
+            assert [max(seen.values()) for seen in pair] == [2, 2]
+        assert limits_here() == before
+
+
+def test_a_backend_of_the_users_own_runs_the_tasks():
+    class Counting(ThreadingBackend):
+        def configure(self, *args, **kwargs):
+            started.append(self)
+            return super().configure(*args, **kwargs)
+
+    started = []
+    with parallel_config(backend=Counting()):
+        assert list(Workers(2).map(abs, [-1, -2, 3], 3, label="")) == [1, 2, 3]
+    assert len(started) == 1
