@@ -1,18 +1,32 @@
 """Refusing a result that cannot fit, before any work is done."""
 
-from math import prod
+import os
+from math import nan, prod
 
-MAX_RESULT_BYTES = 16 * 10**9
+_LIMIT_VARIABLE = "SKLEARN_XAI_MAX_RESULT_GB"
+_DEFAULT_GB = "16"
 
 
 class TooLargeError(MemoryError, ValueError):
-    """A result would be larger than `MAX_RESULT_BYTES`."""
+    """A result would be larger than the environment variable SKLEARN_XAI_MAX_RESULT_GB allows."""
 
 
 def check_fits(shape: tuple[int, ...], what: str, remedy: str) -> None:
-    n_bytes = 8 * prod(shape)
-    if n_bytes > MAX_RESULT_BYTES:
+    """Raise if a float64 array of this shape would pass the limit, which is read at each call."""
+    setting = os.environ.get(_LIMIT_VARIABLE) or _DEFAULT_GB
+    try:
+        limit = float(setting)
+    except ValueError:
+        limit = nan
+    if not limit > 0:
+        raise ValueError(
+            f"The environment variable {_LIMIT_VARIABLE} must be a positive number of gigabytes, "
+            f"such as 64, or inf for no limit; got {setting!r}."
+        )
+    size = 8 * prod(shape) / 1e9
+    if size > limit:
         raise TooLargeError(
-            f"{what}, of shape {shape}, would take {n_bytes / 1e9:,.0f} GB of memory, and the "
-            f"limit is {MAX_RESULT_BYTES / 1e9:.0f} GB. {remedy}"
+            f"{what}, of shape {shape}, would take {size:{',.0f' if size >= 100 else '.3g'}} GB of "
+            f"memory, and the limit is {limit:g} GB. {remedy} If the machine has the memory, "
+            f"raise the limit with the environment variable {_LIMIT_VARIABLE}."
         )

@@ -69,6 +69,21 @@ def test_a_result_that_cannot_fit_is_refused_with_its_size(kind):
             method(sparse.csr_array((10**6, 3000)))
 
 
+def test_the_environment_sets_the_limit(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(1000, 5))  # The result takes 40 kB.
+    explainer = xai.SHAPExplainer(Ridge().fit(X, X[:, 0])).fit(X)
+    monkeypatch.setenv("SKLEARN_XAI_MAX_RESULT_GB", "39e-6")
+    with pytest.raises(MemoryError, match=r"4e-05 GB.*3.9e-05 GB.*SKLEARN_XAI_MAX_RESULT_GB"):
+        explainer.transform(X)
+    for setting in ("41e-6", "inf", ""):
+        monkeypatch.setenv("SKLEARN_XAI_MAX_RESULT_GB", setting)
+        assert explainer.transform(X).shape == X.shape
+    for setting in ("16GB", "0", "nan"):
+        monkeypatch.setenv("SKLEARN_XAI_MAX_RESULT_GB", setting)
+        with pytest.raises(ValueError, match="must be a positive number of gigabytes"):
+            explainer.transform(X)
+
+
 @pytest.mark.parametrize(
     ("make", "most"),
     [
