@@ -10,6 +10,7 @@ import numpy as np
 from sklearn_xai._data.validation import check_count
 from sklearn_xai._memory import check_fits
 from sklearn_xai._results.explanation import describe_scale, find_output, output_label
+from sklearn_xai._results.labels import as_levels
 from sklearn_xai._typing import Array
 
 if TYPE_CHECKING:
@@ -130,7 +131,7 @@ class Curves:
         """`average` with a row per grid point, indexed by the grid, and a column per output."""
         import pandas as pd
 
-        index = pd.MultiIndex.from_product(self.grids, names=self.feature_names)
+        index = pd.MultiIndex.from_product(self._hashable_grids, names=self.feature_names)
         return pd.DataFrame(
             self.average.reshape(len(index), self.n_outputs),
             index=index if self.is_pair else index.get_level_values(0),
@@ -145,6 +146,16 @@ class Curves:
             f"  scale: {self.scale_label}{', centred' * self.centered}\n"
             f"  {self.n_rows:,} rows"
         )
+
+    @property
+    def _hashable_grids(self) -> list[Array]:
+        """The grids, for an index: lists, dicts and arrays are replaced by their text."""
+        import pandas as pd
+
+        return [
+            as_levels(pd.Series(grid, dtype=object)).to_numpy() if grid.dtype == object else grid
+            for grid in self.grids
+        ]
 
     def _traced(self, rows: Array) -> Array | None:
         if self.trace is None:

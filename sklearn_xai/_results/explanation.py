@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 
 from sklearn_xai._data.players import Players
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table, check_count, find_columns
+from sklearn_xai._results.labels import as_levels, row_positions
 from sklearn_xai._typing import Array, Rows
 
 if TYPE_CHECKING:
@@ -20,7 +22,8 @@ class Explanation:
     """Attributions of rows, on a named scale.
 
     With a single output there is no output axis K. `explanation[rows]` selects rows by
-    position, slice or mask, and always keeps the row axis.
+    position, slice or mask, and always keeps the row axis. A mask that is a pandas Series is
+    aligned with the rows by label.
 
     Attributes
     ----------
@@ -89,7 +92,7 @@ class Explanation:
         return len(self.values)
 
     def __getitem__(self, rows: Any) -> Self:
-        positions = row_positions(rows, len(self))
+        positions = row_positions(rows, len(self), self._row_labels)
         arrays = self._index(self._per_row + self._per_output, positions)
         return replace(self, data=self._table.take(positions).native, **arrays)
 
@@ -261,6 +264,10 @@ class Explanation:
         return as_table(self.data)
 
     @property
+    def _row_labels(self) -> "pd.Index | None":
+        return self.data.index if is_pandas_dataframe(self.data) else None
+
+    @property
     def _members(self) -> list[list[int]]:
         return self.members or [[column] for column in range(len(self.feature_names))]
 
@@ -274,31 +281,19 @@ class Explanation:
         return {name: array[key] for name, array in arrays.items() if array is not None}
 
 
-def row_positions(rows: Any, n_rows: int) -> Array:
-    """The rows that a position, positions, a slice or a mask select."""
-    rows = rows if isinstance(rows, slice | tuple) else np.asarray(rows)
-    if isinstance(rows, tuple):
-        raise TypeError("An explanation is indexed by rows only. For a class, use for_output.")
-    is_empty = isinstance(rows, np.ndarray) and rows.size == 0
-    if isinstance(rows, np.ndarray) and not is_empty and rows.dtype.kind not in "biu":
-        raise TypeError(
-            "An explanation is indexed by the rows' positions or by a mask. To look up a feature "
-            "or an index label, use to_frame()."
-        )
-    return np.arange(n_rows)[slice(0) if is_empty else rows].reshape(-1)
-
-
 def output_label(output: Any) -> str:
     return "_".join(map(str, output)) if isinstance(output, tuple) else str(output)
 
 
 def find_output(label: Any, outputs: list[Any]) -> int:
-    if label not in outputs:
-        raise ValueError(
-            f"There is no output {label!r}; the outputs are {outputs}. "
-            "For the other class of a binary model, give the explainer `output=`."
-        )
-    return outputs.index(label)
+    for position, output in enumerate(outputs):
+        is_equal = output == label  # NumPy compares a number with each part of a tuple.
+        if isinstance(is_equal, bool | np.bool_) and is_equal:
+            return position
+    raise ValueError(
+        f"There is no output {label!r}; the outputs are {outputs}. "
+        "For the other class of a binary model, give the explainer `output=`."
+    )
 
 
 def describe_scale(scale: str, outputs: list[Any], target_name: str | None) -> str:
@@ -325,7 +320,7 @@ def _group_value(table: Table, columns: list[int]) -> "pd.Series":
 
     if len(columns) == 1:
         return table.column(columns[0])
-    parts = pd.concat([table.column(j) for j in columns], axis=1)
+    parts = pd.concat([as_levels(table.column(j)) for j in columns], axis=1)
     if parts.isin([0, 1]).all(axis=None) and (parts.sum(axis=1) <= 1).all():
         flags, names = parts.to_numpy(dtype=bool), table.names
         codes = np.where(flags.any(axis=1), flags.argmax(axis=1), -1)

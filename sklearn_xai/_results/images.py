@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from sklearn_xai._results.explanation import row_positions
+from sklearn_xai._results.labels import row_positions
 from sklearn_xai._typing import Array
 
 

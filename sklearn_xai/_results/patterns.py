@@ -8,6 +8,7 @@ from scipy.cluster import hierarchy
 from sklearn.cluster import KMeans
 
 from sklearn_xai._data.validation import check_count, find_columns
+from sklearn_xai._results.labels import as_levels
 from sklearn_xai._typing import Array
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def bin_codes(column: pd.Series, n_bins: int) -> Array:
     """Each value's bin, from 0: a quantile range of numbers, a level, or that of missing values."""
     numbers = _as_numbers(column)
     if numbers is None:
-        codes = column.factorize(use_na_sentinel=False)[0]
+        codes = as_levels(column).factorize(use_na_sentinel=False)[0]
         return np.minimum(np.argsort(np.argsort(-np.bincount(codes)))[codes], _MAX_LEVELS)
     distinct, codes, counts = np.unique(numbers, return_inverse=True, return_counts=True)
     # Counting both ends of a value's ranks gives a frequent value a bin of its own.
@@ -123,7 +124,7 @@ def _estimated_interactions(values: Array, data: pd.DataFrame, feature: int) -> 
 def _beyond_own_effect(values: Array, own: pd.Series) -> Array:
     """What a piecewise linear curve leaves. A trend left in would be credited to correlates."""
     if (numbers := _as_numbers(own)) is None:
-        return values - _cell_means(values, own.factorize(use_na_sentinel=False)[0])
+        return values - _cell_means(values, as_levels(own).factorize(use_na_sentinel=False)[0])
     pieces = bin_codes(own, int(np.sqrt(len(own)) / 2) + 1)
     values = values - _cell_means(values, pieces)
     x = np.where(np.isfinite(numbers), numbers, 0.0)[:, None]

@@ -103,14 +103,16 @@ def write_amounts(ax: Axes, amounts: Array, right_ends: Array, *, signed: bool =
 
 def _stack(ax: Axes, sizes: Array, explanation: Explanation) -> None:
     shown = np.sort(largest(sizes.sum(axis=0), len(style.PALETTE) - 1))
-    parts = {output_label(explanation.output_names[k]): sizes[:, k] for k in shown}
+    names = [output_label(explanation.output_names[k]) for k in shown]
+    parts = [sizes[:, k] for k in shown]
     colors = list(style.PALETTE[: len(shown)])
     if n_others := sizes.shape[1] - len(shown):
-        parts[f"{n_others} others"] = np.delete(sizes, shown, axis=1).sum(axis=1)
+        names.append(f"{n_others} others")
+        parts.append(np.delete(sizes, shown, axis=1).sum(axis=1))
         colors.append(style.NEUTRAL)
     left = np.zeros(len(sizes))
-    for part, color in zip(parts.values(), colors, strict=True):
+    for part, color in zip(parts, colors, strict=True):
         ax.barh(range(len(sizes)), part, THICKNESS, left, color=color)
         left = left + part
     samples = [style.dot(color, "s") for color in colors]
-    style.legend(ax, list(parts), samples, explanation.target_name or "")
+    style.legend(ax, names, samples, explanation.target_name or "")

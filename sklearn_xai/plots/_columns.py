@@ -1,5 +1,6 @@
 """A column of the user's data as places on an axis, or as colours."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
+from sklearn_xai._results.labels import as_levels
 from sklearn_xai._typing import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._text import MISSING, format_value
@@ -27,13 +29,23 @@ class Column:
     @classmethod
     def of(cls, values: pd.Series, max_levels: int | None = None) -> Self:
         """Levels keep their own order. Beyond `max_levels`, the rarest become one."""
-        values = values.infer_objects()
+        values = as_levels(values).infer_objects()
         if values.dtype.kind == "M":
             return cls(date2num(values.dt.tz_localize(None).to_numpy("M8[us]")), is_date=True)
         if values.dtype.kind in "iuf" or pd.api.types.infer_dtype(values) in _NUMBERS:
             numbers = values.to_numpy(dtype=np.float64, na_value=np.nan)
             return cls(np.where(np.isfinite(numbers), numbers, np.nan))
-        codes, found = pd.factorize(values, sort=True)
+        return cls._of_levels(values, max_levels)
+
+    @classmethod
+    def _of_levels(cls, values: pd.Series, max_levels: int | None) -> Self:
+        if values.dtype == object:
+            codes, found = pd.factorize(values.to_numpy())
+            with suppress(TypeError):  # Levels of mixed types have no order.
+                order = np.argsort(found)
+                codes, found = np.append(np.argsort(order), -1)[codes], found[order]
+        else:
+            codes, found = pd.factorize(values, sort=True)
         levels = [format_value(level) for level in found]
         places = np.arange(len(levels), dtype=np.float64)
         if max_levels is not None and len(levels) > max_levels:
@@ -47,7 +59,8 @@ class Column:
     @classmethod
     def with_flags_as_levels(cls, values: pd.Series, max_levels: int) -> Self:
         """As `of`, but two numbers, such as 0 and 1, count as levels."""
-        return cls.of(values.astype("category") if values.nunique() == 2 else values, max_levels)
+        values = as_levels(values)
+        return (cls._of_levels if values.nunique() == 2 else cls.of)(values, max_levels)
 
     @property
     def missing(self) -> Array:

@@ -20,6 +20,9 @@ from sklearn_xai.plots._text import format_value
 
 _MAX_LEVELS = 30
 
+_Line = tuple[str, Curves]
+"""A line and its name in the legend. Different lines can have names that look the same."""
+
 
 def partial_dependence(
     curves: Curves | Mapping[str, Curves],
@@ -105,13 +108,14 @@ def ale(
 def _plot(
     curves: Any, n_individual: int, centered: bool, rug: bool, output: Any, ax: Axes | None
 ) -> Axes:
-    first, lines, title = _as_lines(curves, output)
+    first, named, title = _as_lines(curves, output)
     label = curve_label(first, centered)
-    if not lines:
+    if not named:
         return draw_surface(ax, first, centered, rug)
+    names, lines = zip(*named, strict=True)
     alone = title is None
     traces = first.sample_individual(n_individual) if alone and n_individual else None
-    column, heights = _on_one_grid(list(lines.values()), centered)
+    column, heights = _on_one_grid(list(lines), centered)
     if traces is not None and centered:
         traces = traces - traces[:, :1]
     n_levels, kept = len(column.numbers), _telling_levels(column, heights)
@@ -128,55 +132,53 @@ def _plot(
     if centered or first.centered:
         ax.axhline(0, color=style.NEUTRAL, linewidth=0.8, zorder=0.8)
     if rug:
-        draw_rug(ax, next(iter(lines.values())).all_deciles[0], "x")
+        draw_rug(ax, lines[0].all_deciles[0], "x")
     if not alone:
-        style.legend(
-            ax, list(lines), [style.line(c) for c in style.PALETTE[: len(lines)]], title or ""
-        )
+        style.legend(ax, names, [style.line(c) for c in style.PALETTE[: len(lines)]], title or "")
     style.note(
         ax,
         "" if traces is None else f"the average, and {len(traces):,} of {first.n_rows:,} rows",
         style.share(len(kept), n_levels, "levels, the most extreme"),
     )
-    style.name_axes(ax, next(iter(lines.values())).feature_names[0], label)
+    style.name_axes(ax, lines[0].feature_names[0], label)
     return ax
 
 
-def _as_lines(curves: Any, output: Any) -> tuple[Curves, dict[str, Curves], str | None]:
+def _as_lines(curves: Any, output: Any) -> tuple[Curves, list[_Line], str | None]:
     """What names the scale, the lines (none for a surface), and their legend's title if any."""
     if isinstance(curves, Mapping):
         lines = _overlaid(curves, output)
-        return next(iter(lines.values())), lines, ""
+        return lines[0][1], lines, ""
     check_result(curves, Curves, "explainer.curves(feature)")
     if output is None and not curves.is_pair and 1 < curves.n_outputs <= len(style.PALETTE):
-        lines = {output_label(name): curves.for_output(name) for name in curves.output_names}
+        lines = [(output_label(name), curves.for_output(name)) for name in curves.output_names]
         return curves, lines, curves.target_name or ""
     curves = one_output(curves, output)
     if not curves.is_pair:
-        return curves, {"": curves}, None
+        return curves, [("", curves)], None
     by = int(np.argmax(curves.is_categorical))
     if sum(curves.is_categorical) != 1 or len(curves.grids[by]) > len(style.PALETTE):
-        return curves, {}, None
+        return curves, [], None
     other = slice(1 - by, 2 - by)
     fields = ("feature_names", "grids", "all_deciles", "is_categorical")
     along = {name: getattr(curves, name)[other] for name in fields}
-    lines = {
-        format_value(level): replace(curves, average=curves.average.take(i, by), **along)
+    lines = [
+        (format_value(level), replace(curves, average=curves.average.take(i, by), **along))
         for i, level in enumerate(curves.grids[by])
-    }
+    ]
     return curves, lines, curves.feature_names[by]
 
 
-def _overlaid(curves: Mapping[Any, Any], output: Any) -> dict[str, Curves]:
+def _overlaid(curves: Mapping[Any, Any], output: Any) -> list[_Line]:
     if not 1 <= len(curves) <= len(style.PALETTE):
         raise ValueError(
             f"From 1 to {len(style.PALETTE)} curves can be overlaid; got {len(curves)}."
         )
     for each in curves.values():
         check_result(each, Curves, "explainer.curves(feature)")
-    lines = {str(name): one_output(each, output) for name, each in curves.items()}
-    kinds = {(*each.feature_names, each.scale, each.method) for each in lines.values()}
-    if len(kinds) > 1 or any(each.is_pair for each in lines.values()):
+    lines = [(str(name), one_output(each, output)) for name, each in curves.items()]
+    kinds = {(*each.feature_names, each.scale, each.method) for _, each in lines}
+    if len(kinds) > 1 or any(each.is_pair for _, each in lines):
         raise ValueError(
             f"Overlaid curves must share one feature, scale and method; got {sorted(kinds)}. "
             "Draw the others on axes of their own."
@@ -186,7 +188,7 @@ def _overlaid(curves: Mapping[Any, Any], output: Any) -> dict[str, Curves]:
 
 def _on_one_grid(lines: list[Curves], centered: bool) -> tuple[Column, Array]:
     """The union of the grids, and each line's heights: NaN where its own grid has no point."""
-    grids = [pd.Index(line.grid) for line in lines]
+    grids = [pd.Index(line._hashable_grids[0]) for line in lines]
     union = grids[0].append(grids[1:]).unique()
     is_categorical = any(line.is_categorical[0] for line in lines)
     union = union if is_categorical else union.sort_values()

@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from sklearn_xai._data.validation import check_option
-from sklearn_xai._results.explanation import Explanation, row_positions
+from sklearn_xai._results.explanation import Explanation
+from sklearn_xai._results.labels import row_positions
 from sklearn_xai._results.patterns import sample_rows, similarity_order
 from sklearn_xai._typing import Array
 from sklearn_xai.plots import _style as style
@@ -32,7 +33,8 @@ def decision(
     explanation : Explanation
         Any number of rows.
     highlight : mask or positions, optional
-        Rows to draw in colour over the grey others, such as `predicted != y`.
+        Rows to draw in colour over the grey others, such as `predicted != y`. A boolean Series is
+        aligned with the rows by label.
     highlight_label : str, default="highlighted"
         What the legend calls them.
     order : {"importance", "clustered"}, default="importance"
@@ -63,7 +65,7 @@ def decision(
     check_option("order", order, ["importance", "clustered"])
     explanation = single(explanation, output)
     leading = Leading.of(explanation, max_features).closed()
-    is_chosen = _as_mask(highlight, len(explanation))
+    is_chosen = _as_mask(highlight, explanation)
     groups = np.flatnonzero(~is_chosen), np.flatnonzero(is_chosen)
     plain, chosen = (rows[sample_rows(len(rows), max_rows)] for rows in groups)
     steps = _clustered(leading) if order == "clustered" else np.arange(len(leading.names))
@@ -97,10 +99,11 @@ def decision(
     return ax
 
 
-def _as_mask(highlight: Any, n_rows: int) -> Array:
+def _as_mask(highlight: Any, explanation: Explanation) -> Array:
+    n_rows, labels = len(explanation), explanation._row_labels
     mask = np.zeros(n_rows, dtype=bool)
     try:
-        mask[row_positions([] if highlight is None else highlight, n_rows)] = True
+        mask[row_positions([] if highlight is None else highlight, n_rows, labels)] = True
     except (IndexError, TypeError) as error:
         raise ValueError(
             f"highlight must be a boolean mask of the {n_rows:,} rows, or a list of positions "

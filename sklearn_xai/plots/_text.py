@@ -42,7 +42,9 @@ def width_of(text: str) -> int:
 
 def fit(text: str, width: int, lines: int = 1) -> str:
     """Wrap to `width` letters, and drop the middle of what would take more than `lines`."""
-    text = " ".join(text.split())
+    text = " ".join(
+        re.sub(r"[\x00-\x1f\x7f]", " ", text).split()
+    )  # No font has control characters.
     room = width * lines
     while len(wrapped := _wrap(_elide(text, room), width)) > lines:
         room -= 1

@@ -193,7 +193,7 @@ def test_clustered_rows_keep_their_kinds_together():
 
 def test_decision_lines_run_from_base_to_prediction_and_highlights_survive_sampling():
     explanation = customers()
-    mask = pd.Series(np.isin(np.arange(200), [7, 150]), index=np.arange(200)[::-1])
+    mask = pd.Series(np.isin(np.arange(200), [7, 150]))[::-1]
     ax = plots.decision(
         explanation, highlight=mask, highlight_label="wrong", max_rows=20, ax=new_axes()
     )

@@ -130,7 +130,8 @@ def test_fitted_selectors_are_drawn_by_name():
     lengths = [np.ptp(segment[:, 0]) / 2 for segment in ax.collections[0].get_segments()]
     assert_allclose(lengths, chosen.importances_std_[[1, 2, 0]])
     assert row_names(ax) == ["b", "c", "a"] and "grey: not selected" in words(ax)
-    tested = BorutaSelector(RandomForestRegressor(10, max_depth=4), max_iter=12).fit(X, Y)
+    forest = RandomForestRegressor(10, max_depth=4)
+    tested = BorutaSelector(forest, max_iter=12, keep_tentative=True).fit(X, Y)
     assert row_names(plots.importances(tested, ax=new_axes()))[:2] == ["b", "c"]
     assert [text.get_text() for text in plots.boruta(tested, ax=new_axes()).texts][:2] == ["b", "c"]
 
