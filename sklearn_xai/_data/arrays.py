@@ -37,11 +37,17 @@ def _bits(numbers: Array) -> Array:
 
 
 def _all_numbers(table: Table) -> Array:
-    """Columns of any dtypes as floats, or an error that names the one that holds no numbers."""
+    """Columns of any dtypes as numbers, or an error that names the one that holds none."""
     from sklearn_xai._data.frames import as_numbers
 
     columns = (table.column(j).rename(name) for j, name in enumerate(table.names))
     return np.column_stack([as_numbers(column) for column in columns])
+
+
+def _objects(column: "pd.Series") -> Array:
+    if column.dtype == object:  # scikit-learn's encoders tell None from NaN.
+        return column.to_numpy()
+    return column.astype(object).where(column.notna(), np.nan).to_numpy()
 
 
 class DenseTable(Table):
@@ -68,18 +74,24 @@ class DenseTable(Table):
         return type(self)(out)
 
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
-        cast = {j: cast_if_faithful(values, self.native.dtype) for j, values in numbers.items()}
+        dtype = self.native.dtype
+        cast = {j: cast_if_faithful(values, dtype, rounding=True) for j, values in numbers.items()}
         out = self.native.astype(np.result_type(self.native, *{v.dtype for v in cast.values()}))
         for position, values in cast.items():
             out[:, position] = values
         return type(self)(out)
 
     def conform(self, other: Table) -> Self:
-        values = other.to_numpy()
-        if values.dtype.kind not in "biuf" and self.native.dtype.kind in "biuf":
-            values = _all_numbers(other)
-        elif self.native.dtype == object:
-            values = values.astype(object, copy=False)
+        kind, is_frame = self.native.dtype.kind, other.labels is not None
+        if kind == "O" and is_frame:  # By column, or integers beside floats would become floats.
+            values = np.column_stack([_objects(other.column(j)) for j in range(other.n_columns)])
+        elif kind == "O":
+            values = other.to_numpy().astype(object, copy=False)
+        else:
+            values = other.to_numpy()
+            may_be_rounded = is_frame and kind in "iu" and values.dtype.kind == "f"
+            if may_be_rounded or (kind in "biuf" and values.dtype.kind not in "biuf"):
+                values = _all_numbers(other)
         return type(self)(cast_if_faithful(values, self.native.dtype))
 
     def to_pandas(self) -> "pd.DataFrame":
@@ -162,7 +174,7 @@ class SparseTable(Table):
         entries = [self._entries_outside(list(numbers))]
         for position, values in numbers.items():
             rows = np.flatnonzero(values)
-            cast = cast_if_faithful(values[rows], self.native.dtype)
+            cast = cast_if_faithful(values[rows], self.native.dtype, rounding=True)
             entries.append((cast, rows, np.full(len(rows), position)))
         return self._from_entries(self.n_rows, entries)
 
@@ -173,6 +185,10 @@ class SparseTable(Table):
 
     def conform(self, other: Table) -> Self:
         rows = other.native if isinstance(other, SparseTable) else other.to_numpy()
+        if rows.dtype.kind not in "biuf":
+            rows = _all_numbers(other)
+        elif rows.dtype == np.float16:  # SciPy has no such matrices.
+            rows = rows.astype(np.float32)
         matrix = type(self.native)(rows)
         return type(self)(
             matrix.astype(cast_if_faithful(matrix.data, self.native.dtype).dtype, copy=False)

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.cluster import hierarchy
 
 from sklearn_xai._data.arrays import SparseTable
-from sklearn_xai._data.table import Table, ranks
+from sklearn_xai._data.table import Table, holds_identifiers, level_column, ranks
 from sklearn_xai._memory import check_fits
 from sklearn_xai._parallel import Workers
 from sklearn_xai._typing import Array
@@ -76,8 +76,8 @@ def _shifted_spans(table: Table) -> tuple[Any, Array, Array]:
 
 def column_span(table: Table, position: int) -> Array:
     """An orthonormal basis of a column's centred ranks or level indicators."""
-    column = table.column(position).infer_objects()
-    if column.dtype.kind in "iufmM":
+    column = level_column(table, position).infer_objects()
+    if column.dtype.kind in "iufmM" and not holds_identifiers(column):
         features = np.nan_to_num(ranks(column), nan=(column.count() + 1) / 2)[:, None]
     else:
         codes = column.factorize(use_na_sentinel=False)[0]

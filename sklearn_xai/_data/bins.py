@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from sklearn_xai._data.arrays import DenseTable, SparseTable
-from sklearn_xai._data.table import Table
+from sklearn_xai._data.table import Table, has_large_integers, hashable
 from sklearn_xai._typing import Array
 
 _QUARTILES = np.array([0.25, 0.5, 0.75])
@@ -16,7 +16,7 @@ _NEIGHBOURS = np.array([[1e-6], [1 + 1e-6]])
 
 
 def numeric_columns(table: Table) -> list[bool]:
-    if _is_numeric_matrix(table):
+    if is_numeric_matrix(table):
         return [True] * table.n_columns
     return [table.is_numeric(position) for position in range(table.n_columns)]
 
@@ -25,16 +25,19 @@ def read_columns(table: Table, is_numeric: Sequence[bool]) -> list[Array]:
     """Each column as float64 if it `is_numeric`, and else as objects."""
     if isinstance(table, SparseTable):
         table = DenseTable(table.to_numpy())
-    if _is_numeric_matrix(table) and all(is_numeric):
+    if is_numeric_matrix(table) and all(is_numeric):
         return list(np.ascontiguousarray(table.to_numpy().T, dtype=np.float64))
     return [
-        table.numbers(j) if numeric else table.column(j).to_numpy(dtype=object)
+        table.numbers(j) if numeric else table.column(j).astype(object).to_numpy()
         for j, numeric in enumerate(is_numeric)
     ]
 
 
-def _is_numeric_matrix(table: Table) -> bool:
-    return isinstance(table, DenseTable | SparseTable) and table.native.dtype.kind in "iuf"
+def is_numeric_matrix(table: Table) -> bool:
+    """Whether all columns are known to be numeric without a look at each."""
+    if table.labels is not None or table.native.dtype.kind not in "iuf":
+        return False
+    return isinstance(table, SparseTable) or not has_large_integers(table.native)
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ class Levels:
             return cls(np.unique(values[values == values]))
         import pandas as pd
 
-        return cls(pd.Index(pd.factorize(values)[1], dtype=values.dtype, tupleize_cols=False))
+        return cls(pd.Index(pd.factorize(hashable(values))[1], dtype=object, tupleize_cols=False))
 
     def __len__(self) -> int:
         return len(self.levels) + 1
@@ -106,8 +109,8 @@ class Levels:
             return self._codes_of_numbers(values)
         import pandas as pd
 
-        positions, distinct = pd.factorize(values)
-        codes = self.levels.get_indexer(pd.Index(distinct, dtype=values.dtype)) + 1
+        positions, distinct = pd.factorize(hashable(values))
+        codes = self.levels.get_indexer(pd.Index(distinct, values.dtype, tupleize_cols=False)) + 1
         unseen = np.flatnonzero(codes == 0)
         codes[unseen] = len(self) + np.arange(len(unseen))
         return np.append(codes, 0)[positions]
@@ -124,7 +127,7 @@ class Levels:
     def conditions(self, name: str, values: Array) -> Array:
         import pandas as pd
 
-        positions, distinct = pd.factorize(values)
+        positions, distinct = pd.factorize(hashable(values))
         shown = (_format_number(v, 7) if isinstance(v, float) else v for v in distinct)
         texts = [*(f"{name} = {level}" for level in shown), f"{name} is missing"]
         return np.array(texts, dtype=object)[positions]

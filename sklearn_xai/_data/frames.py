@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sklearn_xai._data.arrays import DenseTable, mix_array
-from sklearn_xai._data.table import Table, cast_if_faithful
+from sklearn_xai._data.table import Table, cast_if_faithful, has_large_integers
 from sklearn_xai._typing import Array
 
 
@@ -39,8 +39,13 @@ class PandasTable(FrameTable):
         return self.native.index
 
     @cached_property
-    def _dtypes(self) -> list[Any]:
+    def dtypes(self) -> list[Any]:
         return self.native.dtypes.tolist()
+
+    def is_like(self, other: Table) -> bool:
+        if not isinstance(other, PandasTable) or other.labels != self.labels:
+            return False
+        return all(map(same_dtype, self.dtypes, other.dtypes))
 
     @cached_property
     def _series(self) -> list[pd.Series]:
@@ -49,8 +54,8 @@ class PandasTable(FrameTable):
     @cached_property
     def _block(self) -> Array | None:
         """The frame as one array, if all columns have the same plain numeric dtype."""
-        dtype = self._dtypes[0]
-        if isinstance(dtype, np.dtype) and dtype.kind in "iuf" and len(set(self._dtypes)) == 1:
+        dtype = self.dtypes[0]
+        if isinstance(dtype, np.dtype) and dtype.kind in "iuf" and len(set(self.dtypes)) == 1:
             return np.ascontiguousarray(self.native.to_numpy())
         return None
 
@@ -71,7 +76,7 @@ class PandasTable(FrameTable):
         return self._series[position]
 
     def stack(self, below: Self) -> Self:
-        if self._dtypes == below._dtypes:
+        if self.is_like(below):
             return type(self)(pd.concat([self.native, below.native], ignore_index=True))
         pairs = zip(self._series, below._series, strict=True)
         return self._from_series([_stack_series(*pair) for pair in pairs])
@@ -104,15 +109,15 @@ class PandasTable(FrameTable):
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
         columns = list(self._series)
         for position, values in numbers.items():
-            columns[position] = _cast(pd.Series(values), self._dtypes[position])
+            columns[position] = _cast(pd.Series(values), self.dtypes[position], rounding=True)
         return self._from_series(columns, self.index)
 
     def conform(self, other: Table) -> Self:
-        if not isinstance(other, PandasTable):
+        if not isinstance(other, PandasTable) or other.labels != self.labels:
             other = PandasTable(other.to_pandas().set_axis(self.native.columns, axis=1))
-        if all(map(_same_dtype, self._dtypes, other._dtypes)):
+        if self.is_like(other):
             return type(self)(other.native)
-        return self._from_series(list(map(_cast, other._series, self._dtypes)), other.index)
+        return self._from_series(list(map(_cast, other._series, self.dtypes)), other.index)
 
     def to_pandas(self) -> pd.DataFrame:
         return self.native
@@ -120,7 +125,7 @@ class PandasTable(FrameTable):
     def to_numpy(self) -> Array:
         if self._block is not None:
             return self._block
-        numeric = all(dtype.kind in "biuf" for dtype in self._dtypes)
+        numeric = all(dtype.kind in "biuf" for dtype in self.dtypes)
         return self.native.to_numpy(dtype=np.float64 if numeric else object, na_value=np.nan)
 
 
@@ -135,6 +140,13 @@ class PolarsTable(FrameTable):
     def labels(self) -> list[Any]:
         return self._frame.columns
 
+    @cached_property
+    def dtypes(self) -> list[Any]:
+        return [self.column(position).dtype for position in range(self.n_columns)]
+
+    def is_like(self, other: Table) -> bool:
+        return type(other.native) is type(self.native) and other.native.schema == self.native.schema
+
     def _new(self, frame: nw.DataFrame[Any]) -> Self:
         return type(self)(frame.to_native())
 
@@ -148,7 +160,13 @@ class PolarsTable(FrameTable):
 
     def column(self, position: int) -> pd.Series:
         series = self._frame[:, position]
+        if series.dtype.is_nested():
+            return pd.Series(series.to_list(), name=series.name, dtype=object)
         values = pd.Series(series.to_numpy(), name=series.name)
+        if series.dtype.is_integer() and values.dtype.kind == "f" and values.abs().max() >= 2**53:
+            return pd.Series(pd.array(series.to_list()), name=series.name)  # It has nulls.
+        if zone := getattr(series.dtype, "time_zone", None):
+            return values.dt.tz_localize("UTC").dt.tz_convert(zone)
         if isinstance(series.dtype, nw.Enum):
             return values.astype(pd.CategoricalDtype(list(series.dtype.categories)))
         if series.dtype == nw.Boolean and values.dtype == object:
@@ -158,7 +176,7 @@ class PolarsTable(FrameTable):
     def stack(self, below: Self) -> Self:
         top, bottom = self._frame.schema, below._frame.schema
         wider = [
-            nw.col(name).cast(nw.Float64 if dtype.is_numeric() else nw.String)
+            nw.col(name).cast(_common_dtype(dtype, bottom[name]))
             for name, dtype in top.items()
             if dtype != bottom[name]
         ]
@@ -177,28 +195,45 @@ class PolarsTable(FrameTable):
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
         columns = list(self._frame.iter_columns())
         for position, values in numbers.items():
-            columns[position] = self._like(columns[position], pd.Series(values))
+            columns[position] = self._like(columns[position], pd.Series(values), rounding=True)
         return self._from_series(columns)
 
     def conform(self, other: Table) -> Self:
-        if type(other.native) is type(self.native) and other.native.schema == self.native.schema:
+        if self.is_like(other):
             return type(self)(other.native)
         columns = enumerate(self._frame.iter_columns())
         return self._from_series(self._like(series, other.column(j)) for j, series in columns)
 
-    def _like(self, template: nw.Series[Any], values: pd.Series) -> nw.Series[Any]:
+    def _like(
+        self, template: nw.Series[Any], values: pd.Series, rounding: bool = False
+    ) -> nw.Series[Any]:
+        """`_cast`, for a column of this frame."""
         dtype, backend = template.dtype, self._frame.implementation
-        if dtype.is_numeric():
-            numbers = as_numbers(values)
+        values = values.rename(template.name)
+        if dtype.is_numeric() or (dtype == nw.Boolean and values.dtype.kind in "iuf"):
+            plain = np.dtype(float) if dtype.is_decimal() else template[:0].to_numpy().dtype
+            numbers, is_missing = _filled_numbers(values)
+            numbers = cast_if_faithful(numbers, plain, rounding=rounding)
             series = nw.new_series(template.name, numbers, backend=backend)
-            if np.isnan(numbers).any():
-                series = series.fill_nan(None)
-            is_whole = np.array_equal(numbers, numbers.round(), equal_nan=True)
-            return series.cast(dtype) if dtype.is_float() or is_whole else series
+            if is_missing.any():
+                series = series.scatter(np.flatnonzero(is_missing).tolist(), None)
+            return series.cast(dtype) if dtype.is_decimal() else series
+        if isinstance(dtype, nw.Date | nw.Datetime | nw.Duration):
+            times = _cast(values, type(self)(template[:0].to_frame().to_native()).dtypes[0])
+            ticks = times.to_numpy(dtype=f"{times.dtype.kind}8[{times.dt.unit}]")
+            ticks = ticks.astype(f"{ticks.dtype.kind}8[ms]") if times.dt.unit == "s" else ticks
+            series = nw.new_series(template.name, ticks, backend=backend)
+            if zone := getattr(dtype, "time_zone", None):
+                series = series.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+            is_days = dtype == nw.Date and times.dt.normalize().equals(times)
+            return series.cast(nw.Date) if is_days else series
         if isinstance(dtype, nw.Enum) and not values.dropna().isin(dtype.categories).all():
             dtype = nw.String()
         cells = values.astype(object).where(values.notna(), None).tolist()
-        return nw.new_series(template.name, cells, dtype, backend=backend)
+        try:
+            return nw.new_series(template.name, cells, dtype, backend=backend)
+        except Exception as error:  # Each library has errors of its own.
+            raise _other_dtype(values, dtype) from error
 
     def to_pandas(self) -> pd.DataFrame:
         return pd.DataFrame({name: self.column(j) for j, name in enumerate(self.labels)})
@@ -215,7 +250,16 @@ def _take(series: pd.Series, rows: Array) -> Any:
     return pd.Series(cells, dtype=object, copy=False) if series.dtype == object else cells
 
 
-def _same_dtype(one: Any, other: Any) -> bool:
+def _common_dtype(top: Any, bottom: Any) -> Any:
+    """The dtype that holds a column of the background and one that `conform` had to widen."""
+    if top.is_integer() and bottom.is_integer():
+        return nw.UInt64 if nw.UInt64 in (top, bottom) else nw.Int64
+    if top.is_temporal():
+        return bottom
+    return nw.Float64 if bottom.is_numeric() else nw.String
+
+
+def same_dtype(one: Any, other: Any) -> bool:
     # pandas calls unordered categoricals equal whatever their order, but the codes differ.
     if isinstance(one, pd.CategoricalDtype) and isinstance(other, pd.CategoricalDtype):
         return one == other and one.categories.equals(other.categories)
@@ -223,48 +267,105 @@ def _same_dtype(one: Any, other: Any) -> bool:
 
 
 def as_numbers(series: pd.Series) -> Array:
+    """A column as float64 with NaN, or as integers if it has none missing and they are large."""
+    numbers, is_missing = _filled_numbers(series)
+    if has_large_integers(numbers) and not is_missing.any():
+        return numbers
+    return np.where(is_missing, np.nan, numbers.astype(np.float64))
+
+
+def _filled_numbers(series: pd.Series) -> tuple[Array, Array]:
+    """A column's numbers in their own precision, with 0 for missing ones, and where those are."""
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        numbers = series.to_numpy()
+        is_missing = numbers != numbers
+        return np.where(is_missing, numbers.dtype.type(0), numbers), is_missing
+    is_missing = series.isna().to_numpy()
+    known = series[~is_missing] if is_missing.any() else series
     try:
-        if series.dtype.kind in "mMc":  # These would be cast without a complaint.
+        if known.dtype.kind in "mMc" and len(known):  # These would be cast without a complaint.
             raise TypeError(series.dtype)
-        return series.astype(object if series.dtype == "category" else series.dtype).to_numpy(
-            dtype=np.float64, na_value=np.nan
+        cells = np.asarray(
+            known.astype(object).infer_objects() if known.dtype.kind == "O" else known
         )
+        cells = cells if cells.dtype.kind in "biuf" else cells.astype(object).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"Column {series.name!r} held numbers in fit, but now holds something else ({error}). "
             "Convert it to numbers, with NaN for missing values."
         ) from error
+    numbers = np.zeros(len(series), cells.dtype)
+    numbers[~is_missing] = cells
+    return numbers, is_missing
 
 
-def _cast(series: pd.Series, dtype: Any) -> pd.Series:
+def _other_dtype(series: pd.Series, dtype: Any) -> ValueError:
+    return ValueError(
+        f"Column {series.name!r} had dtype {dtype} in fit, but now has {series.dtype}, whose "
+        "values do not fit that. Convert the column to the dtype that it had in fit."
+    )
+
+
+def _cast(series: pd.Series, dtype: Any, rounding: bool = False) -> pd.Series:
     """Cast a column to the training dtype, or to a wider one where that would lose values."""
-    if _same_dtype(series.dtype, dtype):
+    if same_dtype(series.dtype, dtype):
         return series
-    if isinstance(dtype, pd.CategoricalDtype):
-        values = series.astype(object)
-        unseen = values[values.notna() & ~values.isin(dtype.categories)].unique()
-        if len(unseen):
-            dtype = pd.CategoricalDtype([*dtype.categories, *unseen], dtype.ordered)
-        return values.astype(dtype)
     if dtype.kind in "biuf":
-        numbers = as_numbers(series)
-        if isinstance(dtype, np.dtype):
-            return pd.Series(cast_if_faithful(numbers, dtype))
-        if isinstance(dtype, pd.SparseDtype):
-            numbers = cast_if_faithful(numbers, dtype.subtype)
-            return pd.Series(pd.arrays.SparseArray(numbers, fill_value=dtype.fill_value))
-        known = numbers[~np.isnan(numbers)]
-        fits = cast_if_faithful(known, dtype.numpy_dtype).dtype == dtype.numpy_dtype
-        return pd.Series(numbers).astype(dtype if fits else np.float64)
+        return _cast_numbers(series, dtype, rounding)
     if dtype == np.dtype(object):
         return series.astype(object).where(series.notna(), np.nan)
-    return series.astype(dtype).where(series.notna())
+    try:
+        if isinstance(dtype, pd.CategoricalDtype):
+            values = series.astype(object)
+            unseen = values[values.notna() & ~values.isin(dtype.categories)].unique()
+            if len(unseen):
+                dtype = pd.CategoricalDtype([*dtype.categories, *unseen], dtype.ordered)
+            return values.astype(dtype)
+        if dtype.kind == "M" == series.dtype.kind and bool(time_zone(dtype)) != bool(
+            time_zone(series.dtype)
+        ):
+            raise TypeError("Only one of the two has a time zone.")
+        cast = series.astype(dtype).where(series.notna())
+        if dtype.kind in "mM" and series.dtype.kind == dtype.kind:
+            is_exact = cast.astype(series.dtype).equals(series)
+            if not is_exact:  # The unit is too coarse.
+                zone = time_zone(dtype)
+                return series.dt.tz_convert(zone) if zone else series
+        return cast
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise _other_dtype(series, dtype) from error
+
+
+def time_zone(dtype: Any) -> str | None:
+    """The name of the time zone of a pandas dtype, which may be an Arrow one."""
+    zone = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
+    return None if zone is None else str(zone)
+
+
+def _cast_numbers(series: pd.Series, dtype: Any, rounding: bool) -> pd.Series:
+    numbers, is_missing = _filled_numbers(series)
+    plain = np.dtype(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
+    numbers = cast_if_faithful(numbers, plain, rounding=rounding)
+    if hasattr(dtype, "numpy_dtype") and numbers.dtype == plain:
+        return pd.Series(numbers).astype(dtype).mask(is_missing)
+    if is_missing.any():
+        if has_large_integers(numbers):
+            return pd.Series(pd.array(numbers)).mask(is_missing)
+        numbers = np.where(is_missing, np.nan, numbers)
+    if isinstance(dtype, pd.SparseDtype):
+        return pd.Series(pd.arrays.SparseArray(numbers, fill_value=dtype.fill_value))
+    return pd.Series(numbers)
 
 
 def _stack_series(top: pd.Series, bottom: pd.Series) -> pd.Series:
     if isinstance(top.dtype, pd.CategoricalDtype):
         bottom = _cast(bottom, top.dtype)
         top = _cast(top, bottom.dtype)
-    elif top.dtype != bottom.dtype and top.dtype.kind in "biuf":
-        top, bottom = pd.Series(as_numbers(top)), pd.Series(as_numbers(bottom))
+    elif top.dtype != bottom.dtype and top.dtype.kind in "biufmM":
+        top = _cast(top, bottom.dtype)  # `conform` has left `bottom` wider, or of another kind.
+        if top.dtype != bottom.dtype:
+            bottom = _cast(bottom, top.dtype)
+        if top.dtype != bottom.dtype and top.dtype.kind in "biuf":
+            is_large = has_large_integers(top) or has_large_integers(bottom)
+            top, bottom = (_cast(s, np.dtype(object if is_large else float)) for s in (top, bottom))
     return pd.concat([top, bottom], ignore_index=True)

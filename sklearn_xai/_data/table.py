@@ -1,7 +1,7 @@
 """Rows in the user's container, with the few operations that explainers need of all of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 class Table(ABC):
     """An immutable view of `native`. Every result keeps its container and its dtypes."""
+
+    as_given: "Table | None" = None
+    """The user's rows, if these are the same to the model but show other values."""
 
     def __init__(self, native: Rows) -> None:
         self.native = native
@@ -43,6 +46,15 @@ class Table(ABC):
         import pandas as pd
 
         return pd.RangeIndex(self.n_rows)
+
+    @property
+    def dtypes(self) -> list[Any]:
+        """The dtype that `column` gives each column."""
+        return [self.native.dtype] * self.n_columns
+
+    def is_like(self, other: "Table") -> bool:
+        """Whether another table has the same container, labels and dtypes."""
+        return type(other.native) is type(self.native) and other.native.dtype == self.native.dtype
 
     @property
     def cells_per_row(self) -> int:
@@ -86,7 +98,7 @@ class Table(ABC):
         column = self.column(position)
         try:
             codes = column.factorize()[0] + 2
-        except TypeError:  # The cells cannot be hashed, as lists of tokens cannot.
+        except (TypeError, NotImplementedError):  # The cells cannot be hashed.
             return np.arange(self.n_rows)
         if column.dtype == object:  # scikit-learn's encoders tell None from NaN.
             codes -= np.array([cell is None for cell in column], dtype=bool)
@@ -102,7 +114,10 @@ class Table(ABC):
 
     @abstractmethod
     def conform(self, other: "Table") -> Self:
-        """Another table's rows in this one's container and dtypes, as far as no value is lost."""
+        """Another table's rows in this one's container and dtypes, as far as no value is lost.
+
+        Floats are never narrowed, since a model may also compute in the precision of its input.
+        """
 
     @abstractmethod
     def to_pandas(self) -> "pd.DataFrame": ...
@@ -113,20 +128,68 @@ class Table(ABC):
 
     def is_numeric(self, position: int) -> bool:
         """Whether a column holds numbers, as opposed to categories, text, booleans or dates."""
-        return self.column(position).infer_objects().dtype.kind in "iuf"
+        column = self.column(position).infer_objects()
+        return column.dtype.kind in "iuf" and not holds_identifiers(column)
 
     def numbers(self, position: int) -> Array:
         """A numeric column as float64, with NaN for missing values."""
         return self.column(position).to_numpy(dtype=np.float64, na_value=np.nan)
 
 
-def cast_if_faithful(values: Array, dtype: np.dtype) -> Array:
-    """Cast numbers to a float dtype, or to any other numeric one that holds them exactly."""
+def cast_if_faithful(values: Array, dtype: np.dtype, *, rounding: bool = False) -> Array:
+    """Cast numbers to a dtype that holds them exactly, or with `rounding` to any float dtype."""
     if values.dtype == dtype or values.dtype.kind not in "biuf" or dtype.kind not in "biuf":
         return values
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
+        if dtype.kind == "f" and (rounding or values.dtype.kind == "f"):
+            return values.astype(dtype) if rounding or np.can_cast(values.dtype, dtype) else values
         cast = values.astype(dtype)
-    return cast if dtype.kind == "f" or np.array_equal(cast, values) else values
+        # NumPy compares an integer with a float as two floats, so the way back is checked too.
+        is_exact = (cast == values).all() and (cast.astype(values.dtype) == values).all()
+    return cast if is_exact else values
+
+
+def has_large_integers(values: Any, bits: int = 53) -> bool:
+    """Whether an array or a column has integers that a float with so many bits may round."""
+    if values.dtype.kind not in "iu" or 8 * getattr(values.dtype, "itemsize", 8) <= bits:
+        return False
+    known = values if isinstance(values, np.ndarray) else np.asarray(values.dropna())
+    return bool(known.size) and max(int(known.max()), -int(known.min())) > 2**bits
+
+
+def holds_identifiers(column: "pd.Series") -> bool:
+    """Whether a column repeats integers that are too large for float64, as hashed categories do."""
+    return has_large_integers(column) and 2 * column.nunique() <= column.count()
+
+
+def hashable(cells: Array) -> Array:
+    """An array of cells, with a tuple or a frozenset for each list, array, dict or set."""
+
+    def freeze(cell: Any) -> Any:
+        if isinstance(cell, np.ndarray):
+            return freeze(cell.tolist())
+        if isinstance(cell, Mapping):
+            return frozenset((key, freeze(value)) for key, value in cell.items())
+        if isinstance(cell, list | tuple):
+            return tuple(map(freeze, cell))
+        if isinstance(cell, set):
+            return frozenset(cell)
+        return cell if isinstance(cell, Hashable) else repr(cell)
+
+    try:
+        if cells.dtype == object:
+            hash(tuple(cells.tolist()))
+    except TypeError:
+        return np.fromiter(map(freeze, cells), dtype=object, count=len(cells))
+    return cells
+
+
+def level_column(table: Table, position: int) -> "pd.Series":
+    """A column whose cells can be counted and looked up, even if they are lists or dicts."""
+    column = table.column(position)
+    if column.dtype.kind != "O" or column.dtype == "category":
+        return column
+    return type(column)(hashable(column.to_numpy(dtype=object)), dtype=object)
 
 
 def ranks(column: "pd.Series") -> Array:

@@ -1,7 +1,7 @@
 """Turning what users pass into tables, weights and column positions."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
@@ -15,6 +15,14 @@ from sklearn_xai._data.arrays import DenseTable, SparseTable
 from sklearn_xai._data.table import Table
 from sklearn_xai._typing import Array, Rows
 
+_REMEDIES = {
+    "dict": "Pass pandas.DataFrame(X), or pandas.DataFrame([X]) for one row.",
+    "DataLoader": "Join the inputs of some batches: torch.cat([batch[0] for batch in X]).",
+    "DataFrameGroupBy": "Pass the whole frame, or one group: X.get_group(key).",
+}
+_WEIGHT_RANGE = 1e30
+_LEAST_WEIGHT_RATIO = 1e-100
+
 
 def as_table(X: Rows) -> Table:
     """Wrap rows without copying them. Whether their values make sense is the model's to say."""
@@ -24,10 +32,8 @@ def as_table(X: Rows) -> Table:
         return _as_frame_table(X)
     if nw.dependencies.is_polars_lazyframe(X) or nw.dependencies.is_dask_dataframe(X):
         raise TypeError("X is a lazy frame. Collect it, or explain it one partition at a time.")
-    if isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(np.float64), np.nan)
-    elif isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
-        X = np.array(X, dtype=object)  # NumPy would turn the numbers beside strings into text.
+    if not sparse.issparse(X):
+        X = _as_array(X)
     X = check_array(
         X, accept_sparse="csr", dtype=None, ensure_all_finite=False, ensure_min_samples=0
     )
@@ -37,6 +43,34 @@ def as_table(X: Rows) -> Table:
         X = X.copy()
         X.sum_duplicates()
     return SparseTable(X)
+
+
+def _as_array(X: Any) -> Array:
+    """Nested lists, a tensor or another array-like as a 2-D array."""
+    kind = type(X).__name__
+    is_sequence = isinstance(X, Sequence) and not isinstance(X, str | bytes)
+    if not is_sequence and not hasattr(type(X), "__array__"):
+        remedy = _REMEDIES.get(kind, "Pass the rows that it holds, or that it was made from.")
+        raise TypeError(
+            f"X must be an array, a sparse matrix or a data frame, but it is a {kind}. {remedy}"
+        )
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(np.float64), np.nan)
+    try:
+        array = np.asarray(X.detach().cpu() if hasattr(type(X), "detach") else X)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(
+            f"X is a {kind} that cannot be read as a table ({error}). Pass a NumPy array or a data "
+            "frame, with the same number of cells in every row."
+        ) from error
+    if array.ndim != 2:
+        raise ValueError(
+            f"Expected a 2D table of rows and columns, but X is a {kind} of shape {array.shape}. "
+            "Reshape your data: X[[i]] or X.iloc[[i]] is one row, X.reshape(-1, 1) or X.to_frame() "
+            "is one column, and pandas.DataFrame(X) is a table of records."
+        )
+    # NumPy turns the numbers beside strings into text.
+    return np.array(X, dtype=object) if is_sequence and array.dtype.kind == "U" else array
 
 
 def _as_frame_table(X: Rows) -> Table:
@@ -73,9 +107,19 @@ def check_same_names(expected: Sequence[str], given: Sequence[str], source: str 
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """Checked weights that are safe to add up, multiply and divide.
+
+    Ordinary ones keep their values. Extreme ones are rescaled, so they are not for a model's fit.
+    """
     if sample_weight is None:
         return None
-    weights = np.array(np.asarray(sample_weight), dtype=np.float64)
+    try:
+        weights = np.asarray(sample_weight)
+        if weights.dtype == object and (largest := max(weights.flat, default=0)) > 2**1023:
+            weights = weights / largest  # Python's integers can exceed any float.
+        weights = np.array(weights, dtype=np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"sample_weight must hold one number per row ({error}).") from error
     if weights.shape != (n_rows,):
         raise ValueError(
             f"sample_weight must hold one number per row, shape ({n_rows},); got {weights.shape}."
@@ -86,13 +130,19 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
         raise ValueError(
             "sample_weight is zero for all rows; at least one weight must be positive."
         )
-    return weights
+    if not 1 / _WEIGHT_RANGE < weights.max() < _WEIGHT_RANGE:
+        scaled = np.ldexp(weights, -np.frexp(weights.max())[1])  # A power of two rounds nothing.
+    else:
+        scaled = weights
+    # A weight this small changes no sum. It stays positive, so that its row is still used.
+    return np.where(weights > 0, np.maximum(scaled, scaled.max() * _LEAST_WEIGHT_RATIO), 0.0)
 
 
 def find_columns(keys: Any, names: Sequence[str], parameter: str) -> list[int]:
     """The positions of one or several columns, given by name or by position."""
-    keys = [keys] if isinstance(keys, str) or not isinstance(keys, Iterable) else keys
     by_name = {name: position for position, name in enumerate(names)}
+    is_label = isinstance(keys, str | bytes) or (isinstance(keys, tuple) and str(keys) in by_name)
+    keys = [keys] if is_label or not isinstance(keys, Iterable) else keys
     positions = []
     for key in keys:
         is_position = isinstance(key, Integral) and not isinstance(key, bool)
@@ -112,7 +162,8 @@ def find_columns(keys: Any, names: Sequence[str], parameter: str) -> list[int]:
 def categorical_columns(categorical_features: Any, names: Sequence[str]) -> list[int]:
     """The positions that `categorical_features` gives by name, by position or as a mask."""
     keys = [] if categorical_features is None else categorical_features
-    if np.ndim(keys) == 1 and np.asarray(keys).dtype == bool:
+    is_list = isinstance(keys, Sized) and len(keys) > 0
+    if is_list and all(isinstance(key, bool | np.bool_) for key in keys):
         if len(keys) != len(names):
             raise ValueError(
                 f"categorical_features is a mask of {len(keys)} columns, but X has {len(names)}."

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from sklearn_xai._data.background import Background
-from sklearn_xai._data.table import Table
+from sklearn_xai._data.bins import is_numeric_matrix
+from sklearn_xai._data.table import Table, level_column
 from sklearn_xai._memory import check_fits
 from sklearn_xai._typing import Array
 
@@ -20,7 +21,7 @@ class Cells:
     def __init__(self, background: Background, categorical: Collection[int] = ()) -> None:
         table = background.table
         check_fits(table.native.shape, "The dense background", "Lower max_background.")
-        if _is_matrix(table):  # Its columns need not be looked at one by one.
+        if is_numeric_matrix(table):  # Its columns need not be looked at one by one.
             self.is_whole = np.full(table.n_columns, table.native.dtype.kind != "f")
             others = []
         else:
@@ -28,7 +29,9 @@ class Cells:
             self.is_whole = np.array([table.column(j).dtype.kind in "iu" for j in columns])
             others = [j for j in columns if not table.is_numeric(j)]
         self.levels = {
-            j: pd.Index(table.column(j).dropna().astype(object).unique(), dtype=object)
+            j: pd.Index(
+                level_column(table, j).dropna().astype(object).unique(), object, tupleize_cols=False
+            )
             for j in sorted({*categorical, *others})
         }
         self.is_numeric = ~np.isin(np.arange(table.n_columns), list(self.levels))
@@ -44,14 +47,14 @@ class Cells:
         return np.where(np.isinf(cells), np.nan, cells)
 
     def with_infinities(self, table: Table) -> Array:
-        if _is_matrix(table):
+        if is_numeric_matrix(table):
             cells = table.to_numpy().astype(np.float64)
         else:
             cells = np.empty((len(table), table.n_columns))
             for j in np.flatnonzero(self.is_numeric).tolist():
                 cells[:, j] = table.numbers(j)
         for j, levels in self.levels.items():
-            column = table.column(j)
+            column = level_column(table, j)
             codes = levels.get_indexer(column.astype(object)) + 1.0
             cells[:, j] = np.where(column.isna(), 0, np.where(codes, codes, np.nan))
         return cells
@@ -60,7 +63,3 @@ class Cells:
         """Put numbers (n, len(columns)) into a table. Integer columns stay so, by rounding."""
         pairs = zip(columns.tolist(), numbers.T, strict=True)
         return table.with_numbers({j: new.round() if self.is_whole[j] else new for j, new in pairs})
-
-
-def _is_matrix(table: Table) -> bool:
-    return table.labels is None and table.native.dtype.kind in "iuf"

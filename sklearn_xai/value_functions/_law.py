@@ -8,7 +8,7 @@ from scipy.special import ndtri, softmax
 from scipy.stats import qmc
 
 from sklearn_xai._data.background import Background
-from sklearn_xai._data.table import Table
+from sklearn_xai._data.table import Table, level_column
 from sklearn_xai._typing import Array
 from sklearn_xai.value_functions._cells import Cells
 from sklearn_xai.value_functions._mixture import Mixture, Ordering
@@ -138,7 +138,7 @@ class Law:
 def _choose(table: Table, method: str, given: Sequence[int]) -> tuple[str, list[int]]:
     """The method, and the categorical columns. Constant ones are, whatever the method."""
     columns = range(table.n_columns)
-    counts = [table.column(j).replace([np.inf, -np.inf], np.nan).nunique() for j in columns]
+    counts = [level_column(table, j).replace([np.inf, -np.inf], np.nan).nunique() for j in columns]
     varying = [j for j in columns if counts[j] > 1]
     categorical = [j for j in varying if j in given or not table.is_numeric(j)]
     if method in ("gaussian", "copula") and categorical:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from sklearn_xai._data.arrays import SparseTable
-from sklearn_xai._data.table import Table
+from sklearn_xai._data.table import Table, has_large_integers, hashable, holds_identifiers
 from sklearn_xai._data.validation import as_table
 from sklearn_xai._typing import Array
 
@@ -36,12 +36,15 @@ class Axis:
 
     def at(self, grid: Any) -> Self:
         """The same axis with the user's values."""
-        is_objects = self.values.dtype == object
+        kind = self.values.dtype.kind
         try:
-            kind = self.values.dtype.kind
-            values = np.array(
-                grid, dtype=self.values.dtype if is_objects or kind in "mM" else float
-            )
+            if kind == "O" and isinstance(grid, list):  # Its values may be lists themselves.
+                values = np.fromiter(grid, dtype=object)
+            elif kind in "OmM":
+                values = np.array(grid, dtype=self.values.dtype)
+            else:
+                values = np.array(grid)
+                values = values if has_large_integers(values) else values.astype(float)
         except (TypeError, ValueError) as error:
             raise ValueError(f"grid must hold values like the feature's own: {error}") from error
         if values.ndim != 1 or not len(values):
@@ -60,15 +63,20 @@ class Axis:
         if not len(values):
             return cls(np.full(1, np.nan), np.empty(0), True)
         grid = values[np.append(True, values[1:] != values[:-1])]
+        marks = like_column(deciles(values), column)
         if len(grid) >= resolution:
             grid = _spread(values, column.dtype.kind, resolution, percentiles)
-        return cls(like_column(grid, column), like_column(deciles(values), column), False)
+            if column.dtype.kind == "f":  # The grid shows the values that the model gets.
+                grid = np.unique(grid.astype(column.dropna().to_numpy().dtype)).astype(float)
+        elif has_large_integers(column):
+            return cls(np.unique(column.dropna().to_numpy()), marks, False)
+        return cls(like_column(grid, column), marks, False)
 
 
 def ordered_values(column: "pd.Series") -> Array | None:
     """Numbers, or times as nanoseconds, in float64 with NaN; None for a column of levels."""
     column = column.infer_objects()
-    if column.dtype.kind in "iuf":
+    if column.dtype.kind in "iuf" and not holds_identifiers(column):
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
     if column.dtype.kind in "mM":
         ticks = column.to_numpy(dtype=f"{column.dtype.kind}8[ns]")
@@ -102,8 +110,9 @@ def level_rows(column: "pd.Series", most: int | None = None) -> Array:
     """A row of each level, or of the `most` frequent ones, in sorted order with missing last."""
     try:
         codes = column.factorize(sort=True)[0]
-    except TypeError:
-        codes = column.map(repr, na_action="ignore").factorize(sort=True)[0]
+    except (TypeError, NotImplementedError):  # The cells cannot be hashed, or cannot be sorted.
+        cells = type(column)(hashable(column.to_numpy(dtype=object)), dtype=object)
+        codes = cells.map(repr, na_action="ignore").factorize(sort=True)[0]
     codes = np.where(codes < 0, len(codes), codes)
     _, rows, counts = np.unique(codes, return_index=True, return_counts=True)
     return rows[np.sort(np.argsort(-counts, kind="stable")[:most])]
@@ -111,22 +120,23 @@ def level_rows(column: "pd.Series", most: int | None = None) -> Array:
 
 def level_values(column: "pd.Series", rows: Array) -> Array:
     is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
-    return column.iloc[rows].to_numpy(dtype=None if is_plain else object)
+    return (column.iloc[rows] if is_plain else column.iloc[rows].astype(object)).to_numpy(copy=True)
 
 
 def with_values(row: Table, values: Mapping[int, Array]) -> Table:
     """Copies of one row, with columns set to the given values, in its container and dtypes."""
     import pandas as pd
 
+    from sklearn_xai._data.frames import time_zone
+
     table = row.take(np.zeros(len(next(iter(values.values()))), dtype=np.intp))
     is_sparse = isinstance(row, SparseTable)
     if all(v.dtype.kind in "biuf" and (is_sparse or row.is_numeric(j)) for j, v in values.items()):
-        return table.with_numbers({j: v.astype(np.float64) for j, v in values.items()})
+        return table.with_numbers(values)
     frame = table.to_pandas().reset_index(drop=True)
     for position, cells in values.items():
         column = pd.Series(cells, dtype=object if cells.dtype.kind in "OU" else None)
-        zone = getattr(frame.dtypes.iloc[position], "tz", None)
-        if zone is not None and column.dtype.kind == "M":
+        if time_zone(frame.dtypes.iloc[position]) and column.dtype.kind == "M":
             column = column.dt.tz_localize("UTC")
         frame.isetitem(position, column)
     return row.conform(as_table(frame))

@@ -67,8 +67,10 @@ class PartialDependence(CurveExplainer):
     max_background : int, "auto" or None, default="auto"
         How many of `fit`'s rows are averaged over. "auto" takes all for trees and linear models
         on their additive scale, 1,000 for these behind a link and RBF kernels, and 200 otherwise.
-    cv : int or splitter, optional
-        Makes `fit_transform` out-of-fold.
+    cv : "auto", int, splitter or None, default="auto"
+        The folds that make `fit_transform` out-of-fold. "auto" makes five shuffled ones where an
+        unfitted model is trained on `y`, stratified for a classifier and keeping `groups` whole.
+        With None, or a fitted model, `fit_transform` equals `fit(X, y).transform(X)`.
     n_jobs : int, optional
         The number of workers.
     random_state : int, RandomState or None, default=0
@@ -112,7 +114,7 @@ class PartialDependence(CurveExplainer):
         output: Any = None,
         feature_groups: Any = None,
         max_background: int | str | None = "auto",
-        cv: Any = None,
+        cv: Any = "auto",
         n_jobs: int | None = None,
         random_state: Any = 0,
         progress: bool | str = "auto",
@@ -267,6 +269,7 @@ class PartialDependence(CurveExplainer):
                 )
             return self._background
         table = self._conformed(X)
+        table = table.as_given or table  # The grid shows its values, and no background is mixed in.
         if not len(table):
             raise ValueError("X has no rows, so there is nothing to average.")
         weights = as_weights(sample_weight, len(table))

@@ -107,7 +107,7 @@ class Law:
         return np.cumsum([0, *map(len, shares)])[:, None], np.concatenate(shares)
 
     def conditions(self, table: Table, names: list[str]) -> Array:
-        columns = read_columns(table, self.is_numeric)
+        columns = read_columns(table.as_given or table, self.is_numeric)
         return np.array([marginal.conditions(names, columns) for marginal in self.marginals]).T
 
     def draw(self, size: int, rng: np.random.Generator) -> Array:

@@ -43,7 +43,7 @@ def is_number(dtype: Any) -> bool:
 def column_at(X: Rows, position: int) -> Any:
     if is_pandas_dataframe(X):
         name = X.columns[position]
-        return X[name] if X.columns.is_unique else X.iloc[:, position]
+        return X[name] if isinstance(name, str) and X.columns.is_unique else X.iloc[:, position]
     return nw.from_native(X, eager_only=True)[:, position] if is_frame(X) else X[:, position]
 
 
