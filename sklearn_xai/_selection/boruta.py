@@ -134,6 +134,16 @@ class BorutaSelector(Selector):
                 "frozen one. Pass an unfitted estimator, such as clone(model), or none."
             )
 
+    def _route(
+        self, estimator: Any, weights: Array | None, params: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        if estimator is None and (unknown := sorted(set(params) - {"groups"})):
+            raise TypeError(
+                f"fit got {unknown}, which the default forest does not take. Pass an estimator "
+                "that does, or leave them out."
+            )
+        return super()._route(estimator, weights, params)
+
     def _select(self, data: TrainingSet, players: Players) -> None:
         state = np.full(len(players), _TENTATIVE)
         played = self._play(self._rounds(data, players), state)

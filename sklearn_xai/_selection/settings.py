@@ -70,7 +70,10 @@ class Rearrangement:
                             if any(_names_columns(key.split("__")[-1], x) for x in listed):
                                 raise _refusal(f"The search over {key}")
                 elif _names_columns(name, value):
-                    model.set_params(**{name: self._setting(name, value, in_place)})
+                    moved = self._setting(name, value, in_place)
+                    if name == "monotone_constraints" and hasattr(model, "get_xgb_params"):
+                        moved = tuple(moved)  # XGBoost takes no list here, and CatBoost no tuple.
+                    model.set_params(**{name: moved})
 
     def fit_parameters(
         self, model: Any, given: Mapping[str, Any], shadowed: Callable[[Table], Table]
@@ -127,8 +130,7 @@ class Rearrangement:
         if len(value) != self.table.n_columns:
             raise ValueError(f"{name} needs an entry for each of {self.table.n_columns} columns.")
         entries = value.tolist() if hasattr(value, "tolist") else list(value)
-        moved = [entries[source] for source in self.sources]
-        return tuple(moved) if name == "monotone_constraints" else moved  # XGBoost takes no list.
+        return [entries[source] for source in self.sources]
 
     def _branch(self, step: Any, columns: Any, in_place: bool) -> tuple[Any, Any]:
         """One of a ColumnTransformer's steps, and the new columns that it takes."""

@@ -440,7 +440,9 @@ def early_stoppers(X, y):
         },
     )
     yield (
-        catboost().set_params(cat_features=None, feature_weights={"b": 0}),
+        catboost().set_params(
+            cat_features=None, feature_weights={"b": 0}, monotone_constraints=[1, 0, 0]
+        ),
         {"eval_set": (X, y), "early_stopping_rounds": 2, "cat_features": ["c"]},
     )
 
@@ -467,6 +469,8 @@ def test_fit_parameters_that_cannot_follow_are_refused_by_name(table):
     ]:
         with pytest.raises(ValueError, match=next(iter(params)).split("__")[-1]):
             BorutaSelector(model).fit(X, y, **params)
+    with pytest.raises(TypeError, match=r"eval_set.*default forest"):
+        BorutaSelector().fit(X, y, eval_set=[(X, y)])
 
 
 def test_an_encoders_categories_stay_with_their_columns(table):
