@@ -92,21 +92,18 @@ def test_margins_can_be_scored_as_the_error_suggests():
     ("model", "scoring", "y"),
     [
         (cluster.Birch(), "adjusted_rand_score", THREE),
+        (cluster.KMeans(3, random_state=0), "adjusted_rand_score", THREE),
+        (GaussianMixture(3, random_state=0), "adjusted_rand_score", THREE),
         (make_pipeline(StandardScaler(), cluster.MeanShift(bandwidth=1)), "rand_score", THREE),
         (IsolationForest(n_estimators=5, random_state=0), "roc_auc", 2 * BINARY - 1),
         (OneClassSVM(), "accuracy", 2 * BINARY - 1),
     ],
 )
-def test_clusters_and_outliers_have_no_r2(model, scoring, y):
+def test_clusters_and_outliers_ask_for_scoring(model, scoring, y):
     model = clone(model).fit(X)
     with pytest.raises(ValueError, match=r"(clusters|outliers)\. Set scoring"):
         PermutationImportance(model).fit(X, y)
     assert_as_scikit_learn(model, y, scoring)
-
-
-@pytest.mark.parametrize("kind", [cluster.KMeans, GaussianMixture])
-def test_a_clusterers_own_score_is_kept(kind):
-    assert_as_scikit_learn(kind(3, random_state=0).fit(X), THREE)
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,10 @@ def default_scoring(model: Any, table: Table | None = None) -> Any:
             is_known = isinstance(scoring, str) or sees_only_predictions(scoring)
             return scoring if is_known else check_scoring(model)
     has_score = hasattr(model, "score")
-    is_usual = getattr(type(last), "score", None) in (ClassifierMixin.score, RegressorMixin.score)
+    score = getattr(type(last), "score", None)
+    is_usual = score in (ClassifierMixin.score, RegressorMixin.score)
+    # Inertia and likelihood ignore y, and do not fall if the one separating feature is shuffled.
+    is_usual |= getattr(score, "__module__", "").startswith(("sklearn.cluster", "sklearn.mixture"))
     has_queries = table is not None and query_column(last, table.names) is not None
     is_own = is_replaced or overrides(last, "score") or not (is_usual or is_booster(last))
     if has_score and (is_own or has_queries):
@@ -114,7 +117,10 @@ def _why_no_default(model: Any, predictor: Any, objective: str) -> str | None:
     if unsupervised_classes(predictor) and hasattr(model, "decision_function"):
         return "it detects outliers. Set scoring='roc_auc', with 1 in y for inliers and else -1"
     if unsupervised_classes(predictor):
-        return "it numbers clusters. Set scoring='adjusted_rand_score' to compare them with y"
+        return (
+            "it numbers clusters. Set scoring='adjusted_rand_score', with known labels or the "
+            "model's own predictions as y"
+        )
     return None
 
 
