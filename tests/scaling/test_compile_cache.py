@@ -1,5 +1,6 @@
 """Fresh processes, on a copy of the package that has no compiled kernels."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import sklearn_xai
+from sklearn_xai import _compile
 
 SCRIPT = """
 import numpy as np
@@ -58,3 +60,78 @@ def test_a_read_only_install_works(install, has_home):
         (install / "home").touch()
     assert cache_hits(install, 1) == [0]
     assert any(install.rglob("*.nbi")) == has_home
+
+
+SMALL_PACKAGE = {
+    "__init__.py": "",
+    "constants.py": "SHIFT = 1\n",
+    "constants/left_by_an_old_release.txt": "",
+    "unrelated.py": "OTHER = 1\n",
+    "parts/__init__.py": "",
+    "parts/scales.py": "SCALE = 2\n",
+    "parts/rules.py": """from small.utils._compile import helper
+from ..constants import SHIFT
+
+@helper
+def rule(x):
+    return x + SHIFT
+""",
+    "kernels.py": """from small.utils._compile import kernel
+from small.parts import (
+    rules,
+)
+import small.parts.scales as scales
+
+@kernel
+def compute(x):
+    return scales.SCALE * rules.rule(x)
+""",
+    "utils/__init__.py": "",
+    "utils/_compile.py": Path(_compile.__file__).read_text(encoding="utf-8"),
+}
+EDITS = """
+import importlib, sys
+from pathlib import Path
+
+def run(name=None, old="", new=""):
+    if name:
+        path = Path("small", name)
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+    for module in [module for module in sys.modules if module.partition(".")[0] == "small"]:
+        del sys.modules[module]
+    compute = importlib.import_module("small.kernels").compute
+    return compute(10), "loaded" if compute.stats.cache_hits else "compiled"
+
+assert run() == (22, "compiled")
+assert run() == (22, "loaded")
+assert run("unrelated.py", "1", "2") == (22, "loaded")
+assert run("parts/rules.py", "x + SHIFT", "x - SHIFT") == (18, "compiled")
+assert run("constants.py", "1", "4") == (12, "compiled")
+assert run("parts/scales.py", "2", "3") == (18, "compiled")
+assert run("utils/_compile.py", '"nogil": True', '"nogil": False') == (18, "compiled")
+assert run() == (18, "loaded")
+"""
+
+
+def test_a_kernel_is_compiled_again_when_anything_that_it_inlines_changes(tmp_path):
+    for name, source in SMALL_PACKAGE.items():
+        path = tmp_path / "small" / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(source, encoding="utf-8")
+    subprocess.run([sys.executable, "-B", "-X", "utf8", "-c", EDITS], cwd=tmp_path, check=True)
+
+
+def test_the_search_for_imports_finds_all_that_pythons_parser_does():
+    root = Path(sklearn_xai.__file__).parent
+    for path in root.rglob("*.py"):
+        names = set()
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                names |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+        stems = [root.parent.joinpath(*name.split(".")) for name in names]
+        files = [file for stem in stems for file in (stem / "__init__.py", stem.with_suffix(".py"))]
+        expected = {file for file in files if file.is_file() and root in file.parents}
+        assert expected <= set(_compile._read_source(path)[1]), path
