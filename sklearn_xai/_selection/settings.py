@@ -91,7 +91,7 @@ class Rearrangement:
                     raise _refusal(f"{key}, behind a step that may move columns,")
                 params[key] = self._validation_rows(key, value, shadowed)
             elif _names_columns(name, value):
-                labels = given.get(key.removesuffix(name) + "feature_name")
+                labels = given.get(key.removesuffix(name) + "feature_name", "auto")
                 if name in _COLUMN_LISTS and np.ndim(labels) == 1:
                     value = find_columns(value, [*map(str, np.asarray(labels))], key)
                 params[key] = self._setting(name, value, in_place)

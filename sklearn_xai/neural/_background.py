@@ -131,14 +131,15 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
         background = Background.sample(few.table, few.weights, size, rng, self._network.predict)
         self._tables, self._n_given = None, len(images)
         self._use(background, background.table.native, rng)
-        check = GradientCheck.of(self._network, self._choice.fixed, images)
-        self._gradient_check = check
-        check.check_images(images[0], images[-1])
+        self._gradient_check = GradientCheck.of(self._network, self._choice.fixed, images)
+        self._gradient_check.check_images(self.background_[0], self.background_)
 
     def _explain(self, images: Array) -> dict[str, Any]:
-        if self._gradient_check.operations and not np.ptp(self.background_, axis=0).any():
-            # The images of `fit` were all alike, so they could not show a jump.
-            self._gradient_check.check_images(self.background_[0], images[-1])
+        if self._gradient_check.operations:
+            # `fit` could not test the cells in which the background is constant.
+            first = self.background_[0]
+            if ((self.background_ == first).all(axis=0) & (images != first).any(axis=0)).any():
+                self._gradient_check.check_images(first, images)
         predictions = self._network.predict(images)
         columns = self._choice.columns(predictions)
         return {

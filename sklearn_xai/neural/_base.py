@@ -17,7 +17,7 @@ from sklearn_xai._typing import Array
 _CUT_OFF = (
     "The model's output has no gradient with respect to {}. Its forward pass must not use "
     "torch.no_grad, detach or NumPy on the way; to freeze layers, set requires_grad=False. "
-    "SHAPExplainer and sklearn_xai.images need no gradients."
+    "Embeddings pass none either. SHAPExplainer and sklearn_xai.images need no gradients."
 )
 IN_TORCHSCRIPT = (
     "{} cannot see into TorchScript. Pass the torch.nn.Module as it was before torch.jit.script or "

@@ -26,6 +26,7 @@ _JUMPS = {
     "mod", "remainder", "round", "sgn", "sign", "threshold", "trunc",
 }  # fmt: skip
 _N_LINES = 4
+_N_CLOSER_LOOKS = 3
 _MOST_CHANNELS = 16
 _EVEN = np.linspace(0, 1, 17)
 
@@ -74,11 +75,13 @@ class GradientCheck:
 
         self._check(lines(), "SHAPExplainer")
 
-    def check_images(self, first: Array, last: Array) -> None:
-        """Move from one image or sequence to another: whole, and a channel at a time."""
+    def check_images(self, first: Array, others: Array) -> None:
+        """Move each cell to its farthest value in the `others`: all at once, and by channel."""
 
         def lines() -> Iterator[Line]:
             start, axis = first.astype(np.float64), int(np.argmin(first.shape))
+            low, high = others.min(axis=0), others.max(axis=0)
+            last = np.where(high - start > start - low, high, low)
             yield "its input", start, last, _EVEN
             for channel in range(first.shape[axis] if first.shape[axis] <= _MOST_CHANNELS else 0):
                 end, place = start.copy(), (slice(None),) * axis + (channel,)
@@ -91,16 +94,22 @@ class GradientCheck:
         if not self.operations:
             return
         measured = [(line, *self._along(*line[1:])) for line in lines]
-        largest = max((movement for _, _, movement in measured), default=0)
+        largest = max((movement for *_, movement in measured), default=0)
         causes: dict[str, None] = {}
-        for (name, first, last, fractions), missed, movement in measured:
+        for (name, first, last, fractions), missed, _, movement in measured:
             allowed = max(self.tolerated * movement, self.network.precision * largest)
-            if name not in causes and missed.sum() > allowed:
-                # A steep but smooth stretch is resolved by a closer look, and a jump is not.
-                worst = missed.argmax()
-                closer = np.linspace(fractions[worst], fractions[worst + 1], 65)
-                if self._along(first, last, closer, whole=True)[0][0] > missed[worst] / 2:
-                    causes[name] = None
+            if name in causes or missed.sum() <= allowed:
+                continue
+            # A closer look at the worst step resolves a steep but smooth stretch, and no jump.
+            for _ in range(_N_CLOSER_LOOKS):
+                worst, gap = missed.argmax(), missed.max()
+                fractions = np.linspace(fractions[worst], fractions[worst + 1], 65)
+                missed, together, _ = self._along(first, last, fractions)
+                is_resolved, is_spread_evenly = together < gap / 2, missed.max() < gap / 16
+                if is_resolved or is_spread_evenly:
+                    break
+            if not is_resolved:
+                causes[name] = None
         if causes:
             raise UnsupportedModelError(
                 f"The model's output changes with {' and '.join(list(causes)[:10])} in a way that "
@@ -109,10 +118,8 @@ class GradientCheck:
                 f"would miss their effect. Use {remedy}, which needs no gradients."
             )
 
-    def _along(
-        self, first: Array, last: Array, fractions: Array, whole: bool = False
-    ) -> tuple[Array, float]:
-        """The change that the gradient misses in each step, or in all together; and the total."""
+    def _along(self, first: Array, last: Array, fractions: Array) -> tuple[Array, float, float]:
+        """The change that the gradient misses in each step and in all; and the total movement."""
         network, outputs, slopes = self.network, [], []
         # One random mixture of the outputs stands for them all.
         mixture = np.random.default_rng(0).normal(size=len(self.outputs))
@@ -128,14 +135,13 @@ class GradientCheck:
                 outputs.append(chosen.detach().cpu().double().numpy())
         values, slope, widths = np.concatenate(outputs), np.concatenate(slopes), np.diff(fractions)
         if not np.isfinite(values).all():  # The line has left the model's domain.
-            return np.zeros(1), 0.0
+            return np.zeros(1), 0.0, 0.0
         changes = np.diff(values @ mixture)
         gaps = changes - widths * (slope[1:] + slope[:-1]) / 2
         errors = widths * np.abs(np.diff(slope))  # Twice the trapezoid's, if the slope is monotone.
-        if whole:
-            gaps, errors = gaps.sum(keepdims=True), errors.sum(keepdims=True)
         rounding = 8 * torch.finfo(chosen.dtype).eps * (np.abs(values) @ np.abs(mixture)).max()
-        return np.maximum(np.abs(gaps) - errors - rounding, 0), float(np.abs(changes).sum())
+        missed = np.maximum(np.abs(gaps) - errors - rounding, 0)
+        return missed, abs(gaps.sum()) - errors.sum() - rounding, np.abs(changes).sum()
 
 
 class _Watcher(TorchFunctionMode):

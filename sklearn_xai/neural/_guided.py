@@ -138,8 +138,8 @@ def _check_guidance(network: Network, choice: ClassChoice, images: Array) -> Non
     if any(map(_rectifies, graphs)):
         raise TypeError(IN_TORCHSCRIPT.format("Guided backpropagation"))
     # These maps need not add up, so only a gradient that misses most of the change is refused.
-    other = np.flip(images[0]) if np.array_equal(*images[[0, -1]]) else images[-1]
-    GradientCheck.of(network, choice.fixed, images, tolerated=0.5).check_images(images[0], other)
+    others = images[-1:] if len(images) > 1 else np.flip(images)
+    GradientCheck.of(network, choice.fixed, images, tolerated=0.5).check_images(images[0], others)
     if not network.has_rectifier:
         warnings.warn(
             "No ReLU was seen in the model, so guided backpropagation is its plain gradient.",

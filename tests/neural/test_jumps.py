@@ -64,6 +64,10 @@ def test_comparisons_that_make_no_jump_are_explained(written, plain):
     assert_allclose(found, expected, atol=1e-4)
 
 
+def test_a_steep_but_smooth_model_is_not_taken_for_a_jump():
+    neural.GradientSHAPExplainer(lambda x: (1e5 * torch.where(x > -9, x, -9)).tanh()).fit(X)
+
+
 def test_an_output_that_is_not_explained_may_jump():
     def model(x):
         return torch.stack([x[:, 0].round(), x[:, 1]], dim=1)

@@ -115,7 +115,8 @@ def _edge_rows(numbers: Array, weights: Array, n_bins: int) -> Array:
     heaviest = np.sort(mass)[::-1]
     cap = (np.cumsum(heaviest[::-1])[::-1][:n_bins] / np.arange(n_bins, 0, -1)).min()
     below, last = np.cumsum(np.minimum(mass, cap)), len(rows) - 1
-    edges = [np.searchsorted(below, np.linspace(0, below[-1] * (1 - 1e-9), n_bins + 1)), [last]]
+    marks = np.linspace(0, below[-1] * (1 - 1e-9), n_bins + 1)
+    edges = [np.searchsorted(below, marks), np.array([last])]
     # The model may treat such a value apart, as it may "no claim", so its neighbours are edges too.
     common = np.flatnonzero(mass > 2 * cap)
     edges += [common - 1, common, common + 1]
