@@ -176,8 +176,8 @@ def contents(X):
 def check_pair(model, method, background, rows):
     """Whether the rows were explained, and not refused."""
     expected, before = own_predictions(model, rows), (contents(background), contents(rows))
-    fitted = method(model).fit(background)
     try:
+        fitted = method(model).fit(background)
         explanation = fitted.explain(rows)
     except ValueError as error:
         assert re.search(r"Column '\w+'|Found '\w+'|'\w+' is .*, and was", str(error))

@@ -8,8 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.linear_model import Ridge
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeRegressor
 
 import sklearn_xai as xai
@@ -117,6 +115,15 @@ def test_cells_that_cannot_be_hashed_are_levels(method, kind):
         assert sorted(map(len, curves.grid)) == [0, 1, 2]
 
 
+def test_a_flow_on_polars_rows_is_that_on_pandas_rows():
+    X = pd.DataFrame({"a": A[:, 0], "b": A[:, 1], "cells": [[1] * int(n) for n in A[:, 2]]})
+    found, expected = (
+        value_functions.ShapleyFlow(by_length, graph=[("cells", "b")]).fit(rows).transform(rows[:3])
+        for rows in (pytest.importorskip("polars").from_pandas(X), X)
+    )
+    assert_allclose(found, expected)
+
+
 LABELS = {
     "tuples": pd.MultiIndex.from_tuples([("a", "x"), ("a", "y"), ("b", "")]),
     "integers": [10, 30, 20],
@@ -132,15 +139,11 @@ LABELS = {
 def test_any_column_labels(method, kind):
     X = pd.DataFrame(A, columns=LABELS[kind])
     tree = DecisionTreeRegressor(max_depth=4, random_state=0).fit(A, Y)
-    model = (
-        make_pipeline(FunctionTransformer(np.asarray), tree)
-        if kind == "mixed" and method != "gini"
-        else tree
-    )
-    if kind == "mixed" and method == "gini":
-        pytest.skip("scikit-learn refuses labels of mixed types.")
-    if kind == "missing":
-        X.columns = [np.nan, 1.5, np.inf]
+    # scikit-learn's own models refuse labels that are partly strings.
+    is_mixed = kind in ("mixed", "missing")
+    model = (lambda rows: tree.predict(np.asarray(rows))) if is_mixed else tree
+    if is_mixed and method == "gini":
+        pytest.skip("Gini importance cannot see through a function.")
     assert_allclose(results(method, model, X), results(method, model, A), atol=1e-9)
 
 

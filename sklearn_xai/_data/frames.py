@@ -159,7 +159,7 @@ class PolarsTable(FrameTable):
         return self._new(self._frame[rows])
 
     def column(self, position: int) -> pd.Series:
-        series = self._frame[:, position]
+        series = self._frame.get_column(self.labels[position])
         if series.dtype.is_nested():
             return pd.Series(series.to_list(), name=series.name, dtype=object)
         values = pd.Series(series.to_numpy(), name=series.name)
@@ -201,8 +201,17 @@ class PolarsTable(FrameTable):
     def conform(self, other: Table) -> Self:
         if self.is_like(other):
             return type(self)(other.native)
-        columns = enumerate(self._frame.iter_columns())
-        return self._from_series(self._like(series, other.column(j)) for j, series in columns)
+        columns = list(self._frame.iter_columns())
+        is_alike = type(other.native) is type(self.native)
+        given = (
+            list(nw.from_native(other.native, eager_only=True).iter_columns()) if is_alike else []
+        )
+        for position, series in enumerate(columns):
+            if given and given[position].dtype == series.dtype:
+                columns[position] = given[position]  # pandas would not tell its NaN from its nulls.
+            else:
+                columns[position] = self._like(series, other.column(position))
+        return self._from_series(columns)
 
     def _like(
         self, template: nw.Series[Any], values: pd.Series, rounding: bool = False

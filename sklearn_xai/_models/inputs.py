@@ -39,7 +39,9 @@ def conform_rows(model: Any, template: Table, table: Table) -> Table:
     conformed = template.conform(table)
     changed = _changed_columns(model, template, table, conformed)
     predictor = unwrap(model)[1]
-    is_xgboost = is_from(predictor, "xgboost", "XGBModel")
+    native = getattr(predictor, "booster", None)
+    is_xgboost = is_from(predictor, "xgboost", "XGBModel") or is_from(native, "xgboost", "Booster")
+    # The other boosting libraries refuse such a frame, and LightGBM prints to say so.
     if (
         not changed
         or not len(table)
@@ -72,7 +74,8 @@ def conform_rows(model: Any, template: Table, table: Table) -> Table:
     if not _agree(_predictions(model, tried), expected):  # The model's predictions are random.
         return conformed
     listed = "; ".join(
-        f"{template.names[j]!r} is {now[j]}, and was {before[j]}" for j in changed[:5]
+        f"{template.names[j]!r} is {_shown(now[j])}, and was {_shown(before[j])}"
+        for j in changed[:5]
     )
     raise ValueError(
         f"X is a {type(table.native).__name__} whose dtypes differ from those of the "
@@ -80,6 +83,10 @@ def conform_rows(model: Any, template: Table, table: Table) -> Table:
         "change the model's predictions. Give fit and X the same container, dtypes, categories "
         "and time zones: those that the model was trained on."
     )
+
+
+def _shown(dtype: Any) -> str:
+    return f"category {dtype.categories[:4].tolist()}" if dtype == "category" else str(dtype)
 
 
 def _is_short_float(dtype: Any) -> bool:
@@ -238,8 +245,9 @@ def _check_model_columns(model: Any, table: Table) -> list[str] | None:
     names = (
         readers.training_columns(first) if is_booster else getattr(first, "feature_names_in_", None)
     )
-    are_named = names is not None and table.labels is not None
-    if are_named and not (is_booster and readers.names_match(first, table.names)):
+    if names is None or table.labels is None:
+        return names
+    if not (is_booster and readers.names_match(first, table.names)):
         check_same_names(list(names), table.names, "the model's fit")
     return names
 
