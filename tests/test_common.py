@@ -27,7 +27,7 @@ import sklearn_xai as xai
 EXPLAINERS = [
     xai.SHAPExplainer,
     partial(xai.LIMEExplainer, n_samples=200),
-    partial(xai.PermutationImportance, n_repeats=2, cv=None),
+    partial(xai.PermutationImportance, n_repeats=2),
     xai.GiniImportance,
     xai.PartialDependence,
     xai.AccumulatedLocalEffects,
@@ -42,12 +42,15 @@ def name_of(make):
 
 
 def expected_failures(estimator):
-    return {}
+    reason = "fit_transform is out-of-fold, so it differs from fit().transform()"
+    checks = ["check_transformer_general", "check_transformer_data_not_an_array"]
+    return dict.fromkeys(checks, reason) if estimator.cv == "auto" else {}
 
 
 def checked_estimators():
     models = DecisionTreeRegressor(random_state=0), DecisionTreeClassifier(random_state=0)
-    return [make(model) for make in EXPLAINERS + SELECTORS for model in models]
+    whole = [make(model, cv=None) for make in EXPLAINERS + SELECTORS for model in models]
+    return whole + [make(model) for make in EXPLAINERS for model in models]
 
 
 @pytest.fixture(params=EXPLAINERS, ids=name_of)
@@ -86,7 +89,7 @@ def forest(kind=RandomForestRegressor):
 
 
 @estimator_checks.parametrize_with_checks(
-    checked_estimators(), expected_failed_checks=expected_failures
+    checked_estimators(), expected_failed_checks=expected_failures, xfail_strict=True
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -237,7 +240,7 @@ def test_a_row_depends_on_neither_other_rows_nor_jobs(make, X, y):
     expected = explainer.transform(X)
     assert_allclose(explainer.transform(X[7:8]), expected[7:8], atol=1e-12)
     assert_allclose(explainer.transform(X[::-1]), expected[::-1], atol=1e-12)
-    assert_allclose(make(forest(), n_jobs=2).fit_transform(X, y), expected, atol=1e-12)
+    assert_allclose(make(forest(), n_jobs=2).fit(X, y).transform(X), expected, atol=1e-12)
 
 
 def test_threads_can_share_an_explainer(make, X, y):
@@ -277,7 +280,7 @@ def test_a_pipeline_is_explained_in_its_input_columns(make, X, y):
     encoder = make_column_transformer(
         (OneHotEncoder(sparse_output=False), ["c"]), remainder=StandardScaler()
     )
-    explainer = make(make_pipeline(encoder, forest())).set_output(transform="pandas")
+    explainer = make(make_pipeline(encoder, forest()), cv=None).set_output(transform="pandas")
     values = explainer.fit_transform(X, y)
     assert values.columns.tolist() == list("abcd")
     assert values.index.equals(X.index)
@@ -309,10 +312,6 @@ def test_weights_reach_the_model_with_and_without_routing(make, X, y):
 
 
 class TestOutOfFold:
-    @pytest.fixture(params=[e for e in EXPLAINERS if "Permutation" not in name_of(e)], ids=name_of)
-    def make(self, request):
-        return request.param
-
     def test_rows_are_explained_by_models_that_have_not_seen_them(self, make, X, y):
         cv, expected = RepeatedKFold(n_splits=2, n_repeats=2, random_state=0), np.zeros((90, 4))
         for train, test in cv.split(X):
@@ -321,7 +320,7 @@ class TestOutOfFold:
             )
         explainer = make(forest(), cv=cv)
         assert_allclose(explainer.fit_transform(X, y), expected, atol=1e-12)
-        assert_allclose(explainer.transform(X), make(forest()).fit_transform(X, y))
+        assert_allclose(explainer.transform(X), make(forest(), cv=None).fit_transform(X, y))
 
     @pytest.mark.parametrize("routing", [False, True])
     def test_groups_reach_the_splitter(self, make, routing, X, y):

@@ -48,7 +48,7 @@ class Background:
             return cls.of(table, weights)
         predict = predict if 2 * size <= _MAX_PREDICTED else None  # A large sample is close anyway.
         n_candidates = size if predict is None else _MAX_PREDICTED
-        rows, mass = _draw(rng.permutation(len(table)), mass, n_candidates, rng)
+        rows, mass = draw_rows(rng.permutation(len(table)), mass, n_candidates, rng)
         if predict is not None:
             chosen, mass = _stratify(predict(table.take(rows).native), mass, size, rng)
             rows = rows[chosen]
@@ -56,7 +56,9 @@ class Background:
         return cls(table.take(rows[order]), mass[order])
 
 
-def _draw(order: Array, mass: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def draw_rows(
+    order: Array, mass: Array, size: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """A systematic sample along `order`, and its weights.
 
     Rows too heavy to be drawn just once are taken for certain and keep their own weight.
@@ -86,5 +88,5 @@ def _stratify(
     predictions = predictions.astype(np.float32)
     centred = predictions - mass @ predictions
     order = np.lexsort((predictions.max(axis=1), predictions.argmax(axis=1)))
-    draws = [_draw(order, mass, size, rng) for _ in range(_N_DRAWS)]
+    draws = [draw_rows(order, mass, size, rng) for _ in range(_N_DRAWS)]
     return min(draws, key=lambda draw: np.square(draw[1] @ centred[draw[0]]).sum())

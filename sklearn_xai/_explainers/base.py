@@ -1,27 +1,34 @@
 """The contract of every tabular explainer."""
 
 import copy
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import TransformerMixin
+from scipy.special import softmax
+from sklearn.base import TransformerMixin, is_classifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.background import Background
 from sklearn_xai._data.players import Players
+from sklearn_xai._data.rare import draw_with_rare, pool_size, sample_with_rare
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_count, check_option
-from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet
 from sklearn_xai._explainers.meta import ModelProxy
 from sklearn_xai._lazy import Lazy
 from sklearn_xai._memory import check_fits
 from sklearn_xai._models.inputs import conform_rows, in_training_container
 from sklearn_xai._models.outputs import class_keys
 from sklearn_xai._models.response import Response
+from sklearn_xai._models.training import learns_from_target
 from sklearn_xai._models.wrappers import as_model, needs_fit
 from sklearn_xai._parallel import Workers
 from sklearn_xai._results.explanation import Explanation, column_names
@@ -68,6 +75,7 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
 
     _method: ClassVar[str]
     _prefers_additive_scale: ClassVar[bool] = False
+    _is_on_model_scale: ClassVar[bool] = True
     _explanation_type: ClassVar[type[Explanation]] = Explanation
 
     _players: Players
@@ -75,7 +83,9 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
     _template: Table
     _target_name: str | None
     _n_given: int
-    _importance_sample: Background
+    _importance_sample: Background | None
+    """The rows that the importances' sample is drawn from on first use. A pickle has none."""
+    _importance_seed: int = 0
     _importances: Lazy[Array]
     _mean: Lazy[Array]
 
@@ -127,24 +137,53 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
     def fit_transform(
         self, X: Rows, y: Any = None, sample_weight: Any = None, **params: Any
     ) -> Array:
-        """Fit and transform. With `cv`, each row is explained by a model that has not seen it."""
+        """Fit, and explain each row by a model that was trained without it.
+
+        A model's attributions on its own training rows carry their target, which would mislead
+        the next step of a Pipeline. So this differs from `fit(X, y).transform(X)`, unless `cv` is
+        None, or is "auto" and the model is fitted or unsupervised. The parameters are `fit`'s.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features * n_outputs)
+        """
         data = self._training_set(X, y, sample_weight, params)
-        if not self._cross_fits():
+        is_auto = isinstance(self.cv, str)
+        if self.cv is None or (is_auto and (y is None or not learns_from_target(self.estimator))):
             return self._fit(data)._flat_attributions(self._conformed(X))
-        splits = data.splits(self.cv, self)
-        counts = np.bincount(
-            np.concatenate([test for _, test in splits]), minlength=len(data.table)
-        )
-        if not counts.all():
+        splits, counts = self._splits_of(data), np.zeros(len(data.table))
+        for _, test in splits:
+            np.add.at(counts, test, 1)
+        left = np.flatnonzero(counts == 0)
+        if len(left) and not is_auto and not isinstance(self.cv, Integral):
             raise ValueError(
-                f"cv leaves {np.count_nonzero(counts == 0)} rows out of all test folds, so they "
-                "would get no attributions. Use a splitter that covers every row, such as KFold."
+                f"cv leaves {len(left)} rows out of all test folds, so they would get no "
+                "attributions. Use a splitter that covers every row, such as KFold, or call fit "
+                "and then transform."
             )
-        self._fit(data)
-        total = np.zeros((len(data.table), len(self._players), self._response.n_outputs))
-        for train, test in splits:
-            total[test] += self._attribute_held_out(data.take(train), data.table.take(test))
-        return total.reshape(len(total), -1) / counts[:, None]
+        if not splits and len(data.table) > 1:
+            raise ValueError(
+                "No rows can be held out, which takes two rows of positive weight and, with "
+                "groups, two of them. Pass cv=None, or a fitted model."
+            )
+
+        new = copy.copy(self)  # A failure leaves this explainer as it was.
+        folds = new._fit_with_folds(data, splits)
+        shape = len(data.table), len(new._players), new._response.n_outputs
+        check_fits(shape, "The attributions", _FEWER_VALUES)
+        total = np.zeros(shape)
+        for fold in folds:
+            total[fold.split[1]] += new._attribute_held_out(data, fold)
+        if len(left):  # These are the only rows of their class, which no model can do without.
+            total[left] = new._attribute(new._conformed(data.table.take(left).native))
+        if len(left) > max(len(total) / 5, 1):
+            warnings.warn(
+                f"{len(left)} of {len(total)} rows are explained by a model that has seen them, as "
+                "their group holds all the rows of a class. Pass finer groups.",
+                stacklevel=3,
+            )
+        self.__dict__ = new.__dict__
+        return total.reshape(len(total), -1) / np.maximum(counts, 1)[:, None]
 
     def explain(self, X: Rows) -> Explanation:
         """Attributions with their base values, predictions, names and scale.
@@ -190,12 +229,35 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         check_is_fitted(self)
         return self._players.named_members(self._names)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle keeps the importances in place of the rows that they are computed from."""
+        state = dict(super().__getstate__())
+        sample = state.get("_importance_sample")
+        if sample is not None and sample is not self._background:
+            with suppress(Exception):  # A model that fails on these rows can still be saved.
+                self._importances.get(self._compute_importances)
+            state["_importance_sample"] = None
+        return state
+
+    # Copies stay in this process, so they keep the rows and compute nothing.
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
+        return twin
+
     def _training_set(
         self, X: Rows, y: Any, sample_weight: Any, params: dict[str, Any]
     ) -> TrainingSet:
         check_option("progress", self.progress, ["auto", True, False])
         check_count("max_background", self.max_background, also=["auto", None])
-        if self.cv is not None and self.cv != "auto" and not needs_fit(self.estimator):
+        if isinstance(self.cv, str):
+            check_option("As a string, cv", self.cv, ["auto"])
+        elif self.cv is not None and not needs_fit(self.estimator):
             raise ValueError(
                 "cv needs an unfitted model, to fit in each fold. Pass clone(model), or no cv."
             )
@@ -225,8 +287,13 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         seed = check_random_state(self.random_state).randint(2**31)
         method_rng, sample_rng = np.random.default_rng(seed).spawn(2)
         new._prepare(replace(data, table=table), method_rng)
-        size = new._importance_rows()
-        new._importance_sample = Background.sample(table, data.weights, size, sample_rng)
+        new._importance_seed = int(sample_rng.integers(2**31))
+        new._importance_sample = new._background
+        n_weighted = len(table) if data.weights is None else np.count_nonzero(data.weights)
+        if len(new._background) < n_weighted and new._samples_importances(data):
+            new._importance_sample = sample_with_rare(
+                table, data.weights, pool_size(table), sample_rng
+            )
         self.__dict__ = new.__dict__
         return self
 
@@ -245,8 +312,22 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         """How many rows the importances are averaged over."""
         return 1000
 
+    def _samples_importances(self, data: TrainingSet) -> bool:
+        """Whether rows must be kept for the importances. Those of a fold are never asked for."""
+        return data.fitted_folds is None
+
+    def _draw_importance_rows(self) -> Background:
+        if (pool := self._importance_sample) is None:
+            raise ValueError(
+                "The importances could not be computed when this explainer was pickled, and a "
+                "pickle does not keep the rows that they need. Call fit again."
+            )
+        rng, size = np.random.default_rng(self._importance_seed), self._importance_rows()
+        rows, weights = draw_with_rare(pool.table, pool.weights, size, rng, self._response)
+        return Background(pool.table.take(rows), weights)
+
     def _compute_importances(self) -> Array:
-        sample = self._importance_sample
+        sample = self._draw_importance_rows()
         most = _IMPORTANCE_CELLS // (len(self._players) * self._response.n_outputs)
         total = np.zeros(len(self._players))
         for rows in Workers(1).blocks(len(sample), most):
@@ -258,9 +339,14 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         background = self._background
         return self._mean.get(lambda: background.weights @ self._response(background.table.native))
 
-    def _cross_fits(self) -> bool:
-        """Whether `fit_transform` is out-of-fold."""
-        return self.cv is not None
+    def _splits_of(self, data: TrainingSet, scored: bool = False) -> list[Split]:
+        seed = check_random_state(self.random_state).randint(2**31)
+        return data.splits(self.cv, is_classifier(self), seed, scored=scored)
+
+    def _fit_with_folds(self, data: TrainingSet, splits: list[Split]) -> Iterable[FittedFold]:
+        """Fit on all rows, and return the folds, whose models are trained as they are needed."""
+        self._fit(data)
+        return (FittedFold.of(self.estimator, data, split) for split in splits)
 
     @property
     def _workers(self) -> Workers:
@@ -282,7 +368,7 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         table = self._conformed(X)
         shape = len(table), len(self._players), self._response.n_outputs
         check_fits(shape, "The attributions", _FEWER_VALUES)
-        fields = compute(table if len(table) else self._importance_sample.table.take(slice(1)))
+        fields = compute(table if len(table) else self._background.table.take(slice(1)))
         for name, array in fields.items():
             if isinstance(array, np.ndarray):
                 has_outputs = name in self._explanation_type._per_output
@@ -301,22 +387,39 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
             **fields,
         )
 
-    def _attribute_held_out(self, train: TrainingSet, test: Table) -> Array:
-        """Refit on `train`, and explain `test` under this explainer's players and outputs."""
-        model = self._fitted_model(train.table.native, train.y, dict(train.model_params))
-        fold = copy.copy(self)
-        fold.estimator = model
+    def _attribute_held_out(self, data: TrainingSet, fold: FittedFold) -> Array:
+        """Explain a fold's held-out rows by its model, in this explainer's features and outputs."""
+        train = replace(data.take(fold.split[0]), fitted_folds=[])
+        test, own = fold.held_out(data).table, self._response
+        twin = copy.copy(self)
+        # As frozen, the model is not trained again even if it cannot be told that it is fitted.
+        twin.estimator, twin.response_method = FrozenEstimator(fold.model), own.method
 
         def attribute(output: Any) -> Array:
-            fold.output = output
-            return fold._fit(train, self._players)._attribute(fold._template.conform(test))
+            twin.output = output
+            return twin._fit(train, self._players)._attribute(twin._conformed(test.native))
 
-        known, all_classes = (class_keys(fitted) for fitted in (model, self.estimator_))
+        known, all_classes = (class_keys(model) for model in (fold.model, self.estimator_))
         if known == all_classes:
-            return attribute(self.output)
-        # The fold lacks a class. Its model never predicts that one, whatever the features are.
-        values = np.zeros((len(test), len(self._players), self._response.n_outputs))
-        for position, output in enumerate(self._response.outputs.chosen):
-            if output.key in known:
-                values[..., position] = attribute(output.key)[..., 0]
+            values = attribute(self.output)
+            if self._is_on_model_scale and twin._response.scale != own.scale:
+                raise ValueError(
+                    f"The model is explained on the scale {own.scale!r}, but a fold's model on "
+                    f"{twin._response.scale!r}. Set a response_method that all candidates share."
+                )
+        else:
+            # The fold lacks a class. Its model never predicts that one, whatever the features are.
+            values = np.zeros((len(test), len(self._players), own.n_outputs))
+            for position, output in enumerate(own.outputs.chosen):
+                if output.key in known and len(known) > 1:
+                    values[..., position] = attribute(output.key)[..., 0]
+            if self._is_on_model_scale and len(known) == 2 and own.scale == "log-odds":
+                row = self._conformed(data.table.take(slice(1)).native).native
+                margins = own.predict_columns(row)
+                if np.allclose(softmax(margins, axis=1), self.predict_proba(row), atol=1e-5):
+                    values /= 2  # In a softmax, each of two classes has half of the log-odds.
+        for column, (rows, _) in fold.unknown.items():
+            feature = self._players.of_column[column]
+            if feature >= 0 and len(self._players.members[feature]) == 1:
+                values[rows, feature] = 0  # A category that the model has not seen tells nothing.
         return values

@@ -1,17 +1,33 @@
-"""Cross-validation folds of the arguments to `fit`."""
+"""Cross-validation folds of the arguments to `fit`, for explainers, selectors and reports."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn import model_selection
-from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing
 from sklearn.utils.multiclass import type_of_target
 
 from sklearn_xai._data.table import Table
+from sklearn_xai._models.training import fit_clone
+from sklearn_xai._models.wrappers import as_model, spare_copy
 from sklearn_xai._typing import Array
+
+Split = tuple[Array, Array]
+"""The positions of a fold's training rows, and of its held-out rows."""
+
+_AUTO_FOLDS = 5
+# Parameters of scikit-learn's and the boosters' `fit` that describe columns, classes or
+# validation rows. They go to every fold whole, even if they have as many entries as X has rows.
+_NOT_PER_ROW = re.compile(
+    r"eval_\w+|\w+_eval_set|(X|y|sample_weight)_val|validation_data|callbacks|classes"
+    r"|(cat|categorical|text|embedding)_features?|feature_(names?|weights)|(coef|intercept)_init"
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +39,8 @@ class TrainingSet:
     weights: Array | None
     model_params: Mapping[str, Any]
     split_params: Mapping[str, Any]
+    fitted_folds: Sequence["FittedFold"] | None = None
+    """The folds to score on, if their models are already trained. If it is empty, none is."""
 
     @property
     def target_name(self) -> str | None:
@@ -34,39 +52,194 @@ class TrainingSet:
         return list(self.y.columns) if hasattr(self.y, "columns") else None
 
     def take(self, rows: Array) -> "TrainingSet":
-        def part(value: Any) -> Any:
-            shape = (len(value),) if isinstance(value, list | tuple) else np.shape(value)
-            is_per_row = shape[:1] == (len(self.table),)
-            return _safe_indexing(value, rows) if is_per_row else value
-
+        """These rows, with their targets, weights and share of each parameter."""
         return TrainingSet(
             self.table.take(rows),
-            part(self.y),
-            part(self.weights),
-            {name: part(value) for name, value in self.model_params.items()},
-            {name: part(value) for name, value in self.split_params.items()},
+            None if self.y is None else _safe_indexing(self.y, rows),
+            None if self.weights is None else self.weights[rows],
+            _take_params(self.model_params, rows, len(self.table)),
+            _take_params(self.split_params, rows, len(self.table)),
         )
 
-    def splits(self, cv: Any, estimator: Any) -> list[tuple[Array, Array]]:
-        """Training and held-out rows; stratified, where `cv` is a count, for a classifier."""
-        splitter = model_selection.check_cv(cv, self.y, classifier=is_classifier(estimator))
+    def splits(self, cv: Any, stratify: bool, seed: int, *, scored: bool = True) -> list[Split]:
+        """The folds of `cv`, which is "auto", a count, a splitter or a list of splits.
+
+        "auto" gives no folds if there are too few rows or groups to hold any out. If the folds
+        are `scored`, it makes no more than can each hold out every class, as some scorers need.
+        """
+        n_rows = len(self.table)
+        queries, groups = query_numbers(self.model_params, n_rows), self.split_params.get("groups")
+        if groups is not None and _length(groups) != n_rows:
+            raise ValueError(f"groups must hold one label for each of the {n_rows} rows.")
+        groups = queries if groups is None else _codes(groups)
+        if isinstance(cv, str):
+            if cv != "auto":
+                raise ValueError(f"cv must be 'auto', a count, a splitter or None; got {cv!r}.")
+            return self._shuffled_splits(None, groups, stratify, seed, scored)
+        splitter = model_selection.check_cv(cv, self.y, classifier=stratify)
+        if isinstance(cv, Integral) and groups is not None:  # scikit-learn would ignore the groups.
+            if (n_groups := groups.max() + 1) < int(cv):
+                raise ValueError(f"cv={cv} needs as many groups, but there are {n_groups}.")
+            return self._shuffled_splits(int(cv), groups, stratify, seed, scored)
         pairs = splitter.split(self.table.native, self.y, **self.split_params)
-        rows = np.arange(len(self.table))
+        rows = np.arange(n_rows)
+        if queries is not None:  # Rankers need the rows of a query to be adjacent.
+            return [(np.sort(rows[train]), np.sort(rows[test])) for train, test in pairs]
         return [(rows[train], rows[test]) for train, test in pairs]
 
-    def most_folds(self, wanted: int) -> int:
-        """As many as leave each fold two rows, and a group."""
-        groups, n_rows = self.split_params.get("groups"), len(self.table)
-        return min(wanted, n_rows // 2, n_rows if groups is None else len(np.unique(groups)))
+    def _shuffled_splits(
+        self, count: int | None, groups: Array | None, stratify: bool, seed: int, scored: bool
+    ) -> list[Split]:
+        """Folds that keep groups whole, and share out the classes and the rows that have weight."""
+        n_rows = len(self.table)
+        units = np.arange(n_rows) if groups is None else groups
+        rows = np.arange(n_rows) if self.weights is None else np.flatnonzero(self.weights)
+        stratify = stratify and type_of_target(self.y) in ("binary", "multiclass")
+        labels = _codes(self.y) if stratify else np.zeros(n_rows, dtype=np.intp)
+        never_held_out = _sole_units(units[rows], labels[rows]) if stratify else []
+        rows = rows[~np.isin(units[rows], never_held_out)]
 
-    def shuffled_folds(self, count: int, stratify: bool, seed: int) -> Any:
-        """A splitter that keeps groups whole. A class with few rows lowers `count`."""
-        has_groups = self.split_params.get("groups") is not None
-        splitter = model_selection.GroupKFold if has_groups else model_selection.KFold
-        if stratify and type_of_target(self.y) in ("binary", "multiclass"):
-            sizes = np.unique(np.asarray(self.y), return_counts=True)[1]
-            count = min(count, max(int(sizes.min()), 2))  # Some scorers need all classes in a fold.
-            if sizes.max() >= count:
-                stratified = model_selection.StratifiedKFold, model_selection.StratifiedGroupKFold
-                splitter = stratified[has_groups]
-        return splitter(count, shuffle=True, random_state=seed)
+        sizes = np.unique(labels[rows], return_counts=True)[1]
+        if count is None:
+            count = min(_AUTO_FOLDS, max(int(sizes.min()), 2)) if scored else _AUTO_FOLDS
+        count = min(count, len(rows) // 2 if scored else len(rows), len(np.unique(units[rows])))
+        if count < 2:
+            return []
+        kinds = model_selection.KFold, model_selection.GroupKFold
+        if stratify and sizes.max() >= count:
+            kinds = model_selection.StratifiedKFold, model_selection.StratifiedGroupKFold
+        splitter = kinds[groups is not None](count, shuffle=True, random_state=seed)
+
+        fold_of_unit = np.arange(units.max() + 1) % count  # It stays so for those without weight.
+        fold_of_unit[never_held_out] = -1
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The least populated class")
+            pairs = splitter.split(rows, labels[rows], None if groups is None else groups[rows])
+            for number, (_, test) in enumerate(pairs):
+                fold_of_unit[units[rows[test]]] = number
+        folds = fold_of_unit[units]
+        return [
+            (np.flatnonzero(folds != number), np.flatnonzero(folds == number))
+            for number in np.unique(folds[rows])
+        ]
+
+
+def _sole_units(units: Array, labels: Array) -> Array:
+    """The rows or groups that hold all there is of a class, and so stay in every training set.
+
+    Without that class a model would have other outputs, or could not be fitted at all. Where
+    they make up much of the table, holding them out matters more, and none is returned.
+    """
+    classes, first, places = np.unique(labels, return_index=True, return_inverse=True)
+    is_spread = np.bincount(places, units != units[first][places]) > 0
+    sole = np.unique(units[first][~is_spread])
+    is_few = len(classes) == 2 or np.isin(units, sole).mean() <= 1 / _AUTO_FOLDS
+    return sole if is_few and len(np.unique(units)) - len(sole) >= 2 else sole[:0]
+
+
+def query_numbers(params: Mapping[str, Any], n_rows: int) -> Array | None:
+    """Each row's query, numbered from zero, if these are the fit parameters of a ranker."""
+    for key, value in params.items():
+        name = key.rpartition("__")[2]
+        if name in ("qid", "group_id") and _length(value) == n_rows:
+            return _codes(value)
+        if name == "group" and _are_query_sizes(value, n_rows):
+            return np.repeat(np.arange(len(value)), np.asarray(value, dtype=np.intp))
+    return None
+
+
+def _are_query_sizes(value: Any, n_rows: int) -> bool:
+    sizes = np.asarray(value)
+    return sizes.ndim == 1 and sizes.dtype.kind in "iuf" and sizes.sum() == n_rows
+
+
+def _take_params(params: Mapping[str, Any], rows: Array, n_rows: int) -> dict[str, Any]:
+    """What fit parameters say about some of the rows. A Pipeline's prefixes are looked past."""
+    queries, taken = query_numbers(params, n_rows), dict(params)
+    for key, value in params.items():
+        name, length = key.rpartition("__")[2], _length(value)
+        if length is None or _NOT_PER_ROW.fullmatch(name) or name == "pairs_weight":
+            continue
+        if name == "group" and queries is not None and _are_query_sizes(value, n_rows):
+            taken[key] = np.unique(queries[rows], return_counts=True)[1]
+        elif name == "pairs":  # CatBoost's pairs of row positions, a winner and a loser.
+            places = np.full(n_rows, -1)
+            places[rows] = np.arange(len(rows))
+            pairs = places[np.asarray(value, dtype=np.intp)]
+            is_kept = (pairs >= 0).all(axis=1)
+            taken[key] = pairs[is_kept]
+            if (weights := params.get(f"{key}_weight")) is not None:
+                taken[f"{key}_weight"] = np.asarray(weights)[is_kept]
+        elif length == n_rows:
+            taken[key] = _safe_indexing(value, rows)
+        elif name == "sample_weight" and queries is not None:  # XGBoost weights whole queries.
+            taken[key] = np.asarray(value)[np.unique(queries[rows])]
+    return taken
+
+
+def _length(value: Any) -> int | None:
+    """The number of entries of a list, array, Series or frame; None for anything else."""
+    if isinstance(value, list | tuple | range):
+        return len(value)
+    return next(iter(getattr(value, "shape", ())), None)
+
+
+def _codes(labels: Any) -> Array:
+    """Labels of any type, missing ones too, as integers from zero in order of appearance."""
+    import pandas as pd
+
+    return pd.factorize(np.asarray(labels).ravel(), use_na_sentinel=False)[0]
+
+
+@dataclass(frozen=True)
+class FittedFold:
+    """A model that is trained on a fold's training rows."""
+
+    model: Any
+    split: Split
+    unknown: Mapping[int, tuple[Array, int]] = field(default_factory=dict)
+    """For a column with categories that the model has not seen and refuses: the held-out rows
+    that have them, and a training row with the column's most frequent value."""
+
+    @classmethod
+    def of(cls, estimator: Any, data: TrainingSet, split: Split) -> "FittedFold":
+        train, table = data.take(split[0]), data.table
+        try:
+            model = fit_clone(estimator, train.table.native, train.y, train.model_params)
+        except Exception as error:
+            error.add_note(
+                f"The model raised this in a fold of cv, when trained on {len(split[0])} of the "
+                f"{len(table)} rows. If it needs all of them, pass cv=None or a fitted model."
+            )
+            raise
+        unknown = {}
+        if not sparse.issparse(table.native) and _refuses(model, table.take(split[1])):
+            for column in range(table.n_columns):
+                seen, held_out = (table.codes(column)[rows] for rows in split)
+                new = np.flatnonzero(~np.isin(held_out, seen))
+                usual = split[0][np.argmax(seen == np.bincount(seen).argmax())]
+                probe = table.take(np.full(len(new), usual))
+                if _refuses(model, probe.overwritten([column], table, split[1][new])):
+                    unknown[column] = new, usual
+        return cls(model, split, unknown)
+
+    def held_out(self, data: TrainingSet) -> TrainingSet:
+        """The held-out rows, with the most frequent category in place of any that is refused."""
+        test = data.take(self.split[1])
+        for column, (rows, usual) in self.unknown.items():
+            sources = self.split[1].copy()
+            sources[rows] = usual
+            test = replace(test, table=test.table.overwritten([column], data.table, sources))
+        return test
+
+
+def _refuses(estimator: Any, table: Table) -> bool:
+    """Whether the model raises for these rows, as `OneHotEncoder` does for a new category."""
+    model = as_model(estimator)
+    methods = ("predict", "predict_proba", "decision_function", "score_samples")
+    try:
+        if len(table):
+            next(getattr(model, m) for m in methods if hasattr(model, m))(spare_copy(table.native))
+    except ValueError:
+        return True
+    return False

@@ -52,8 +52,10 @@ class GiniImportance(TabularExplainer):
         Columns whose splits are counted together.
     max_background : int, "auto" or None, default="auto"
         How many of `fit`'s rows the gains are shared among. By default, all.
-    cv : int or splitter, optional
-        Makes `fit_transform` out-of-fold.
+    cv : "auto", int, splitter or None, default="auto"
+        The folds that make `fit_transform` out-of-fold. "auto" makes five shuffled ones where an
+        unfitted model is trained on `y`, stratified for a classifier and keeping `groups` whole.
+        With None, or a fitted model, `fit_transform` equals `fit(X, y).transform(X)`.
     n_jobs : int, optional
         The number of workers.
     random_state : int, RandomState or None, default=0
@@ -85,6 +87,7 @@ class GiniImportance(TabularExplainer):
 
     _method: ClassVar[str] = "Gini"
     _prefers_additive_scale: ClassVar[bool] = True
+    _is_on_model_scale: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -95,7 +98,7 @@ class GiniImportance(TabularExplainer):
         output: Any = None,
         feature_groups: Any = None,
         max_background: int | str | None = "auto",
-        cv: Any = None,
+        cv: Any = "auto",
         n_jobs: int | None = None,
         random_state: Any = 0,
         progress: bool | str = "auto",
@@ -146,6 +149,9 @@ class GiniImportance(TabularExplainer):
                 f"GiniImportance cannot read the splits of this model: {error}. "
                 "PermutationImportance works on any model."
             ) from error
+
+    def _samples_importances(self, data: TrainingSet) -> bool:
+        return False
 
     def _compute_importances(self) -> Array:
         totals = sum(splits.totals() for splits in self._splits)

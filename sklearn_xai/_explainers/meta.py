@@ -7,19 +7,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.model_selection import GroupKFold
 from sklearn.utils import Tags, TransformerTags, check_consistent_length
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table, as_weights, check_same_names
-from sklearn_xai._explainers.folds import TrainingSet
-from sklearn_xai._models.training import fit_clone, weight_parameter
+from sklearn_xai._explainers.folds import TrainingSet, query_numbers
+from sklearn_xai._models.training import fit_clone, groups_parameter, weight_parameter
 from sklearn_xai._models.wrappers import (
     as_model,
     can_be_refitted,
-    is_search,
     needs_fit,
     spare_copy,
     tags_of,
@@ -63,14 +63,18 @@ class ModelHolder(MetaEstimatorMixin, BaseEstimator):
     def get_metadata_routing(self) -> MetadataRouter:
         """Say where metadata goes: `sample_weight` stays here too, and `groups` reach `cv`."""
         router = MetadataRouter(owner=self).add_self_request(self)
-        mapping = MethodMapping()
-        if needs_fit(self.estimator):
-            mapping.add(caller="fit", callee="fit")
+        mapping, splitting = MethodMapping(), MethodMapping()
+        for caller in ("fit", "fit_transform"):  # A Pipeline calls the second on its steps.
+            splitting.add(caller=caller, callee="split")
+            if needs_fit(self.estimator):
+                mapping.add(caller=caller, callee="fit")
         if hasattr(self, "score"):
             mapping.add(caller="score", callee="score")
         router.add(estimator=thaw(self.estimator), method_mapping=mapping)
-        splitting = MethodMapping().add(caller="fit", callee="split")
-        return router.add(splitter=getattr(self, "cv", None), method_mapping=splitting)
+        cv = getattr(self, "cv", None)
+        if not hasattr(cv, "get_n_splits"):  # "auto" and a count keep groups whole.
+            cv = GroupKFold()
+        return router.add(splitter=cv, method_mapping=splitting)
 
     def _checked_arguments(
         self, estimator: Any, X: Rows, y: Any, sample_weight: Any, params: dict[str, Any]
@@ -81,8 +85,14 @@ class ModelHolder(MetaEstimatorMixin, BaseEstimator):
         if y is not None:
             y = y if hasattr(y, "shape") else np.asarray(y)
             check_consistent_length(table.native, y)
-        weights = as_weights(sample_weight, len(table))
-        return TrainingSet(table, y, weights, *self._route(estimator, weights, params))
+        queries = None if sample_weight is None else query_numbers(params, len(table))
+        if queries is not None and np.shape(sample_weight) == (queries.max() + 1,):
+            # XGBoost's ranker takes a weight for each query, which here stands for its rows.
+            for_model = as_weights(sample_weight, len(sample_weight))
+            weights = as_weights(np.asarray(sample_weight)[queries], len(table))
+        else:
+            weights = for_model = as_weights(sample_weight, len(table))
+        return TrainingSet(table, y, weights, *self._route(estimator, for_model, params))
 
     def _route(
         self, estimator: Any, weights: Array | None, params: dict[str, Any]
@@ -93,9 +103,10 @@ class ModelHolder(MetaEstimatorMixin, BaseEstimator):
             routed = process_routing(self, "fit", **weighted, **params)
             return dict(routed["estimator"].get("fit", {})), dict(routed["splitter"]["split"])
         for_model = dict(params)
-        for_splitter = {"groups": for_model.pop("groups")} if "groups" in params else {}
-        if needs_fit(estimator) and is_search(estimator):
-            for_model |= for_splitter
+        groups = for_model.pop("groups", None)
+        for_splitter = {} if groups is None else {"groups": groups}
+        if for_splitter and needs_fit(estimator) and (name := groups_parameter(estimator)):
+            for_model.setdefault(name, groups)
         if weighted and needs_fit(estimator):
             for_model[weight_parameter(estimator)] = weights
         elif for_model and not needs_fit(estimator):
@@ -139,6 +150,7 @@ class ModelProxy(ModelHolder):
     """A holder that also predicts and scores as its model does."""
 
     estimator_: Any
+    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # The model's request counts.
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "estimator_")
@@ -192,8 +204,11 @@ class ModelProxy(ModelHolder):
         return self._ask_model("score_samples", X)
 
     @available_if(_model_has("score"))
-    def score(self, X: Rows, y: Any = None, **params: Any) -> float:
+    def score(self, X: Rows, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
         """Call the model's `score`."""
+        # A search passes weights only to a `score` that names them in its signature.
+        if sample_weight is not None:
+            params["sample_weight"] = sample_weight
         if get_config()["enable_metadata_routing"]:
             params = process_routing(self, "score", **params)["estimator"]["score"]
-        return self._ask_model("score", X, y, **params)
+        return self._ask_model("score", X, spare_copy(y), **params)

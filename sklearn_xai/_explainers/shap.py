@@ -63,8 +63,10 @@ class SHAPExplainer(TabularExplainer):
         object as `value_function`, up to 20,000.
     max_evals : "auto" or int, default="auto"
         The most model rows per explained row, where the route is "exact" or "kernel".
-    cv : int or splitter, default=None
-        Makes `fit_transform` out-of-fold. It needs an unfitted model.
+    cv : "auto", int, splitter or None, default="auto"
+        The folds that make `fit_transform` out-of-fold. "auto" makes five shuffled ones where an
+        unfitted model is trained on `y`, stratified for a classifier and keeping `groups` whole.
+        With None, or a fitted model, `fit_transform` equals `fit(X, y).transform(X)`.
     n_jobs : int, default=None
         The count of workers, as in joblib.
     random_state : int, RandomState or None, default=0
@@ -115,7 +117,7 @@ class SHAPExplainer(TabularExplainer):
         skip_features: Any = None,
         max_background: int | str | None = "auto",
         max_evals: int | str = "auto",
-        cv: Any = None,
+        cv: Any = "auto",
         n_jobs: int | None = None,
         random_state: Any = 0,
         progress: bool | str = "auto",
@@ -167,6 +169,10 @@ class SHAPExplainer(TabularExplainer):
         return self._chosen_route.values(table, self._workers)
 
     def _explain(self, table: Table, pairs: bool = False) -> dict[str, Any]:
+        if not len(table):  # "tree_path" has no background row that could stand in for none.
+            sums = np.empty((0, self._response.n_outputs))
+            values = np.empty((0, *[len(self._players)] * (1 + pairs), sums.shape[1]))
+            return {"values": values, "base_values": sums, "predictions": sums}
         return self._chosen_route.solve(table, self._workers, pairs)._asdict()
 
     def _importance_rows(self) -> int:

@@ -1,16 +1,25 @@
 """Fitting the user's model."""
 
+import copy
 from collections.abc import Mapping
 from inspect import Parameter, signature
 from typing import Any
 
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+from sklearn.feature_selection import RFECV
+from sklearn.model_selection import TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 
-from sklearn_xai._models.wrappers import is_search, spare_copy, tags_of, unfitted_twin
+from sklearn_xai._models.wrappers import is_search, needs_fit, spare_copy, tags_of, unfitted_twin
 from sklearn_xai._typing import Rows
+
+_UNSUPERVISED = ("clusterer", "outlier_detector", "density_estimator", "DensityEstimator")
 
 
 def fit_clone(estimator: Any, X: Rows, y: Any, params: Mapping[str, Any]) -> Any:
+    """Fit a clone on copies of the arguments, as some models work on them in place."""
     tags = tags_of(estimator)
     if y is None and tags is not None and tags.target_tags.required:
         raise ValueError(
@@ -18,8 +27,47 @@ def fit_clone(estimator: Any, X: Rows, y: Any, params: Mapping[str, Any]) -> Any
             "is None. Call fit(X, y), or pass a fitted model."
         )
     model = unfitted_twin(estimator)
-    model.fit(spare_copy(X), y, **params)
+    model.fit(spare_copy(X), _copied(y), **{name: _copied(value) for name, value in params.items()})
     return model
+
+
+def _copied(value: Any) -> Any:
+    """Copy arrays and frames, also inside an `eval_set`. A callback stays the caller's own."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_copied, value))
+    is_pandas = nw.dependencies.is_pandas_dataframe(value) or nw.dependencies.is_pandas_series(
+        value
+    )
+    is_array = isinstance(value, np.ndarray) or sparse.issparse(value)
+    return copy.deepcopy(value) if is_pandas or is_array else value
+
+
+def learns_from_target(estimator: Any) -> bool:
+    """Whether fitting trains the model, or any part of it, on `y`."""
+    if not needs_fit(estimator):
+        return False
+    for part in filter(needs_fit, [estimator, *estimator.get_params().values()]):
+        if isinstance(part, Pipeline):  # Its steps are among the parameters.
+            continue
+        tags = tags_of(part)
+        predicts = any(hasattr(part, m) for m in ("predict", "predict_proba", "decision_function"))
+        if tags is None or tags.target_tags.required:
+            return True
+        if predicts and tags.estimator_type not in _UNSUPERVISED:
+            return True
+    return False
+
+
+def groups_parameter(estimator: Any) -> str | None:
+    """The name under which `estimator.fit` takes groups for its own splitter, without routing."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        inner = groups_parameter(last)
+        return inner and f"{name}__{inner}"
+    if isinstance(estimator, TunedThresholdClassifierCV):  # It takes metadata only by routing.
+        return None
+    takes_groups = is_search(estimator) or isinstance(estimator, RFECV)
+    return "groups" if takes_groups and hasattr(estimator.cv, "split") else None
 
 
 def weight_parameter(estimator: Any) -> str:

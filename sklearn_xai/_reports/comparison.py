@@ -25,7 +25,7 @@ from sklearn_xai._explainers.shap import SHAPExplainer
 from sklearn_xai._models.wrappers import as_model, needs_fit, tags_of, unfitted_twin
 from sklearn_xai._parallel import Workers
 from sklearn_xai._reports.findings import Findings
-from sklearn_xai._reports.folds import Fold, make_folds
+from sklearn_xai._reports.folds import Fold, make_folds, with_importance_rows
 from sklearn_xai._reports.trials import Trial
 from sklearn_xai._typing import Rows
 
@@ -55,7 +55,8 @@ class ModelComparison(BaseEstimator):
     display_names : dict, optional
         From a column's name to its label in the report.
     max_rows : int or None, default=300
-        How many held-out rows SHAP explains. Scores use all.
+        How many held-out rows `explanations_` has. The SHAP importances take a third as many, drawn
+        and weighted so that rare values count. Scores use all.
     include_rows : bool, default=True
         If False, the report shows no individual's data: no beeswarms, waterfalls or rugs, and no
         value that fewer than ten rows share. This object and its pickle still hold rows.
@@ -125,7 +126,9 @@ class ModelComparison(BaseEstimator):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, X: Rows, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Rows, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
         """Fit, score and explain each model in each fold.
 
         Parameters
@@ -136,6 +139,8 @@ class ModelComparison(BaseEstimator):
             Weights the models' fits, the background, the scores and the importances.
         groups : array-like of shape (n_rows,), optional
             Rows that belong in the same fold.
+        **params
+            For every model's `fit`. Those with an entry per row follow their rows into the folds.
 
         Returns
         -------
@@ -146,7 +151,9 @@ class ModelComparison(BaseEstimator):
             raise ValueError("ModelComparison requires y to be passed, but the target y is None.")
         split_params = {} if groups is None else {"groups": groups}
         sets = {
-            name: SHAPExplainer(model)._checked_arguments(model, X, y, sample_weight, {})
+            name: SHAPExplainer(model)._checked_arguments(
+                model, X, y, sample_weight, params | split_params
+            )
             for name, model in self.estimators.items()
         }
         data = replace(next(iter(sets.values())), split_params=split_params)
@@ -167,6 +174,7 @@ class ModelComparison(BaseEstimator):
             seed=seed,
             workers=workers if len(folds) == 1 else Workers(),
         ).stratified(folds[-1], workers)
+        folds = with_importance_rows(folds, data, seed, trial.last_predictions)
         results = workers.map(trial, folds, len(folds), label="Folds", calls_model=True)
         found = self._findings = Findings.of(trial, folds, list(results))
         self.scores_, self.fold_scores_ = found.scores, found.fold_scores

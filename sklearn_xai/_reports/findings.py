@@ -73,7 +73,9 @@ class Findings:
         values = np.array([explanation.values for explanation in explanations.values()])
         shares = weights[rows] / weights[rows].sum()
         drops = pd.DataFrame({m: np.mean([o.drops for o in outcomes[m]], 0) for m in outcomes})
-        importances = {("shap", m): shares @ np.abs(e.values) for m, e in explanations.items()}
+        importances = {
+            ("shap", m): np.sum([o.importances for o in outcomes[m]], 0) for m in outcomes
+        }
         importances |= {("permutation", m): drops[m].to_numpy()[: len(names)] for m in outcomes}
         for model, each in outcomes.items():
             if gini := [outcome.gini for outcome in each if outcome.gini is not None]:

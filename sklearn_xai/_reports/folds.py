@@ -1,16 +1,16 @@
 """Which rows a comparison trains on, scores and explains."""
 
-from numbers import Integral
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import check_cv
 
+from sklearn_xai._data.rare import draw_with_rare
 from sklearn_xai._explainers.folds import TrainingSet
-from sklearn_xai._typing import Array
+from sklearn_xai._typing import Array, Rows
 
-_AUTO_FOLDS = 5
+_LEAST_IMPORTANCE_ROWS = 100
 
 
 class Fold(NamedTuple):
@@ -21,6 +21,10 @@ class Fold(NamedTuple):
     parts: list[Array]
     """Parts of `test`, to tell the scores' spread if there is no other fold."""
     is_last: bool
+    sampled: Array = np.arange(0)
+    """The rows of `test` that the SHAP importances are averaged over."""
+    shares: Array = np.zeros(0)
+    """Their weights in that average, which sum to one over all folds."""
 
 
 def make_folds(
@@ -47,6 +51,24 @@ def make_folds(
     ]
 
 
+def with_importance_rows(
+    folds: list[Fold], data: TrainingSet, seed: int, predict: Callable[[Rows], Array]
+) -> list[Fold]:
+    """Add a sample that has the rare and extreme rows, which the plotted one may lack."""
+    owner = np.full(len(data.table), -1)
+    for number, fold in enumerate(folds):
+        owner[fold.test] = number
+    weights = (owner >= 0) * (1.0 if data.weights is None else data.weights)
+    size, rng = sum(len(fold.explained) for fold in folds), np.random.default_rng([seed, 3])
+    if size < np.count_nonzero(weights):  # These rows are explained on top of the plotted ones.
+        size = max(size // 3, min(size, _LEAST_IMPORTANCE_ROWS))
+    rows, shares = draw_with_rare(data.table, weights, size, rng, predict)
+    return [
+        fold._replace(sampled=rows[owner[rows] == number], shares=shares[owner[rows] == number])
+        for number, fold in enumerate(folds)
+    ]
+
+
 def _check_apart(splits: list[tuple[Array, Array]], data: TrainingSet) -> None:
     groups = data.split_params.get("groups")
     kind = "rows" if groups is None else "groups"
@@ -61,17 +83,8 @@ def _check_apart(splits: list[tuple[Array, Array]], data: TrainingSet) -> None:
 def _splits(data: TrainingSet, cv: Any, classifies: bool, seed: int) -> list[tuple[Array, Array]]:
     if isinstance(cv, str) and cv == "prefit":
         return [(np.arange(0), np.arange(len(data.table)))]
-    if isinstance(cv, str):
-        cv = data.shuffled_folds(max(data.most_folds(_AUTO_FOLDS), 2), classifies, seed)
-    elif isinstance(cv, Integral) and data.split_params:  # scikit-learn would ignore the groups.
-        cv = data.shuffled_folds(int(cv), classifies, seed)
-    splitter, rows = check_cv(cv, data.y, classifier=classifies), np.arange(len(data.table))
-    pairs = splitter.split(data.table.native, data.y, **data.split_params)
-    return [(rows[train], rows[test]) for train, test in pairs]
+    return data.splits(cv, classifies, seed)
 
 
 def _parts(data: TrainingSet, rows: Array, classifies: bool, seed: int) -> list[Array]:
-    held_out = data.take(rows)
-    if held_out.most_folds(_AUTO_FOLDS) < 2:
-        return []
-    return [rows[part] for _, part in _splits(held_out, "auto", classifies, seed)]
+    return [rows[part] for _, part in data.take(rows).splits("auto", classifies, seed)]

@@ -12,6 +12,7 @@ from sklearn_xai._explainers.lime.explainer import LIMEExplainer
 from sklearn_xai._explainers.permutation.explainer import PermutationImportance
 from sklearn_xai._explainers.shap import SHAPExplainer
 from sklearn_xai._memory import TooLargeError
+from sklearn_xai._models.wrappers import needs_fit
 from sklearn_xai._selection.boruta import BorutaSelector
 from sklearn_xai._typing import Array, Rows
 
@@ -57,6 +58,7 @@ def compare_importances(
     n_jobs: int | None = None,
     random_state: Any = 0,
     progress: bool | str = "auto",
+    **params: Any,
 ) -> ImportanceTable:
     """Score each feature of one model by several methods.
 
@@ -80,9 +82,11 @@ def compare_importances(
         The one class or target of SHAP, LIME and Gini. By default they average over all.
     sample_weight : array-like of shape (n_rows,), optional
     groups : array-like of shape (n_rows,), optional
-        Rows that permutation's folds keep together.
+        Rows that stay in one fold, also in the model's own search.
     n_jobs, random_state, progress
         As in the explainers.
+    **params
+        For the `fit` of an unfitted model.
 
     Returns
     -------
@@ -114,9 +118,11 @@ def compare_importances(
         step = _METHODS[method](
             **model | shared | own.get(method, {"output": output}) | dict(options)
         )
-        split = {"groups": groups} if is_permutation and groups is not None else {}
+        metadata = {} if groups is None else {"groups": groups}
+        if step.estimator is estimator or needs_fit(step.estimator):
+            metadata |= params
         try:
-            step.fit(X, y, sample_weight=sample_weight, **split)
+            step.fit(X, y, sample_weight=sample_weight, **metadata)
         except (UnsupportedModelError, TooLargeError):
             if methods is None:
                 continue

@@ -47,6 +47,8 @@ class Outcome(NamedTuple):
     rows: Array
     """The fold's `explained` rows, and then those on which the models differ most."""
     explanation: Explanation
+    importances: Array
+    """The fold's part of the mean absolute SHAP values."""
 
 
 @dataclass(frozen=True)
@@ -72,20 +74,24 @@ class Trial:
         fit, names = partial(self._fit, last), list(self.models)
         fits = workers.map(fit, names, len(names), label="Models", calls_model=True)
         last_fits = dict(zip(names, fits, strict=True))
-
-        def predict(name: str, rows: Rows) -> Array:
-            with _naming(name):
-                return _predictions(self._explainer(last_fits[name][0]), rows)
-
+        fitted = replace(self, last_fits=last_fits)
         data = self.data[names[0]]
         background = Background.sample(
             data.table,
             data.weights,
             len(self.background),
             np.random.default_rng([self.seed, 2]),
-            lambda rows: np.column_stack([predict(name, rows) for name in names]),
+            fitted.last_predictions,
         )
-        return replace(self, background=background, last_fits=last_fits)
+        return replace(fitted, background=background)
+
+    def last_predictions(self, rows: Rows) -> Array:
+        """The predictions (n_rows, n_models) of the last fold's models."""
+        columns = []
+        for name, (model, _) in self.last_fits.items():
+            with _naming(name):
+                columns.append(_predictions(self._explainer(model), rows))
+        return np.column_stack(columns)
 
     def __call__(self, fold: Fold) -> dict[str, Outcome]:
         explainers, seconds, predictions = {}, {}, {}
@@ -96,16 +102,20 @@ class Trial:
                 predictions[name] = _predictions(explainer, data.table.take(fold.test).native)
         gaps = np.ptp(list(predictions.values()), axis=0)
         rows = np.append(fold.explained, fold.test[np.argsort(-gaps, kind="stable")[:N_DISPUTED]])
-        return {
-            name: Outcome(
+        # A row that is in both samples is explained once.
+        needed, places = np.unique(np.append(rows, fold.sampled), return_inverse=True)
+        outcomes = {}
+        for name, explainer in explainers.items():
+            explanation = explainer.explain(self.data[name].table.take(needed).native)
+            outcomes[name] = Outcome(
                 fit_time=seconds[name],
                 predictions=predictions[name],
                 rows=rows,
-                explanation=explainer.explain(self.data[name].table.take(rows).native),
+                explanation=explanation[places[: len(rows)]],
+                importances=fold.shares @ np.abs(explanation.values[places[len(rows) :]]),
                 **self._measures(explainer, self.data[name], fold),
             )
-            for name, explainer in explainers.items()
-        }
+        return outcomes
 
     def on_background(self, kind: Any, model: Any, **options: Any) -> Any:
         """A fitted explainer of this kind, on the scale and background that all models share."""

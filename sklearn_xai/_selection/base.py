@@ -6,19 +6,19 @@ from abc import abstractmethod
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.feature_selection import SelectorMixin
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags, _safe_indexing, assert_all_finite, get_tags
+from sklearn.utils import Tags, _safe_indexing, assert_all_finite, check_random_state, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.arrays import DenseTable
 from sklearn_xai._data.players import Players
 from sklearn_xai._data.validation import check_option
+from sklearn_xai._explainers.folds import Split as Split
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.meta import ModelHolder
 from sklearn_xai._typing import Array, Rows
-
-Split = tuple[Array, Array]
 
 
 class Selector(SelectorMixin, ModelHolder):
@@ -26,6 +26,7 @@ class Selector(SelectorMixin, ModelHolder):
 
     feature_groups: Any
     cv: Any
+    random_state: Any
     progress: bool | str
     support_: Array
     feature_groups_: dict[str, list[str]]
@@ -92,7 +93,8 @@ class Selector(SelectorMixin, ModelHolder):
 
     def _splits(self, data: TrainingSet, model: Any) -> list[Split]:
         """The folds of `cv` that hold out any weight."""
-        splits = data.splits(self.cv, model)
+        seed = check_random_state(self.random_state).randint(2**31)
+        splits = data.splits(self.cv, is_classifier(model), seed)
         splits = [split for split in splits if held_out_weight(data, split) > 0]
         if not splits:
             raise ValueError("cv holds out no rows. If it is a generator, it has been used up.")

@@ -4,18 +4,20 @@ import copy
 import re
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_memory
 
 from sklearn_xai._data.background import Background
 from sklearn_xai._data.players import Players
 from sklearn_xai._data.validation import check_count
-from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.folds import FittedFold, TrainingSet
 from sklearn_xai._explainers.shap import SHAPExplainer
 from sklearn_xai._models.wrappers import as_model, needs_fit
 from sklearn_xai._parallel import Workers
@@ -60,8 +62,9 @@ class SHAPSelector(Selector):
     ----------
     support_ : ndarray of bool, shape (n_features,)
     feature_importances_ : ndarray of shape (n_features,)
-        The mean absolute value over the outputs and up to 1,000 rows of each fold (100 where the
-        model has to be asked for predictions). A group's members repeat its score.
+        The mean absolute value over the outputs and about 1,000 rows of each fold (100 where the
+        model has to be asked for predictions), drawn and weighted so that rare values count. A
+        group's members repeat its score.
     importances_ : ndarray of shape (n_features, n_folds)
         The same in each fold. Without `cv` there is one.
     importances_std_ : ndarray of shape (n_features,)
@@ -214,8 +217,9 @@ def _importances_by_fold(
 def _held_out_importances(
     explainer: SHAPExplainer, data: TrainingSet, players: Players, split: Split
 ) -> tuple[Array, str]:
-    train, test = (data.take(rows) for rows in split)
-    fold = copy.deepcopy(explainer)._fit(train, players)
-    table, rng = fold._conformed(test.table.native), np.random.default_rng(0)
-    fold._importance_sample = Background.sample(table, test.weights, fold._importance_rows(), rng)
+    fitted = FittedFold.of(explainer.estimator, data, split)
+    fold, test = copy.copy(explainer), fitted.held_out(data)
+    fold.estimator = FrozenEstimator(fitted.model)
+    fold._fit(replace(data.take(split[0]), fitted_folds=[]), players)
+    fold._importance_sample = Background.of(fold._conformed(test.table.native), test.weights)
     return fold.group_importances_, fold._response.scale

@@ -9,6 +9,7 @@ import numpy as np
 
 from sklearn_xai._data.association import column_span
 from sklearn_xai._data.background import Background
+from sklearn_xai._data.rare import sample_with_rare
 from sklearn_xai._data.table import Table
 from sklearn_xai._explainers.dependence.axes import ordered_values
 from sklearn_xai._explainers.dependence.base import CurveExplainer
@@ -51,9 +52,11 @@ class AccumulatedLocalEffects(CurveExplainer):
         Columns whose effects `transform` adds up.
     max_background : int, "auto" or None, default="auto"
         How many of `fit`'s rows are moved. "auto" takes up to 100,000 for trees, linear models
-        and RBF kernels, and 5,000 otherwise.
-    cv : int or splitter, optional
-        Makes `fit_transform` out-of-fold.
+        and RBF kernels, and about 5,000 otherwise, among them every rare level.
+    cv : "auto", int, splitter or None, default="auto"
+        The folds that make `fit_transform` out-of-fold. "auto" makes five shuffled ones where an
+        unfitted model is trained on `y`, stratified for a classifier and keeping `groups` whole.
+        With None, or a fitted model, `fit_transform` equals `fit(X, y).transform(X)`.
     n_jobs : int, optional
         The number of workers.
     random_state : int, RandomState or None, default=0
@@ -94,7 +97,7 @@ class AccumulatedLocalEffects(CurveExplainer):
         output: Any = None,
         feature_groups: Any = None,
         max_background: int | str | None = "auto",
-        cv: Any = None,
+        cv: Any = "auto",
         n_jobs: int | None = None,
         random_state: Any = 0,
         progress: bool | str = "auto",
@@ -131,6 +134,15 @@ class AccumulatedLocalEffects(CurveExplainer):
 
     def _auto_background(self, fast: StructureOverwriter | None) -> int:
         return 5000 if fast is None else 100_000
+
+    def _choose_background(
+        self, data: TrainingSet, rng: np.random.Generator, auto: int | None = None
+    ) -> None:
+        """A level that the background lacks has no effect, so by default none is left out."""
+        if self.max_background == "auto" and auto is not None and len(data.table) > auto:
+            self._background = sample_with_rare(data.table, data.weights, auto, rng)
+        else:
+            super()._choose_background(data, rng, auto)
 
     def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
         super()._prepare(data, rng)

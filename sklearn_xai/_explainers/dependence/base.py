@@ -31,7 +31,7 @@ class CurveExplainer(OverwritingExplainer, ABC):
         return out
 
     def _compute_importances(self) -> Array:
-        sample = self._importance_sample
+        sample = self._draw_importance_rows()
         sizes = (np.abs(values).mean(axis=1) for values in self._by_player(sample.table))
         return np.array([sample.weights @ size for size in sizes])
 

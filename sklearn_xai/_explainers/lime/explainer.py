@@ -73,8 +73,10 @@ class LIMEExplainer(TabularExplainer):
     max_background : int, "auto" or None, default="auto"
         How many of `fit`'s rows give the quartiles and the values. By default all, up to about
         two million cells.
-    cv : int or splitter, optional
-        Makes `fit_transform` out-of-fold.
+    cv : "auto", int, splitter or None, default="auto"
+        The folds that make `fit_transform` out-of-fold. "auto" makes five shuffled ones where an
+        unfitted model is trained on `y`, stratified for a classifier and keeping `groups` whole.
+        With None, or a fitted model, `fit_transform` equals `fit(X, y).transform(X)`.
     n_jobs : int, optional
         The number of workers.
     random_state : int, RandomState or None, default=0
@@ -89,7 +91,7 @@ class LIMEExplainer(TabularExplainer):
     kernel_width_ : float
         The width that is used.
     feature_importances_ : ndarray of shape (n_features,)
-        The mean absolute weight, over up to 1,000 of `fit`'s rows.
+        The mean absolute weight, over about 1,000 of `fit`'s rows.
     estimator_ : object
         The fitted model.
 
@@ -124,7 +126,7 @@ class LIMEExplainer(TabularExplainer):
         output: Any = None,
         feature_groups: Any = None,
         max_background: int | str | None = "auto",
-        cv: Any = None,
+        cv: Any = "auto",
         n_jobs: int | None = None,
         random_state: Any = 0,
         progress: bool | str = "auto",

@@ -1,26 +1,25 @@
 """Permutation importance."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_count
-from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet
 from sklearn_xai._explainers.overwriting import OverwritingExplainer
 from sklearn_xai._explainers.permutation.drops import Scores, Shuffling
 from sklearn_xai._explainers.permutation.scorers import ONLY, named_scorings
 from sklearn_xai._models.overwriting.averaging import Averages
-from sklearn_xai._models.training import fit_clone
 from sklearn_xai._models.wrappers import as_model, needs_fit
 from sklearn_xai._parallel import Workers
 from sklearn_xai._typing import Array, Rows
-
-_AUTO_FOLDS = 5
 
 
 class PermutationImportance(OverwritingExplainer):
@@ -55,9 +54,9 @@ class PermutationImportance(OverwritingExplainer):
         models on their additive scale, 1,000 for these behind a link and RBF kernels, and 200
         otherwise. Scores always use all rows.
     cv : "auto", int, splitter or None, default="auto"
-        The folds on which an unfitted model is scored. "auto" makes five shuffled ones,
-        stratified for a classifier and keeping `groups` whole. A fitted model, and any model
-        under None, is scored on the given rows. `transform` is never out-of-fold.
+        The folds on which an unfitted model is scored, and which make `fit_transform`
+        out-of-fold. "auto" makes five shuffled ones, stratified for a classifier and keeping
+        `groups` whole. A fitted model, and any model under None, is scored on the given rows.
     n_jobs : int, optional
         The number of workers.
     random_state : int, RandomState or None, default=0
@@ -165,8 +164,24 @@ class PermutationImportance(OverwritingExplainer):
             raise ValueError(f"scoring={self.scoring!r} needs the target. Call fit(X, y).")
         return super()._training_set(X, y, sample_weight, params)
 
-    def _cross_fits(self) -> bool:
-        return False
+    def _splits_of(self, data: TrainingSet, scored: bool = True) -> list[Split]:
+        if splits := super()._splits_of(data, scored):
+            return splits
+        if not isinstance(self.cv, str | Integral):
+            raise ValueError("cv gives no folds. If it is a generator, it has been used up.")
+        raise ValueError(
+            f"{len(data.table)} sample(s) are too few to hold out folds, which needs four rows "
+            "and, with groups, two of them. Pass cv=None, or a fitted model."
+        )
+
+    def _fit_with_folds(self, data: TrainingSet, splits: list[Split]) -> list[FittedFold]:
+        """Each fold's model is trained once, for both the scores and the attributions."""
+        folds = self._each_fold(partial(FittedFold.of, self.estimator, data), splits)
+        self._fit(replace(data, fitted_folds=folds))
+        return folds
+
+    def _each_fold(self, work: Callable[[Any], Any], folds: Sequence[Any]) -> list[Any]:
+        return list(self._workers.map(work, folds, len(folds), label="Folds", calls_model=True))
 
     def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
         self._choose_route(data, rng)
@@ -180,9 +195,12 @@ class PermutationImportance(OverwritingExplainer):
         change = self._averages.redrawn_change(self._overwriter.encode(table), self._workers)
         return np.subtract(0, change, out=change)
 
+    def _samples_importances(self, data: TrainingSet) -> bool:
+        return not self._drops and super()._samples_importances(data)
+
     def _compute_importances(self) -> Array:
         if not self._drops:
-            sample = self._importance_sample
+            sample = self._draw_importance_rows()
             rows = self._overwriter.encode(sample.table)
             return self._averages.redrawn_size(rows, sample.weights, 1, self._workers)
         return next(iter(self._drops.values())).mean(axis=1)
@@ -191,33 +209,22 @@ class PermutationImportance(OverwritingExplainer):
         seed = check_random_state(self.random_state).randint(2**31)
         scorings, may_read = named_scorings(self.scoring), self.algorithm == "auto"
         shuffling = Shuffling(scorings, self._players.members, self.n_repeats, seed, may_read)
+        if data.fitted_folds is not None:
+            return self._each_fold(partial(_score_fold, shuffling, data), data.fitted_folds)
         if self.cv is None or not needs_fit(self.estimator):
             return [_score_on(shuffling, self.estimator_, data, self._workers)]
-        is_auto = isinstance(self.cv, str) and self.cv == "auto"
-        splits = data.splits(self._auto_folds(data, seed) if is_auto else self.cv, self)
-        if not splits:
-            raise ValueError("cv gives no folds. If it is a generator, it has been used up.")
-        score_fold = partial(_score_fold, shuffling, self.estimator, data)
-        return list(
-            self._workers.map(score_fold, splits, len(splits), label="Folds", calls_model=True)
-        )
-
-    def _auto_folds(self, data: TrainingSet, seed: int) -> Any:
-        """Shuffled, as a sorted table would leave each fold little to shuffle."""
-        if (count := data.most_folds(_AUTO_FOLDS)) < 2:
-            raise ValueError(
-                f"{len(data.table)} sample(s) are too few to hold out folds, which needs four rows "
-                "and, with groups, two of them. Pass cv=None, or a fitted model."
-            )
-        return data.shuffled_folds(count, is_classifier(self), seed)
+        work = partial(_fit_and_score, shuffling, self.estimator, data)
+        return self._each_fold(work, self._splits_of(data))
 
 
-def _score_fold(
-    shuffling: Shuffling, estimator: Any, data: TrainingSet, split: tuple[Array, Array]
+def _fit_and_score(
+    shuffling: Shuffling, estimator: Any, data: TrainingSet, split: Split
 ) -> tuple[Scores, Scores]:
-    train, test = (data.take(rows) for rows in split)
-    model = fit_clone(estimator, train.table.native, train.y, train.model_params)
-    return _score_on(shuffling, model, test, Workers(1))
+    return _score_fold(shuffling, data, FittedFold.of(estimator, data, split))
+
+
+def _score_fold(shuffling: Shuffling, data: TrainingSet, fold: FittedFold) -> tuple[Scores, Scores]:
+    return _score_on(shuffling, fold.model, fold.held_out(data), Workers(1))
 
 
 def _score_on(
