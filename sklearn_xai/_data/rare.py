@@ -73,11 +73,15 @@ def draw_with_rare(
     for number in chosen[np.argsort(-np.diff(members.indptr)[chosen], kind="stable")]:
         strata[members.indices[members.indptr[number] : members.indptr[number + 1]]] = number + 1
 
-    # A systematic draw along the strata takes a row of each in which it expects at least one.
-    expected = chances * (size - min(len(chosen) // 2, size // 8))
-    expected /= np.minimum(np.bincount(strata, expected)[strata], 1)
+    # A row is drawn once at most, so what the heaviest cannot take goes to the others.
+    expected, n_draws = chances, size - min(len(chosen) // 2, size // 8)
+    for _ in range(10):
+        expected = np.minimum(expected * n_draws / expected.sum(), 1)
+    # A systematic draw along the strata gives each the whole number of rows that it expects.
+    totals = np.bincount(strata, expected)[strata]
+    expected = expected / totals * np.maximum(totals.round(), 1)
     order = np.lexsort((rng.random(len(rows)), distances, strata))
-    drawn, shares = draw_rows(order, expected, int(np.ceil(expected.sum())), rng)
+    drawn, shares = draw_rows(order, expected, round(expected.sum()), rng)
     shares = shares * mass[drawn] / expected[drawn]
     order = np.argsort(drawn)
     return rows[drawn[order]], shares[order] / shares.sum()
