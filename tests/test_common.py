@@ -44,7 +44,12 @@ def name_of(make):
 def expected_failures(estimator):
     reason = "fit_transform is out-of-fold, so it differs from fit().transform()"
     checks = ["check_transformer_general", "check_transformer_data_not_an_array"]
-    return dict.fromkeys(checks, reason) if estimator.cv == "auto" else {}
+    # One split separates the checks' two classes, so some methods give every fold the same values.
+    folds_agree = isinstance(estimator, xai.GiniImportance) or (
+        is_classifier(estimator)
+        and not isinstance(estimator, xai.LIMEExplainer | xai.AccumulatedLocalEffects)
+    )
+    return dict.fromkeys(checks, reason) if estimator.cv == "auto" and not folds_agree else {}
 
 
 def checked_estimators():

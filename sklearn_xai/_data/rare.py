@@ -119,7 +119,7 @@ def _rare_values(table: Table, mass: Array, limit: float) -> tuple[sparse.csr_ar
         kept = is_rare[codes]
         all_rows.append(rows[kept])
         all_values.append(np.cumsum(is_rare)[codes[kept]] - 1 + n_values)
-        counts.append(np.count_nonzero(is_rare))
+        counts.append(int(is_rare.sum()))
         n_values += counts[-1]
     places = np.concatenate(all_values), np.concatenate(all_rows)
     members = sparse.csr_array((np.ones(len(places[0])), places), shape=(n_values, len(table)))

@@ -353,7 +353,8 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         return Workers(self.n_jobs, self.progress)
 
     def _conformed(self, X: Rows) -> Table:
-        return conform_rows(self._response.model, self._template, self._check_columns(X))
+        table = self._check_columns(X)  # First, as it also says if this explainer is not fitted.
+        return conform_rows(self._response.model, self._template, table)
 
     def _model_input(self, X: Rows) -> Rows:
         return self._conformed(X).native

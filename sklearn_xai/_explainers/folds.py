@@ -96,7 +96,7 @@ class TrainingSet:
         rows = np.arange(n_rows) if self.weights is None else np.flatnonzero(self.weights)
         stratify = stratify and type_of_target(self.y) in ("binary", "multiclass")
         labels = _codes(self.y) if stratify else np.zeros(n_rows, dtype=np.intp)
-        never_held_out = _sole_units(units[rows], labels[rows]) if stratify else []
+        never_held_out = _sole_units(units[rows], labels[rows]) if stratify else units[:0]
         rows = rows[~np.isin(units[rows], never_held_out)]
 
         sizes = np.unique(labels[rows], return_counts=True)[1]

@@ -91,7 +91,7 @@ class ShapleyFlow(TabularExplainer):
         skip_features: Any = None,
         max_background: int | str | None = "auto",
         max_evals: int | str = "auto",
-        cv: Any = None,
+        cv: Any = "auto",
         n_jobs: int | None = None,
         random_state: Any = 0,
         progress: bool | str = "auto",

@@ -233,7 +233,7 @@ def test_a_pipeline_is_explained_in_its_own_columns(method):
     )
     model, parts = make_pipeline(encoder, Ridge(alpha=1e-9)), additive(rows)
     explainer = method(model, categorical_features=["count"])
-    values = explainer.fit_transform(rows, parts.sum(axis=1))
+    values = explainer.fit(rows, parts.sum(axis=1)).transform(rows)
     assert_allclose(values, parts - parts.mean(axis=0), atol=1e-5)
     assert explainer.curves("count").is_categorical == (True,)
 
