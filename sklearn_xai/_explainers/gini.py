@@ -20,8 +20,9 @@ from sklearn_xai._models.structure import Term
 from sklearn_xai._parallel import Workers
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._trees.ensemble import Ensemble
-from sklearn_xai._trees.gains import add_leaf_weights, add_path_credit, complete_reach, fill_parents
+from sklearn_xai._trees.gains import add_leaf_weights, add_path_credit, complete_reach
 from sklearn_xai._trees.nodes import LEAF
+from sklearn_xai._trees.paths import index_paths
 from sklearn_xai._typing import Array, Rows
 
 _CELLS_PER_BLOCK = 2**20
@@ -230,8 +231,7 @@ class _Splits:
                 trees.nodes, columns, background.weights[block], _scratch(columns), reach
             )
         complete_reach(trees.nodes, trees.cover, reach)
-        parents = np.zeros(len(reach), dtype=np.uint32)
-        fill_parents(trees.nodes, parents)
+        parents = (index_paths(trees.nodes).above >> 1).view(np.uint32)
         return replace(self, worth=self.worth / np.where(reach > 0, reach, 1.0), parents=parents)
 
     def along_paths(self, table: Table) -> Array:

@@ -24,7 +24,7 @@ from sklearn_xai._models.linear import Linear
 from sklearn_xai._models.structure import Structure, Term, read_structure
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._trees.ensemble import Ensemble
-from sklearn_xai._trees.shapley.costs import cheap_background_rows
+from sklearn_xai._trees.shapley.background import default_background_rows
 from sklearn_xai._typing import Array, Rows
 
 _STRUCTURAL = ("tree", "linear", "product_kernel")
@@ -245,7 +245,7 @@ def _cheap_rows(additive: Structure | None, n_given: int) -> int:
 
     def of_term(term: Term) -> int:
         if isinstance(term.core, Ensemble):
-            return cheap_background_rows(term.core, term.sources)
+            return default_background_rows(term.core, term.sources)
         return n_given if isinstance(term.core, Linear) else 0
 
     if additive is None or n_given <= SAMPLED_BACKGROUND_ROWS:

@@ -1,6 +1,5 @@
 """Playing the plans of many rows in large batches."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from sklearn_xai._shapley.tally import Tally
 from sklearn_xai._typing import Array
 
 MAX_ENUMERATED = 2**30
-_SECONDS_PER_CHUNK = 0.03
+_MIN_CHUNK = 16
 
 
 class Request(NamedTuple):
@@ -63,10 +62,8 @@ def solve(
     The empty and the full coalition come on top. A row's result depends on its game and `seed`
     alone. With `workers`, each batch of coalitions is split among them.
     """
-    play = partial(_play, game)
-    if workers is not None and workers.count > 1:
-        play = partial(_play_in_parallel, game, workers)
-    empty, full = _ends(game, play)
+    evaluate = partial(_evaluate, game, workers)
+    empty, full = _ends(game, evaluate)
     base_values = game.weights @ empty
     values = np.zeros((game.n_rows, *[game.n_players] * (1 + pairs), full.shape[1]))
     variances = np.zeros((game.n_rows, game.n_players, full.shape[1]))
@@ -77,44 +74,44 @@ def solve(
         rows = range(start, min(start + step, game.n_rows))
         plans = {row: Plan(game.active(row), game.weights, budget, seed, pairs) for row in rows}
         pilots = ((row, part) for row in rows for part in plans[row].pilot())
-        for row, part, estimates, errors in _solve_parts(pilots, play, game, empty, full):
+        for row, part, estimates, errors in _solve_parts(pilots, evaluate, game, empty, full):
             plans[row].learn(part, estimates, errors)
         tallies = {
             row: Tally(plans[row], game.weights, values[row], variances[row]) for row in rows
         }
         parts = ((row, part) for row in rows for part in plans[row].parts())
-        for row, part, estimates, errors in _solve_parts(parts, play, game, empty, full):
+        for row, part, estimates, errors in _solve_parts(parts, evaluate, game, empty, full):
             tallies[row].add(part, estimates, errors)
         for row, tally in tallies.items():
             tally.finish(full[row] - base_values[row])
     return Solution(values, base_values, full, None if budget is None else np.sqrt(variances))
 
 
-def _ends(game: Game, play: Callable[[Request], Array]) -> tuple[Array, Array]:
+def _ends(game: Game, evaluate: Callable[[Request], Array]) -> tuple[Array, Array]:
     """The values of the empty coalition (n, references, K), and of the full one (n, K)."""
     rows, count = np.arange(game.n_rows), len(game.weights)
     width = game.n_slots or game.n_players
-    full = play(Request(rows, np.zeros_like(rows), np.ones((len(rows), width), dtype=bool)))
+    full = evaluate(Request(rows, np.zeros_like(rows), np.ones((len(rows), width), dtype=bool)))
     if game.empty is not None:
         return np.broadcast_to(game.empty, (len(rows), *game.empty.shape)), full
     nobody = np.zeros((len(rows) * count, width), dtype=bool)
-    empty = play(Request(np.repeat(rows, count), np.tile(np.arange(count), len(rows)), nobody))
+    empty = evaluate(Request(np.repeat(rows, count), np.tile(np.arange(count), len(rows)), nobody))
     return empty.reshape(len(rows), count, -1), full
 
 
 def _solve_parts(
     parts: Iterable[tuple[int, Part]],
-    play: Callable[[Request], Array],
+    evaluate: Callable[[Request], Array],
     game: Game,
     empty: Array,
     full: Array,
 ) -> Iterator[tuple[int, Part, Array, Array]]:
-    """Each row's part with its estimates and their variances. Small parts are played together."""
+    """Each row's part with its estimates and their variances. Small parts are evaluated together."""
     for batch in _batches(parts, game, full.shape[1]):
         request = _joined([request for _, _, request in batch])
-        played = play(request) if len(request.rows) else full[:0]
+        evaluated = evaluate(request) if len(request.rows) else full[:0]
         ends = np.cumsum([len(request.rows) for _, _, request in batch])
-        for (row, part, _), values in zip(batch, np.split(played, ends[:-1]), strict=True):
+        for (row, part, _), values in zip(batch, np.split(evaluated, ends[:-1]), strict=True):
             yield row, part, *part.solve(values, empty[row], full[row])
 
 
@@ -140,29 +137,16 @@ def _joined(requests: list[Request]) -> Request:
     )
 
 
-def _play(game: Game, request: Request) -> Array:
+def _values(game: Game, request: Request) -> Array:
     return game.values(*request)
 
 
-def _play_in_parallel(game: Game, workers: Workers, request: Request) -> Array:
-    """Two small chunks tell how many the rest is worth: a model's every call has a cost."""
-
-    def chunk(start: int, stop: int) -> Request:
-        return Request(*(array[start:stop] for array in request))
-
-    def timed(start: int, stop: int) -> tuple[Array, float]:
-        clock = time.perf_counter()
-        return game.values(*chunk(start, stop)), time.perf_counter() - clock
-
+def _evaluate(game: Game, workers: Workers | None, request: Request) -> Array:
+    """The values of a batch of coalitions. Calls to a model are costly, so a worker gets one chunk."""
     size = len(request.rows)
-    if size < 4:
-        return game.values(*request)
-    n_first = 2 + size // 64
-    (one, per_call), (some, seconds) = timed(0, 1), timed(1, n_first)
-    seconds = max(seconds - per_call, seconds / 8) * (size - n_first) / (n_first - 1)
-    n_waves = int(np.clip(seconds / workers.count / max(_SECONDS_PER_CHUNK, 10 * per_call), 1, 16))
-    n_chunks = min(n_waves * workers.count if seconds > 0.05 else 1, size - n_first)
-    ends = np.linspace(n_first, size, n_chunks + 1).astype(int)
-    chunks = map(chunk, ends[:-1], ends[1:])
-    rest = workers.map(partial(_play, game), chunks, n_chunks, label="SHAP", calls_model=True)
-    return np.concatenate([one, some, *rest])
+    if workers is None or workers.count == 1 or size < 2 * _MIN_CHUNK:
+        return _values(game, request)
+    blocks = workers.blocks(size, size, least=_MIN_CHUNK)
+    chunks = (Request(*(array[block] for array in request)) for block in blocks)
+    parts = workers.map(partial(_values, game), chunks, len(blocks), label="SHAP", calls_model=True)
+    return np.concatenate(list(parts))

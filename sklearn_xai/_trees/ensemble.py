@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -86,6 +87,11 @@ class Ensemble:
     @property
     def n_trees(self) -> int:
         return len(self.nodes.first_output)
+
+    @cached_property
+    def path_cache(self) -> dict[bytes, Any]:
+        """SHAP's paths, by the players of the columns, so that a fit lays them out only once."""
+        return {}
 
     def columns(self, encoded: Rows) -> Array:
         """Lay out an encoded matrix for the kernels: float64 (n_used_columns, n_rows)."""

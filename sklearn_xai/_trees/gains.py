@@ -33,13 +33,6 @@ def complete_reach(nodes: Nodes, cover: Array, reach: Array) -> None:
 
 
 @kernel
-def fill_parents(nodes: Nodes, parents: Array) -> None:
-    for node in range(len(parents)):
-        if nodes.feature[node] != LEAF:
-            parents[node + 1] = parents[nodes.right[node]] = node
-
-
-@kernel
 def add_path_credit(
     nodes: Nodes,
     columns: Array,

@@ -104,13 +104,6 @@ def accumulate(bins: Array, mass: Array, sums: Array) -> None:
 
 
 @kernel
-def fill_depths(nodes: Nodes, depths: Array) -> None:
-    for node in range(len(depths)):
-        if nodes.feature[node] != LEAF:
-            depths[node + 1] = depths[nodes.right[node]] = depths[node] + 1
-
-
-@kernel
 def fill_cuts(nodes: Nodes, atoms: Atoms) -> None:
     """For each split on a sorted player, find the first atom above its threshold.
 

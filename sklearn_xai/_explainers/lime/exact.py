@@ -18,13 +18,8 @@ from sklearn_xai._explainers.lime.parsing import predicting_by, read_trees
 from sklearn_xai._models.response import Response
 from sklearn_xai._models.structure import Term
 from sklearn_xai._trees.ensemble import Ensemble
-from sklearn_xai._trees.product_law import (
-    Atoms,
-    Lanes,
-    Scratch,
-    add_means_and_slopes,
-    fill_depths,
-)
+from sklearn_xai._trees.paths import index_paths
+from sklearn_xai._trees.product_law import Atoms, Lanes, Scratch, add_means_and_slopes
 from sklearn_xai._typing import Array
 
 _MARGIN = 1e-12  # Keeps θ off 0 and 1, where a slope would be 0 / 0.
@@ -90,10 +85,8 @@ class _Walk:
                 f"routing {len(law.background):,} background rows through the splits on groups "
                 f"would take {steps:.0e} steps; lower max_background"
             )
-        depths = np.zeros(len(nodes.feature), dtype=np.int32)
-        fill_depths(nodes, depths)
         n_bins = max(marginal.n_bins for marginal in law.marginals)
-        return cls(term, atoms, int(depths.max()), n_bins, steps)
+        return cls(term, atoms, int(index_paths(nodes).depth.max()), n_bins, steps)
 
     def __call__(self, table: Table, lanes: Lanes) -> tuple[Array, Array]:
         trees: Ensemble = self.term.core

@@ -14,7 +14,7 @@ from sklearn_xai._compile import helper, kernel
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.nodes import Nodes
 from sklearn_xai._trees.overwriting.forks import Forks, find_forks, reach
-from sklearn_xai._trees.overwriting.runs import Runs, find_runs
+from sklearn_xai._trees.overwriting.runs import ALL_DONORS, Runs, Splits, find_runs
 from sklearn_xai._trees.overwriting.walkers import (
     STAGE,
     Queues,
@@ -25,9 +25,10 @@ from sklearn_xai._trees.overwriting.walkers import (
     unpack,
     walker,
 )
+from sklearn_xai._trees.paths import NONE, index_paths
 from sklearn_xai._typing import Array, Rows
 
-_MAX_SCANNED = 2**24
+_MAX_RUNS = 2**24
 
 
 class ForkedEnsemble:
@@ -36,10 +37,20 @@ class ForkedEnsemble:
     def __init__(self, ensemble: Ensemble, player_of: Array, n_players: int) -> None:
         self.ensemble, self.n_players = ensemble, n_players
         self.player_of = player_of[ensemble.used_columns]
-        self.forks = find_forks(ensemble.nodes, self.player_of)
+        nodes, paths = ensemble.nodes, index_paths(ensemble.nodes, self.player_of)
+        player = np.append(self.player_of, NONE).astype(np.int32)[nodes.feature]
+        splits = np.flatnonzero(player != NONE)
+        order, self._first_split = _sort_by_player(player[splits], n_players)
+        splits, left_set = splits[order], np.empty(len(player), dtype=np.int32)
+        left_set[splits] = 2 * (np.arange(len(splits)) - self._first_split[player[splits]]) + 1
+        edge = paths.previous[splits]
+        previous = np.where(edge == NONE, ALL_DONORS, left_set[edge >> 1] + (edge & 1))
+        self._splits = splits, paths.end[splits], previous
+        self.forks = find_forks(nodes, paths, player, left_set)
 
     def runs(self, donors: Rows, player: int) -> Runs:
-        return self._runs(player, self._values(self._own_columns(donors, player)))
+        """Prepare donors for `crossed`."""
+        return next(self._blocks_of_runs(donors, player, np.inf))
 
     def crossed(self, rows: Rows, runs: Runs) -> Array:
         """The output (n_rows, n_donors, n_outputs) with the only player taken from each donor."""
@@ -73,19 +84,21 @@ class ForkedEnsemble:
         """The weighed rows' change (n_donors, n_outputs) with `player` from each donor."""
         entries = self._entries(player)
         out = np.zeros((donors.shape[0], self.ensemble.n_outputs))
-        for block, runs in self._blocks_of_runs(donors, player) if len(entries) else ():
+        for runs in self._blocks_of_runs(donors, player) if len(entries) else ():
             steps = np.zeros((out.shape[1], 1, len(runs.order) + 1))
             _add_mean_steps(self.ensemble.nodes, self.forks, entries, runs, arriving, own, steps)
-            _sum_steps(steps, runs.order, out[None, block])
+            _sum_steps(steps, runs.order, out[None])
         return out
 
     def weigh_donors(self, donors: Rows, weights: Array) -> Array:
         """The weight of the donors that fit each entry."""
         fitting = np.zeros(len(self.forks.leaf))
-        for player in np.unique(self.player_of[self.player_of >= 0]):
-            for block, runs in self._blocks_of_runs(donors, player):
-                below = np.append(0, np.cumsum(weights[block][runs.order]))
-                _add_run_weights(self._entries(player), runs, below, fitting)
+        for player in np.flatnonzero(np.diff(self._first_split)):
+            entries = self._entries(player)
+            for runs in self._blocks_of_runs(donors, player):
+                of_set = np.empty(len(runs.sets))
+                _weigh_sets(runs, np.append(0, np.cumsum(weights[runs.order])), of_set)
+                fitting[entries] += of_set[self.forks.donor_set[entries]]
         return fitting
 
     def redrawn_change(self, fitting: Array, rows: Rows) -> Array:
@@ -106,42 +119,40 @@ class ForkedEnsemble:
 
     @cached_property
     def _entries_by_player(self) -> tuple[Array, Array]:
-        players = self.forks.player.astype(np.min_scalar_type(self.n_players))  # A radix sort.
-        ends = np.cumsum(np.bincount(players, minlength=self.n_players))
-        return np.argsort(players, kind="stable"), np.append(0, ends)
+        return _sort_by_player(self.forks.player, self.n_players)
 
     def _entries(self, player: int) -> Array:
         order, starts = self._entries_by_player
         return order[starts[player] : starts[player + 1]]
 
-    def _own_columns(self, donors: Rows, player: int) -> Rows:
-        return donors[:, self.ensemble.used_columns[self.player_of == player]]
+    def _blocks_of_runs(
+        self, donors: Rows, player: int, max_runs: float = _MAX_RUNS
+    ) -> Iterator[Runs]:
+        """Send the donors through one player's splits, a block at a time."""
+        features, some = np.flatnonzero(self.player_of == player), self._first_split[player:]
+        node, end, previous = (array[some[0] : some[1]] for array in self._splits)
+        column = np.searchsorted(features, self.ensemble.nodes.feature[node])
+        own = replace(self.ensemble, used_columns=self.ensemble.used_columns[features])
+        return find_runs(own, Splits(node, column, end, previous), donors, max_runs)
 
-    def _values(self, own: Rows) -> Array:
-        return replace(self.ensemble, used_columns=np.arange(own.shape[1])).columns(own)
 
-    def _runs(self, player: int, values: Array) -> Runs:
-        features = np.flatnonzero(self.player_of == player)
-        return find_runs(self.ensemble.nodes, self.forks, self._entries(player), features, values)
-
-    def _blocks_of_runs(self, donors: Rows, player: int) -> Iterator[tuple[slice, Runs]]:
-        """Several columns can break an entry's donors into many runs, so take fewer at a time."""
-        own = self._own_columns(donors, player)
-        n_donors, n_columns = own.shape
-        if n_columns <= 1:
-            yield slice(None), self._runs(player, self._values(own))
-            return
-        step = max(_MAX_SCANNED // max(len(self._entries(player)), 16 * n_columns), 64)
-        for start in range(0, n_donors, step):
-            block = slice(start, start + step)
-            yield block, self._runs(player, self._values(own[block]))
+def _sort_by_player(players: Array, n_players: int) -> tuple[Array, Array]:
+    """The order that sorts items by their players, and where each player's items start in it."""
+    players = players.astype(np.min_scalar_type(n_players))  # Small integers get a radix sort.
+    ends = np.cumsum(np.bincount(players, minlength=n_players))
+    return np.argsort(players, kind="stable"), np.append(0, ends)
 
 
 @helper
-def _note_runs(runs: Runs, position: int, value: float, steps: Array) -> None:
-    for run in range(runs.start[np.uint64(position)], runs.start[np.uint64(position + 1)]):
-        steps[runs.bounds[np.uint64(run), 0]] += value
-        steps[runs.bounds[np.uint64(run), 1]] -= value
+def _add_to_set(runs: Runs, donor_set: int, value: float, steps: Array) -> None:
+    """Note in `steps` that all donors of a set gain `value`."""
+    while donor_set != NONE:
+        at = np.uint64(donor_set)
+        donor_set = runs.sets[at, 2]
+        step = value if donor_set == NONE else -value
+        for run in range(np.uint64(runs.sets[at, 0]), np.uint64(runs.sets[at, 1])):
+            steps[runs.bounds[run, 0]] += step
+            steps[runs.bounds[run, 1]] -= step
 
 
 @kernel
@@ -181,7 +192,8 @@ def _add_steps(
                 sums[row] += values[leaf] * (1 - forks.n_slots[leaf])
             for packed in queues.arrived[:count]:
                 leaf, row, _ = unpack(packed)
-                _note_runs(runs, forks.start[leaf], values[leaf], steps[first + k, row])
+                donor_set = forks.donor_set[np.uint64(forks.start[leaf])]
+                _add_to_set(runs, np.int64(donor_set), values[leaf], steps[first + k, row])
 
 
 @kernel
@@ -213,21 +225,24 @@ def _add_mean_steps(
     steps: Array,
 ) -> None:
     tree = 0
-    for position, entry in enumerate(entries):
-        leaf = forks.leaf[entry]
+    for entry in entries:
+        leaf, donor_set = forks.leaf[entry], np.int64(forks.donor_set[entry])
         while nodes.roots[tree + 1] <= leaf:
             tree += 1
         for k, value in enumerate(nodes.value[leaf]):
             of_output = steps[nodes.first_output[tree] + k, 0]
-            _note_runs(runs, position, (arriving[entry] + own[leaf]) * value, of_output)
+            _add_to_set(runs, donor_set, (arriving[entry] + own[leaf]) * value, of_output)
             of_output[0] -= own[leaf] * value
 
 
 @kernel
-def _add_run_weights(entries: Array, runs: Runs, below: Array, fitting: Array) -> None:
-    for position, entry in enumerate(entries):
-        for run in range(runs.start[position], runs.start[position + 1]):
-            fitting[entry] += below[runs.bounds[run, 1]] - below[runs.bounds[run, 0]]
+def _weigh_sets(runs: Runs, below: Array, out: Array) -> None:
+    """Find each set's weight, given the weight `below` each position of the sorted donors."""
+    for at in range(len(out)):
+        weight, whole = 0.0, runs.sets[at, 2]
+        for run in range(runs.sets[at, 0], runs.sets[at, 1]):
+            weight += below[runs.bounds[run, 1]] - below[runs.bounds[run, 0]]
+        out[at] = weight if whole == NONE else out[whole] - weight
 
 
 @kernel

@@ -12,78 +12,48 @@ import numpy as np
 from sklearn_xai._compile import helper, kernel
 from sklearn_xai._trees.nodes import LEAF, Nodes, find_leaves
 from sklearn_xai._trees.overwriting.walkers import Queues, branch, children, is_leaf, unpack, walker
+from sklearn_xai._trees.paths import NONE, PathIndex
 from sklearn_xai._typing import Array
-
-NONE = -1
 
 
 class Forks(NamedTuple):
-    """An edge is `2 * split + (1 if it leads right else 0)`."""
+    """The entries of an ensemble. The first three arrays are those of its `PathIndex`."""
 
     slot: Array
-    """(n_nodes,): the rank of a split's player among those on its path, or `NONE`."""
     n_slots: Array
-    """(n_nodes,): how many players there are above a node."""
-    previous: Array
-    """(n_nodes,): the nearest edge above a split that is of the same player, or `NONE`."""
     above: Array
-    """(n_nodes,): the nearest edge above a node that is of any player, or `NONE`."""
     start: Array
     """(n_nodes + 1,): a leaf's first entry. The others follow by slot."""
     leaf: Array
     """(n_entries,)."""
     player: Array
     """(n_entries,)."""
-    last_edge: Array
-    """(n_entries,): the player's lowest edge on the path."""
+    donor_set: Array
+    """(n_entries,): the set in the player's `Runs` that holds the donors that fit the entry."""
 
 
-def find_forks(nodes: Nodes, player_of: Array) -> Forks:
-    """`player_of` gives each used column's player, or -1 if it is never overwritten."""
-    n_nodes = len(nodes.feature)
-    player = np.append(player_of, NONE).astype(np.int32)[nodes.feature]
-    slot, n_slots, previous, above = np.empty((4, n_nodes), dtype=np.int32)
-    _rank_players(nodes, player, slot, n_slots, previous, above)
-    start = np.zeros(n_nodes + 1, dtype=np.int64)
-    np.cumsum(n_slots * (nodes.feature == LEAF), out=start[1:])
-    forks = Forks(
-        slot, n_slots, previous, above, start, *np.full((3, start[-1]), NONE, dtype=np.int32)
-    )
-    _list_entries(player, forks)
+def find_forks(nodes: Nodes, paths: PathIndex, player: Array, left_set: Array) -> Forks:
+    """List the entries, given each split's player and the set of donors on its left side."""
+    start = np.zeros(len(player) + 1, dtype=np.int64)
+    np.cumsum(paths.n_slots * (nodes.feature == LEAF), out=start[1:])
+    entries = np.full((3, start[-1]), NONE, dtype=np.int32)
+    forks = Forks(paths.slot, paths.n_slots, paths.above, start, *entries)
+    _list_entries(player, left_set, forks)
     return forks
 
 
 @kernel
-def _rank_players(
-    nodes: Nodes, player: Array, slot: Array, n_slots: Array, previous: Array, above: Array
-) -> None:
-    for root in nodes.roots[:-1]:
-        above[root], n_slots[root] = NONE, 0
-    for node in range(len(player)):
-        slot[node] = previous[node] = NONE
-        if nodes.feature[node] == LEAF:
-            continue
-        left, right = node + 1, nodes.right[node]
-        above[left] = above[right] = edge = above[node]
-        if player[node] != NONE:
-            while edge != NONE and player[edge >> 1] != player[node]:
-                edge = above[edge >> 1]
-            previous[node] = edge
-            slot[node] = n_slots[node] if edge == NONE else slot[edge >> 1]
-            above[left], above[right] = 2 * node, 2 * node + 1
-        n_slots[left] = n_slots[right] = max(n_slots[node], slot[node] + 1)
-
-
-@kernel
-def _list_entries(player: Array, forks: Forks) -> None:
+def _list_entries(player: Array, left_set: Array, forks: Forks) -> None:
+    """Climb from each leaf to the root. A player's lowest edge has the highest set."""
     above = forks.above
     for leaf in range(len(player)):
         edge = above[leaf] if forks.start[leaf + 1] > forks.start[leaf] else NONE
         while edge != NONE:
-            entry = forks.start[leaf] + forks.slot[edge >> 1]
-            forks.leaf[entry], forks.player[entry] = leaf, player[edge >> 1]
-            forks.last_edge[entry] = max(forks.last_edge[entry], edge)
-            edge = above[edge >> 1]
+            split = np.uint32(edge >> 1)
+            entry = forks.start[leaf] + forks.slot[split]
+            forks.leaf[entry], forks.player[entry] = leaf, player[split]
+            forks.donor_set[entry] = max(forks.donor_set[entry], left_set[split] + (edge & 1))
+            edge = above[split]
 
 
 @helper

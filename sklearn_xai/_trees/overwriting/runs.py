@@ -1,114 +1,213 @@
-"""Which donors fit each entry (see `forks`), as runs of the sorted donors."""
+"""Which donors pass all of one player's splits on the way to each edge of the trees.
 
-from typing import NamedTuple
+The donors are sorted so that alike ones are neighbours. A set of donors is then a few *runs* of
+consecutive positions, and each split divides the set of the player's previous edge in two.
+
+That is too slow for a one-hot player with thousands of columns. Its trees hold long chains of
+splits, each of which takes a few donors away from nearly all the others. There a split looks only
+at the donors that have an unusual value in its column, and lists those that turn off. The set on
+its other side is not listed, but is noted as the previous set less that list.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from sklearn_xai._compile import helper, kernel
+from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.nodes import Nodes, goes_right, is_categorical
-from sklearn_xai._trees.overwriting.forks import NONE, Forks
-from sklearn_xai._typing import Array
+from sklearn_xai._trees.paths import NONE
+from sklearn_xai._typing import Array, Rows
+
+ALL_DONORS = 0
+"""The first set. The two sides of a player's i-th split have the sets 2 i + 1 and 2 i + 2."""
+_MAX_NARROW_COLUMNS = 16
+_MAX_UNUSUAL_SHARE = 1 / 8
+_COMPARED_CELLS = 2**20
+
+
+class Splits(NamedTuple):
+    """One player's splits, in the order of the nodes."""
+
+    node: Array
+    column: Array
+    """The position of the split's column among the player's columns."""
+    end: Array
+    """The first node after the split's subtree."""
+    previous: Array
+    """The set of the donors that get to the split."""
 
 
 class Runs(NamedTuple):
     order: Array
-    """(n_donors,): the donors, sorted."""
-    start: Array
-    """(n_entries + 1,): each entry's first run."""
+    """The numbers of the donors, sorted."""
+    sets: Array
+    """(n_sets, 3): a set's first run, the one after its last, and `NONE` if the set is those
+    runs. Otherwise the third number is another set, and this one is that set less the runs."""
     bounds: Array
     """(n_runs, 2): a run's first position in `order`, and the one after its last."""
 
 
-def find_runs(nodes: Nodes, forks: Forks, entries: Array, features: Array, values: Array) -> Runs:
-    """`entries` are of one player; `values` (len(features), n_donors) are its used columns."""
+def find_runs(own: Ensemble, splits: Splits, donors: Rows, max_runs: float) -> Iterator[Runs]:
+    """The sets of a player's edges, for blocks of donors that need about `max_runs` at most.
+
+    `own` is the ensemble with only the player's columns as its `used_columns`.
+    """
+    if found := _unusual_values(own, donors):
+        usual, unusual = found
+        sums = np.append(0, np.cumsum(unusual.indices + 1, dtype=np.int64))[unusual.indptr]
+        order = np.argsort(np.diff(sums), kind="stable")  # Equal donors have equal sums.
+        n_runs = np.bincount(unusual.indices, minlength=len(usual))[splits.column].sum()
+        for block in np.array_split(order, min(1 + int(n_runs / max_runs), len(order))):
+            part = unusual[block].tocsc()
+            columns = part.indptr.astype(np.int64), part.indices.astype(np.int64), part.data
+            state = np.empty(len(block), np.int64), np.empty(2 * len(splits.node) + 1, np.int64)
+            fill = partial(_list_turning_off, own.nodes, splits, usual, *columns, *state)
+            yield Runs(block, *_with_room(fill, len(splits.node), len(block)))
+        return
+
+    values = own.columns(donors)
     order = np.lexsort(values[::-1]) if len(values) else np.arange(values.shape[1])
-    values = np.ascontiguousarray(values[:, order])
-    n_numbers = np.count_nonzero(~np.isnan(values[:1]))
-    start = np.empty(len(entries) + 1, dtype=np.int64)
-    arguments = nodes, forks, entries, features, values, n_numbers, np.empty(len(order), bool)
-    bounds = np.empty((2 * len(entries), 2), dtype=np.uint32)
-    _list_runs(*arguments, start, bounds)
-    if start[-1] > len(bounds):
-        bounds = np.empty((start[-1], 2), dtype=np.uint32)
-        _list_runs(*arguments, start, bounds)
-    return Runs(order, start, bounds[: start[-1]])
+    values, is_new = values[:, order], np.ones(len(order) + 1, dtype=bool)
+    is_same = (values[:, 1:] == values[:, :-1]) | np.isnan(values[:, 1:]) & np.isnan(values[:, :-1])
+    is_new[1:-1] = ~is_same.all(axis=0)
+    firsts = np.flatnonzero(is_new)  # Equal donors are routed once.
+    # Thresholds on one column leave two runs at most, however many donors there are.
+    starts = own.nodes.category_start
+    is_simple = len(values) <= 1 and (starts[splits.node] == starts[splits.node + 1]).all()
+    step = len(firsts) if is_simple else max(max_runs / (len(splits.node) + 1), 64)
+    step = int(min(step, len(firsts)))
+    for start in range(0, len(firsts) - 1, step):
+        some = firsts[start : start + step + 1]
+        distinct = values.take(some[:-1], axis=1)
+        fill = partial(_divide, own.nodes, splits, distinct, np.sum(~np.isnan(distinct[:1])))
+        sets, bounds = _with_room(fill, len(splits.node), len(some) - 1)
+        yield Runs(order[some[0] : some[-1]], sets, (some - some[0]).astype(np.uint32)[bounds])
+
+
+def _unusual_values(own: Ensemble, donors: Rows) -> tuple[Array, Any] | None:
+    """For many columns that mostly hold one value: those values, and the others as CSR."""
+    columns, n_donors = own.used_columns, donors.shape[0]
+    if len(columns) <= _MAX_NARROW_COLUMNS or not n_donors:
+        return None
+    if sparse.issparse(donors):
+        unusual = sparse.csr_array(donors[:, columns], dtype=np.float64)
+        are_few = unusual.nnz <= _MAX_UNUSUAL_SHARE * n_donors * len(columns)
+        return (np.full(len(columns), own.absent), unusual) if are_few else None
+    sample = np.sort(own.columns(donors[:: max(n_donors // 32, 1)]))
+    usual = sample[:, sample.shape[1] // 2].copy()
+    if np.mean(sample != usual[:, None]) > _MAX_UNUSUAL_SHARE:
+        return None
+    parts, step = [], max(_COMPARED_CELLS // len(columns), 1)
+    for start in range(0, n_donors, step):
+        values = donors[start : start + step].take(columns, axis=1)
+        cells = np.divmod(np.flatnonzero(values != usual), len(columns))
+        parts.append(sparse.csr_array((values[cells], cells), values.shape, dtype=np.float64))
+    return usual, sparse.vstack(parts, format="csr")
+
+
+def _with_room(fill: Callable[..., int], n_splits: int, n_donors: int) -> tuple[Array, Array]:
+    """Call a kernel with more and more room for runs, until it returns their count and not -1."""
+    sets, room = np.empty((2 * n_splits + 1, 3), dtype=np.int64), 4 * n_splits + 2 * n_donors + 1
+    sets[ALL_DONORS] = 0, 1, NONE
+    while True:
+        bounds = np.empty((room, 2), dtype=np.uint32)
+        bounds[0] = 0, n_donors
+        if (n_runs := fill(sets, bounds)) >= 0:
+            return sets, bounds[:n_runs]
+        room *= 4
 
 
 @helper
-def _count_up_to(ascending: Array, limit: float) -> int:
-    low, size = 0, len(ascending)
-    while size > 1:
-        half = size >> 1
-        low += half * (ascending[low + half - 1] <= limit)
-        size -= half
-    return low + (size == 1 and ascending[low] <= limit)
-
-
-@helper
-def _is_sorted_split(nodes: Nodes, node: int, features: Array) -> bool:
-    return nodes.feature[node] == features[0] and not is_categorical(nodes, node)
-
-
-@helper
-def _apply_unsorted_splits(
-    nodes: Nodes, forks: Forks, edge: int, features: Array, values: Array, fits: Array, low: int
-) -> None:
-    fits.fill(True)
-    while edge != NONE:
-        node = edge >> 1
-        if not _is_sorted_split(nodes, node, features):
-            column = values[_count_up_to(features, nodes.feature[node]) - 1, low:]
-            for donor in range(len(fits)):
-                fits[donor] &= goes_right(nodes, node, column[donor]) == (edge & 1)
-        edge = forks.previous[node]
-
-
-@helper
-def _add_run(bounds: Array, n_runs: int, first: int, end: int) -> int:
-    if n_runs < len(bounds):
-        bounds[n_runs, 0], bounds[n_runs, 1] = first, end
-    return n_runs + 1
+def _add_run(bounds: Array, first_run: int, n_runs: int, low: int, high: int) -> int:
+    """Add positions to the set whose runs begin at `first_run`, and return the count of runs."""
+    if low >= high:
+        return n_runs
+    if n_runs == first_run or bounds[n_runs - 1, 1] != low:
+        bounds[n_runs, 0] = low
+        n_runs += 1
+    bounds[n_runs - 1, 1] = high
+    return n_runs
 
 
 @kernel
-def _list_runs(
-    nodes: Nodes,
-    forks: Forks,
-    entries: Array,
-    features: Array,
-    values: Array,
-    n_numbers: int,
-    fits: Array,
-    start: Array,
-    bounds: Array,
-) -> None:
-    """Count all runs, and list as many as there is room for.
+def _divide(
+    nodes: Nodes, splits: Splits, values: Array, n_numbers: int, sets: Array, bounds: Array
+) -> int:
+    """List both sides of every split. `values` is (n_columns, n_donors).
 
-    Thresholds on the first column leave one range of its numbers, and perhaps the NaN that
-    follow them. Only other splits need a look at each donor.
+    The first column is sorted: `n_numbers` numbers, and then NaN. A threshold on it is found by
+    bisection, and only the other splits need a look at each donor.
     """
-    n_runs = start[0] = 0
-    for position, entry in enumerate(entries):
-        low, high, missing_end, needs_scan = 0, n_numbers, values.shape[1], False
-        edge = forks.last_edge[entry]
-        while edge != NONE:
-            node, is_right = edge >> 1, edge & 1
-            if _is_sorted_split(nodes, node, features):
-                cut = _count_up_to(values[0, :n_numbers], nodes.threshold[node])
-                low, high = (max(low, cut), high) if is_right else (low, min(high, cut))
-                missing_end = 0 if nodes.missing_left[node] == is_right else missing_end
-            else:
-                needs_scan = True
-            edge = forks.previous[node]
-        for first, end in ((low, high), (n_numbers, missing_end)):
-            if first < end and not needs_scan:
-                n_runs = _add_run(bounds, n_runs, first, end)
-            elif first < end:
-                edge = forks.last_edge[entry]
-                _apply_unsorted_splits(nodes, forks, edge, features, values, fits[first:end], first)
-                begin = first
-                for donor in range(first, end + 1):
-                    if donor == end or not fits[donor]:
-                        n_runs = _add_run(bounds, n_runs, begin, donor) if begin < donor else n_runs
-                        begin = donor + 1
-        start[position + 1] = n_runs
+    n_runs = 1
+    for i, node in enumerate(splits.node):
+        if n_runs + values.shape[1] > len(bounds):
+            return -1
+        column, previous = values[splits.column[i]], sets[splits.previous[i]]
+        is_sorted = splits.column[i] == 0 and not is_categorical(nodes, node)
+        cut, size = 0, n_numbers * is_sorted
+        while size > 1:
+            half = size >> 1
+            cut += half * (column[cut + half - 1] <= nodes.threshold[node])
+            size -= half
+        cut += size == 1 and column[cut] <= nodes.threshold[node]
+        for side in range(2):
+            first = n_runs
+            for run in range(previous[0], previous[1]):
+                low, high = np.int64(bounds[run, 0]), np.int64(bounds[run, 1])
+                if not is_sorted:
+                    for donor in range(low, high):
+                        if goes_right(nodes, node, column[donor]) == side:
+                            n_runs = _add_run(bounds, first, n_runs, donor, donor + 1)
+                    continue
+                begin, end = (cut, n_numbers) if side else (0, cut)
+                n_runs = _add_run(bounds, first, n_runs, max(low, begin), min(high, end))
+                if high > n_numbers and nodes.missing_left[node] != side:
+                    n_runs = _add_run(bounds, first, n_runs, max(low, n_numbers), high)
+            own = sets[2 * i + 1 + side]
+            own[0], own[1], own[2] = first, n_runs, NONE
+    return n_runs
+
+
+@kernel
+def _list_turning_off(
+    nodes: Nodes,
+    splits: Splits,
+    usual: Array,
+    starts: Array,
+    donors: Array,
+    values: Array,
+    taken: Array,
+    listed: Array,
+    sets: Array,
+    bounds: Array,
+) -> int:
+    """At every split, list the donors that get there and do not go the way of the usual value.
+
+    `starts`, `donors` and `values` are the unusual values in CSC format. `listed` gets, for each
+    set, the nearest listed one that holds it, and `taken` the last listed set that each donor
+    joined on the present path. A donor gets to a split if those two agree.
+    """
+    n_runs, listed[ALL_DONORS] = 1, ALL_DONORS
+    taken.fill(ALL_DONORS)
+    for i, node in enumerate(splits.node):
+        if n_runs + len(taken) > len(bounds):
+            return -1
+        column, previous, first = splits.column[i], splits.previous[i], n_runs
+        side = np.int64(goes_right(nodes, node, usual[column]))
+        straight, off = 2 * i + 1 + side, 2 * i + 2 - side
+        listed[straight], listed[off] = listed[previous], off
+        for cell in range(starts[column], starts[column + 1]):
+            donor = donors[cell]
+            if goes_right(nodes, node, values[cell]) == side:
+                continue
+            while taken[donor] != ALL_DONORS and splits.end[(taken[donor] - 1) >> 1] <= node:
+                taken[donor] = listed[splits.previous[(taken[donor] - 1) >> 1]]
+            if taken[donor] == listed[previous]:
+                taken[donor], n_runs = off, _add_run(bounds, first, n_runs, donor, donor + 1)
+        sets[off, 0], sets[off, 1], sets[off, 2] = first, n_runs, NONE
+        sets[straight, 0], sets[straight, 1], sets[straight, 2] = first, n_runs, previous
+    return n_runs

@@ -10,10 +10,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sklearn_xai._simd import NARROW, WIDE
-from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.nodes import Nodes
 from sklearn_xai._trees.shapley import tables
-from sklearn_xai._trees.shapley.paths import Paths, find_paths
+from sklearn_xai._trees.shapley.paths import Paths
 from sklearn_xai._typing import Array
 
 _RESIDENT_ENTRIES = 24_000_000
@@ -21,7 +20,6 @@ _RESIDENT_ROWS = 1000
 """Tables are kept if they pay off within this many rows."""
 _TASK_ENTRIES = 4_000_000
 _BLOCK_CELLS = 4_000_000
-_CHEAP_CYCLES = 4e9
 _TASK_CYCLES = (5e7, 1e9)
 
 
@@ -141,14 +139,3 @@ class Costs:
             for start, stop in pairwise(cuts)
         ]
         return Schedule([slice(*pair) for pair in pairwise(ends)], groups)
-
-
-def cheap_background_rows(ensemble: Ensemble, player_of_column: Array) -> int:
-    """How many background rows take about a second, once; 0 unless all tables can be kept."""
-    if len(ensemble.cover) > _RESIDENT_ENTRIES / 8:
-        return 0
-    costs = Costs.of(ensemble.nodes, find_paths(ensemble, player_of_column)[1], False, 0)
-    fits = costs.n_entries.sum() <= _RESIDENT_ENTRIES
-    if fits and costs.build[costs.n_entries > 0].sum() <= _CHEAP_CYCLES:
-        return int(_CHEAP_CYCLES / (costs.steps.sum() + 4 * len(ensemble.used_columns) + 1))
-    return 0

@@ -8,7 +8,7 @@ from sklearn_xai._compile import helper, kernel
 from sklearn_xai._simd import NARROW, add_to, aligned_zeros, count_bits, load, store
 from sklearn_xai._trees.nodes import LEAF, Nodes
 from sklearn_xai._trees.shapley.paths import Paths, Walk, cover_shares, visit
-from sklearn_xai._trees.shapley.tables import Tables, has_table, row_length
+from sklearn_xai._trees.shapley.tables import Tables, has_leaf_child, row_length
 from sklearn_xai._typing import Array
 
 
@@ -50,7 +50,7 @@ def fill(
         entry_at, mass_at = tables.entry_start[tree], tables.mass_start[tree]
         for node in range(nodes.roots[tree] + 0, nodes.roots[tree + 1]):
             visit(nodes, paths, walk, node)
-            if not has_table(nodes, node):
+            if not has_leaf_child(nodes, node):
                 continue
             top, left_code = _map_indices(paths, walk, node, is_oblivious, scratch.slots_of_index)
             n_indices, length = 2 << top, row_length(nodes, paths, node + 1, pairs)

@@ -18,6 +18,7 @@ from sklearn_xai._compile import helper, kernel
 from sklearn_xai._simd import add_to, aligned_zeros
 from sklearn_xai._trees.ensemble import Ensemble
 from sklearn_xai._trees.nodes import LEAF, Nodes, route
+from sklearn_xai._trees.paths import NONE, index_paths
 from sklearn_xai._typing import Array
 
 
@@ -148,12 +149,14 @@ def find_paths(ensemble: Ensemble, player_of_column: Array) -> tuple[Array, Path
     player = player_of_column[ensemble.used_columns]
     used = np.unique(player[player >= 0])
     position = np.where(player >= 0, np.searchsorted(used, player), -1).astype(np.int32)
-    counts = np.zeros((4, len(ensemble.cover)), dtype=np.int32)
-    share, gate = np.ones(len(ensemble.cover)), int((player < 0).any())
-    depth, slot, n_slots, previous = counts
-    paths = Paths(depth, slot, n_slots, previous, share, position, gate, ensemble.n_outputs)
-    ancestors = np.empty(np.diff(ensemble.nodes.roots).max(initial=0), dtype=np.int32)
-    _lay_out(ensemble.nodes, ensemble.cover, paths, ancestors, np.empty_like(ancestors))
+    key, cache = position.tobytes(), ensemble.path_cache
+    if (paths := cache.get(key)) is None:
+        gate, share = int((player < 0).any()), np.ones(len(ensemble.cover))
+        depth, _, slot, n_slots, previous, _ = index_paths(ensemble.nodes, position, gate)
+        paths = Paths(depth, slot, n_slots, previous, share, position, gate, ensemble.n_outputs)
+        _fill_shares(ensemble.nodes, ensemble.cover, paths)
+        cache.clear()
+        cache[key] = paths
     return used, paths
 
 
@@ -164,27 +167,17 @@ def _left_share(nodes: Nodes, cover: Array, node: int) -> float:
 
 
 @kernel
-def _lay_out(nodes: Nodes, cover: Array, paths: Paths, ancestors: Array, players: Array) -> None:
+def _fill_shares(nodes: Nodes, cover: Array, paths: Paths) -> None:
+    """Fill in `share`, and turn `previous` from edges into the nodes that they lead to."""
     for tree in range(len(nodes.first_output)):
-        root = nodes.roots[tree] + 0
-        paths.n_slots[root] = paths.gate
-        for node in range(root, nodes.roots[tree + 1]):
+        for node in range(nodes.roots[tree] + 0, nodes.roots[tree + 1]):
             if nodes.feature[node] == LEAF:
                 continue
-            depth, player = paths.depth[node], paths.player[nodes.feature[node]]
-            ancestors[depth], players[depth] = node, player
-            last = -1
-            for above in range(depth):
-                last = above if players[above] == player else last
-            n_slots, previous = paths.n_slots[node] + 0, root
-            if last >= 0:
-                paths.slot[node], previous = paths.slot[ancestors[last]], ancestors[last + 1]
-            elif player >= 0:
-                paths.slot[node], n_slots = n_slots, n_slots + 1
-            paths.previous[node], left = previous, _left_share(nodes, cover, node)
-            for child, share in ((node + 1, left), (nodes.right[node] + 0, 1 - left)):
-                paths.depth[child], paths.n_slots[child] = depth + 1, n_slots
-                paths.share[child] = paths.share[previous] * share
+            edge, left = paths.previous[node], _left_share(nodes, cover, node)
+            below = nodes.right[edge >> 1] if edge & 1 else (edge >> 1) + 1
+            paths.previous[node] = previous = nodes.roots[tree] if edge == NONE else below
+            paths.share[node + 1] = paths.share[previous] * left
+            paths.share[nodes.right[node]] = paths.share[previous] * (1 - left)
 
 
 @kernel

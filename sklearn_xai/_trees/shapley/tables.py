@@ -42,7 +42,7 @@ class Tables(NamedTuple):
 
 
 @helper
-def has_table(nodes: Nodes, node: int) -> bool:
+def has_leaf_child(nodes: Nodes, node: int) -> bool:
     is_split = nodes.feature[node] != LEAF
     return is_split and (
         nodes.feature[node + 1] == LEAF or nodes.feature[nodes.right[node]] == LEAF
@@ -63,7 +63,7 @@ def _first_leaf(nodes: Nodes, node: int) -> int:
 
 
 @helper
-def _is_oblivious(nodes: Nodes, paths: Paths, tree: int) -> bool:
+def is_symmetric(nodes: Nodes, paths: Paths, tree: int) -> bool:
     root = nodes.roots[tree] + 0
     n_levels = _first_leaf(nodes, root) - root
     for node in range(root, nodes.roots[tree + 1]):
@@ -92,10 +92,10 @@ def measure(nodes: Nodes, paths: Paths, pairs: bool, is_oblivious: Array, sizes:
     of entries written while building, of vectors read per row, and of all leaves' slots."""
     for tree in range(len(is_oblivious)):
         root = nodes.roots[tree] + 0
-        is_oblivious[tree] = _is_oblivious(nodes, paths, tree)
+        is_oblivious[tree] = is_symmetric(nodes, paths, tree)
         for node in range(root, nodes.roots[tree + 1]):
             sizes[5, tree] += paths.n_slots[node] * (nodes.feature[node] == LEAF)
-            if has_table(nodes, node):
+            if has_leaf_child(nodes, node):
                 n_bits = (paths.depth[node] if is_oblivious[tree] else paths.n_slots[node]) + 1
                 n_indices = 1 << min(n_bits, MAX_BITS)
                 length = row_length(nodes, paths, node + 1, pairs)
@@ -148,7 +148,7 @@ def look_up(
                 if nodes.feature[node] == LEAF:
                     continue
                 enter(nodes, paths, walk, node, columns, start, n_rows)
-                if not has_table(nodes, node):
+                if not has_leaf_child(nodes, node):
                     continue
                 length = _list_columns(nodes, paths, walk, tree, node + 1, pairs, targets)
                 step = 1 if len(weights) else length
