@@ -24,6 +24,8 @@ class _Part(NamedTuple):
     values: Array
     """(n_features, n_atoms)."""
     is_sorted: bool = False
+    starts: Array | None = None
+    """If set, `values` is flat, and each feature's values are a window on it that starts here."""
 
     def ascending(self) -> "_Part":
         if (self.values[0, :-1] <= self.values[0, 1:]).all():
@@ -62,7 +64,15 @@ def _part(
     if not is_sparse and all(isinstance(cut, Levels) for cut in marginal.cuts):
         firsts = np.flatnonzero(np.diff(bins, prepend=-1))
         bins, mass = bins[firsts], np.add.reduceat(mass, firsts)
-        values = narrowed.columns(encoded[rows[firsts]])
+        levels, size = encoded[rows[firsts]], len(firsts)
+        if sparse.issparse(levels) and len(features) > 1:
+            own = levels[:, narrowed.used_columns].tocoo()
+            if (own.data == 1).all() and len(np.unique(own.col)) == own.nnz:
+                # One-hot columns are shifted copies of each other, so they can share an array.
+                values, starts = np.full(2 * size, trees.absent), np.zeros(len(features), np.int64)
+                values[size], starts[own.col] = 1, size - own.row
+                return _Part(features, bins, mass / mass.sum(), values, starts=starts)
+        values = narrowed.columns(levels)
     else:
         values = narrowed.columns(encoded).take(rows, axis=1)
     return _Part(features, bins, mass / mass.sum(), values)
@@ -87,7 +97,8 @@ def _joined(parts: dict[int, _Part], player_of: Array, n_players: int, n_nodes: 
     n_values = n_sums = 0
     for player, part in parts.items():
         start, size = atoms.start[player], len(part.bins)
-        atoms.offset[part.features] = n_values + size * np.arange(len(part.features)) - start
+        starts = size * np.arange(len(part.features)) if part.starts is None else part.starts
+        atoms.offset[part.features] = n_values + starts - start
         n_values += part.values.size
         if part.is_sorted:
             atoms.numbers_end[player] = start + part.values[0].searchsorted(np.nan)
