@@ -7,7 +7,6 @@ walk begin. A row's donors share that walk, as the bits of a mask, until a split
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +67,6 @@ def swap_changes(ensemble: Ensemble, encoded: Rows, player_of: Array, donors: Ar
     if not is_swapped.any():
         return out
     swapped = replace(ensemble, used_columns=ensemble.used_columns[is_swapped])
-    fill_lanes = _lane_filler(swapped, encoded, player[is_swapped])
     step, queues = make_queues(ensemble.nodes)
     swaps = _Swaps(
         player=np.where(is_swapped, player, n_players).astype(np.uint32),
@@ -77,6 +75,7 @@ def swap_changes(ensemble: Ensemble, encoded: Rows, player_of: Array, donors: Ar
         on_path=np.empty((n_players + 1, step), np.uint8),
         ones=(np.arange(_ALL + 1)[:, None] >> np.arange(LANES) & 1).astype(np.float64),
     )
+    fill_lanes = _lane_filler(swapped, encoded, player[is_swapped], swaps.lanes)
     sums = aligned_zeros((n_players, ensemble.n_outputs, step, LANES))
     for start in range(0, n_rows, step):
         rows = slice(start, start + step)
@@ -85,29 +84,48 @@ def swap_changes(ensemble: Ensemble, encoded: Rows, player_of: Array, donors: Ar
             stop_if_abandoned()
             chosen = np.ascontiguousarray(donors[:, first : first + LANES, rows])
             _, n_lanes, size = chosen.shape
-            fill_lanes(chosen, swaps.lanes)
+            fill_lanes(chosen)
             sums.fill(0)
             _add_changes(ensemble.nodes, columns, swaps, 2**n_lanes - 1, queues, sums)
             out[:, first : first + LANES, rows] = sums[..., :size, :n_lanes].transpose(0, 3, 2, 1)
     return out
 
 
-def _lane_filler(swapped: Ensemble, encoded: Rows, player: Array) -> Callable[[Array, Array], None]:
+def _lane_filler(
+    swapped: Ensemble, encoded: Rows, player: Array, lanes: Array
+) -> Callable[[Array], None]:
     """A function that puts the values of a block's donors into the lanes."""
     if not sparse.issparse(encoded) or len(player) <= _MAX_DENSE_COLUMNS:
-        return partial(_fill_lanes, swapped.columns(encoded), player)
+        return partial(_fill_lanes, swapped.columns(encoded), player, lanes)
 
-    def from_sparse(donors: Array, lanes: Array) -> None:
-        _, n_lanes, size = donors.shape
-        for one, lane in product(np.unique(player), range(n_lanes)):
-            own = replace(swapped, used_columns=swapped.used_columns[player == one])
-            lanes[player == one, :size, lane] = own.columns(encoded[donors[one, lane]])
+    stored = sparse.csr_array(encoded[:, swapped.used_columns], dtype=np.float64)
+    cells = stored.indptr.astype(np.int64), stored.indices.astype(np.int64)
+    absent, last = np.full(stored.nnz, swapped.absent), np.empty((0, 0, 0), dtype=np.intp)
+    lanes.fill(swapped.absent)
+
+    def from_sparse(donors: Array) -> None:
+        nonlocal last
+        _scatter(*cells, absent, player, lanes, last)  # Erase the block before, and no more.
+        last = donors.astype(np.intp)
+        _scatter(*cells, stored.data, player, lanes, last)
 
     return from_sparse
 
 
 @kernel
-def _fill_lanes(values: Array, player: Array, donors: Array, lanes: Array) -> None:
+def _scatter(
+    starts: Array, columns: Array, values: Array, player: Array, lanes: Array, donors: Array
+) -> None:
+    """Copy the values that the donors store in a CSR matrix to the lanes."""
+    for (own, lane, row), donor in np.ndenumerate(donors):
+        for cell in range(starts[donor], starts[donor + 1]):
+            if player[columns[cell]] == own:
+                lanes[columns[cell], row, lane] = values[cell]
+
+
+@kernel
+def _fill_lanes(values: Array, player: Array, lanes: Array, donors: Array) -> None:
+    """Copy the donors' values from `values` (n_columns, n_rows) to the lanes."""
     for column in range(len(values)):
         for lane in range(donors.shape[1]):
             for row in range(donors.shape[2]):
