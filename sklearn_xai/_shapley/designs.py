@@ -14,6 +14,8 @@ from sklearn_xai._typing import Array
 
 
 class Design(Protocol):
+    """Coalitions, bool (m, d), and the way to estimate Shapley values from their values."""
+
     @property
     def coalitions(self) -> Array: ...
 
@@ -32,6 +34,7 @@ class Enumeration:
         return np.unpackbits(numbers, axis=1, count=self.n_players, bitorder="little").view(bool)
 
     def solve(self, values: Array, full: Array) -> tuple[Array, Array]:
+        """Weigh each coalition as the definition of the Shapley value or interaction does."""
         members = self.coalitions.astype(np.float64)
         if self.stop == 2**self.n_players - 1:
             members = np.vstack([members, np.ones(self.n_players)])

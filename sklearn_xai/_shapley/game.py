@@ -1,4 +1,4 @@
-"""What the solvers ask of a value function, and what they answer."""
+"""The interface between a value function and the Shapley solvers."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -37,6 +37,8 @@ class Game(ABC):
 
 
 class Solution(NamedTuple):
+    """What a solver returns for n rows, p players and K outputs."""
+
     values: Array
     """(n, p, K), or (n, p, p, K) for interactions."""
     base_values: Array
@@ -51,9 +53,10 @@ def runs(rows: Array, references: Array) -> Array:
 
 
 def interaction_matrices(triangle: Array, n_players: int) -> Array:
-    """From pairs in a lower triangle (n, cells, K), with the Shapley values on its diagonal.
+    """Expand a lower triangle of pairs (n, cells, K) into interaction matrices (n, p, p, K).
 
-    Each pair is halved over its two cells, and the rest of a value stays on the diagonal.
+    The triangle has the Shapley values on its diagonal. Each pair is halved over its two cells, and
+    the rest of a value stays on the diagonal.
     """
     players = np.arange(n_players)
     high, low = np.maximum.outer(players, players), np.minimum.outer(players, players)

@@ -1,4 +1,10 @@
-"""The design for budgets that are too small to enumerate, and too large to spend on chains."""
+"""The design for budgets that are too small to enumerate, and too large to spend on chains.
+
+As in Kernel SHAP, coalitions are drawn together with their complements, and the Shapley values are
+a linear function of their values. The linear map is the one with the least expected error if
+interactions fade with their order. It does not depend on the game, so it is computed once, and each
+game then costs a matrix product. A jackknife gives the standard errors.
+"""
 
 from functools import lru_cache
 from itertools import combinations
@@ -67,8 +73,11 @@ class PairedDesign:
         self._roughness, self._corrections = self._calibrate(kinds)
 
     def _calibrate(self, kinds: list[_Moments]) -> Array:
-        """The jackknife is off by a factor that depends on the kind of game. For each kind, give
-        its roughness (the jackknife over what an additive fit leaves) and that factor."""
+        """Find the factor by which the jackknife is off, for each kind of game.
+
+        Returns each kind's roughness (the jackknife over what an additive fit leaves), and that
+        factor.
+        """
         weights, signs = self._weights, self._signs
         scaled = self._left_out * np.sqrt(self._influence.sum(axis=0))[:, None]
         form, found = scaled.T @ scaled, []
@@ -81,6 +90,7 @@ class PairedDesign:
         return np.array(sorted(found)).T
 
     def solve(self, values: Array, full: Array) -> tuple[Array, Array]:
+        """The estimates, and their jackknife variances corrected for the roughness of the game."""
         present, absent = np.split(values, 2, axis=1)
         odd = np.concatenate([present - absent, full[:, None]], axis=1) / 2
         shapley = apply_to_games(self._weights, odd)
@@ -116,6 +126,7 @@ def _draw_coalitions(n_players: int, n_pairs: int) -> Array:
 def _of_size(
     n_players: int, size: int, count: int, available: int, rng: np.random.Generator
 ) -> list[tuple[int, ...]]:
+    """Draw `count` distinct coalitions of one size, using all players about equally often."""
     is_half = 2 * size == n_players  # Then a pair is known by its side with player 0.
     if 2 * count > available:
         every = [c for c in combinations(range(n_players), size) if not is_half or c[0] == 0]
@@ -130,9 +141,10 @@ def _of_size(
 
 
 def _moments(signs: Array, order: float, grade: float) -> _Moments:
-    """An interaction's variance is the product of its players' `rho`.
+    """The moments of a random game whose interactions fade with their order.
 
-    The covariance is then a product game, so its Shapley values are integrals.
+    An interaction's variance is the product of its players' `rho`. The covariance is then a product
+    game, so its Shapley values are integrals.
     """
     profile = np.exp(-grade * np.linspace(0, 1, signs.shape[1], endpoint=False)) + 0.03
     rho = np.minimum(order * profile / profile.sum(), 0.9)

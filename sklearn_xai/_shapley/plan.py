@@ -1,4 +1,10 @@
-"""Spending one row's budget of coalitions on its references."""
+"""Deciding which coalitions to evaluate for one row, within its budget.
+
+The row has a game against each reference, among the players in which the two differ. Small games
+are enumerated. The others get a paired design if the budget allows it, or else random orders of the
+players, and if even that is too much, only a sample of the references is used. A large budget first
+spends a little on ranking the players, so that the design can favour the strongest.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,7 +27,7 @@ _ENUMERATED_AT_ONCE = 2**16
 
 
 class Part(NamedTuple):
-    """One design, played against several references."""
+    """One design, to be evaluated against several references."""
 
     design: Design
     references: Array
@@ -48,15 +54,16 @@ class Part(NamedTuple):
 
 
 def least_budget(n_players: int, n_references: int) -> int:
-    """One chain for each of enough references to tell the error."""
+    """The least budget that works: one chain for each of enough references to tell the error."""
     return 2 * (n_players - 1) * min(n_references, _MIN_SAMPLED_REFERENCES)
 
 
 class Plan:
-    """References with few active players are enumerated; without a budget, all are.
+    """The coalitions of one row, as a sequence of parts.
 
-    The others share the rest of the budget in proportion to their players. Its unit is a chain:
-    the 2 (d − 1) coalitions that are the least from which d values follow.
+    References with few active players are enumerated; without a budget, all are. The others share
+    the rest of the budget in proportion to their players. Its unit is a chain: the 2 (d − 1)
+    coalitions that are the least from which d values follow.
     """
 
     def __init__(
@@ -68,7 +75,7 @@ class Plan:
             budget = max(budget, least_budget(int(self._counts.max()), len(weights)))
         self._most_enumerated, self._n_chains = _share(self._counts, budget)
         self.repeats = np.ones(len(weights), dtype=np.intp)
-        """How often each reference is played. `parts` fills it in as it goes."""
+        """How many designs each reference gets. `parts` fills it in as it goes."""
         self._strengths = np.zeros(active.shape)
         self.samples_references = self._n_chains < 1
         if self.samples_references:
@@ -84,13 +91,17 @@ class Plan:
         if _MIN_CHAINS_FOR_PILOT <= self._n_chains < np.inf:
             self._n_chains -= 1
             for size in np.unique(self._counts[self._counts > self._most_enumerated]).tolist():
-                yield from self._play(Chain(size), 2 * size, np.flatnonzero(self._counts == size))
+                yield from self._parts_of(
+                    Chain(size), 2 * size, np.flatnonzero(self._counts == size)
+                )
 
     def learn(self, part: Part, estimates: Array, variances: Array) -> None:
+        """Note how strongly each player acted in a part of the pilot."""
         strengths = np.sqrt(np.sum(estimates**2 + variances, axis=2))
         self._strengths[part.references[:, None], part.players] = strengths
 
     def parts(self) -> Iterator[Part]:
+        """Choose a design for each size of game, and yield its parts."""
         sizes = np.unique(self._counts[self._counts > 0]).tolist()
         n_chains, grade = self._n_chains, self._grade()
         if sum(size > self._most_enumerated for size in sizes) > 1 and n_chains > 4:
@@ -98,21 +109,21 @@ class Plan:
         for size in sizes:
             references = np.flatnonzero(self._counts == size)
             if self.samples_references:
-                yield from self._play(Chain(size), 2 * size, references)
+                yield from self._parts_of(Chain(size), 2 * size, references)
             elif size <= self._most_enumerated:
                 last = 2**size - 1
                 for start in range(1, max(last, 2), _ENUMERATED_AT_ONCE):
                     stop = min(start + _ENUMERATED_AT_ONCE, last)
                     design = Enumeration(size, start, stop, self._pairs)
-                    yield from self._play(design, stop - start + size, references)
+                    yield from self._parts_of(design, stop - start + size, references)
             elif n_chains >= _MIN_CHAINS_FOR_PAIRED and size <= _MAX_PAIRED_PLAYERS:
                 n_pairs = int(n_chains * (size - 1))
                 self.repeats[references] = repeats = -(-n_pairs // _MAX_PAIRS)
                 n_pairs //= repeats
-                parts = self._play(paired_design(size, n_pairs, grade), 2 * n_pairs, references)
+                parts = self._parts_of(paired_design(size, n_pairs, grade), 2 * n_pairs, references)
                 yield from map(self._strongest_first, parts) if grade else parts
             else:
-                yield from self._play_chains(size, references)
+                yield from self._chain_parts(size, references)
 
     def _grade(self) -> float:
         """The steepness of an exponential that is as concentrated as the players' strengths."""
@@ -126,17 +137,19 @@ class Plan:
         return min(_GRADES, key=lambda grade: abs(_GRADES[grade] - np.median(evenness)))
 
     def _strongest_first(self, part: Part) -> Part:
-        """Some jitter keeps references with like strengths from making the same errors."""
+        """Order the players by strength. Jitter keeps references from making the same errors."""
         strengths = self._strengths[part.references[:, None], part.players]
         order = np.argsort(-strengths * self._rng.lognormal(0, 0.3, strengths.shape), kind="stable")
         return part._replace(players=np.take_along_axis(part.players, order, axis=1))
 
-    def _play_chains(self, size: int, references: Array) -> Iterator[Part]:
+    def _chain_parts(self, size: int, references: Array) -> Iterator[Part]:
+        """Share the chains evenly among the references, and the remainder at random."""
         whole, extra = divmod(int(self._n_chains * len(references)), len(references))
         self.repeats[references] = whole + (self._rng.permutation(len(references)) < extra)
-        return self._play(Chain(size), 2 * size, references)
+        return self._parts_of(Chain(size), 2 * size, references)
 
-    def _play(self, design: Design, n_coalitions: int, references: Array) -> Iterator[Part]:
+    def _parts_of(self, design: Design, n_coalitions: int, references: Array) -> Iterator[Part]:
+        """Parts of bounded size. A sampled design gets the players in random order."""
         references = np.repeat(references, self.repeats[references])
         step = max(PART_CELLS // (n_coalitions * self._active.shape[1]), 1)
         for start in range(0, len(references), step):

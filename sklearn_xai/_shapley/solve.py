@@ -1,4 +1,9 @@
-"""Playing the plans of many rows in large batches."""
+"""Evaluate the coalitions of many rows in a few large calls to the model.
+
+Each row has a `Plan` that lists its coalitions in parts, and a `Tally` that combines the parts'
+estimates. A call to a model has a fixed cost, so the parts of many rows are joined into batches,
+evaluated together, and cut apart again.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -17,6 +22,8 @@ _MIN_CHUNK = 16
 
 
 class Request(NamedTuple):
+    """The arguments of one call to `Game.values`."""
+
     rows: Array
     references: Array
     coalitions: Array
@@ -25,7 +32,7 @@ class Request(NamedTuple):
 def default_budget(n_players: int, n_references: int) -> int:
     """Coalitions per row: all up to 11 players, and else enough to beat the shap package's error.
 
-    That package plays the same 2p + 2048 coalitions against every reference.
+    That package evaluates the same 2p + 2048 coalitions against every reference.
     """
     if n_players <= 11:
         return 2**n_players * n_references
@@ -106,7 +113,7 @@ def _solve_parts(
     empty: Array,
     full: Array,
 ) -> Iterator[tuple[int, Part, Array, Array]]:
-    """Each row's part with its estimates and their variances. Small parts are evaluated together."""
+    """Each row's part with its estimates and their variances. Small parts share a batch."""
     for batch in _batches(parts, game, full.shape[1]):
         request = _joined([request for _, _, request in batch])
         evaluated = evaluate(request) if len(request.rows) else full[:0]
@@ -118,6 +125,7 @@ def _solve_parts(
 def _batches(
     parts: Iterable[tuple[int, Part]], game: Game, n_outputs: int
 ) -> Iterator[list[tuple[int, Part, Request]]]:
+    """Write out the coalitions of the parts, in batches of about `PART_CELLS` cells."""
     batch, n_cells, width = [], 0, game.n_slots or game.n_players
     for row, part in parts:
         coalitions = (part.by_rank() if game.n_slots else part).coalitions(width)
@@ -142,7 +150,7 @@ def _values(game: Game, request: Request) -> Array:
 
 
 def _evaluate(game: Game, workers: Workers | None, request: Request) -> Array:
-    """The values of a batch of coalitions. Calls to a model are costly, so a worker gets one chunk."""
+    """Evaluate a batch. Each call to a model has a cost, so every worker gets just one chunk."""
     size = len(request.rows)
     if workers is None or workers.count == 1 or size < 2 * _MIN_CHUNK:
         return _values(game, request)

@@ -1,4 +1,9 @@
-"""Combining the parts of a row's plan into values and standard errors."""
+"""Combining the estimates from the parts of a row's plan into values and standard errors.
+
+A row's Shapley values are the weighted mean of those against each reference. The references are
+sampled independently, so their variances add. Enumerations and paired designs know their own
+variance. Chains do not, so they are kept until the end, when their spread gives it.
+"""
 
 from typing import Any
 
@@ -20,6 +25,7 @@ class Tally:
         self._chains: list[tuple[Array, Array, Array]] = []
 
     def add(self, part: Part, estimates: Array, variances: Array) -> None:
+        """Add a part's weighted estimates, or keep them for `finish` if they are chains."""
         if isinstance(part.design, Chain):
             spread = np.zeros((2, len(estimates), *self.values.shape))
             spread[:, np.arange(len(estimates))[:, None], part.players] = estimates, variances

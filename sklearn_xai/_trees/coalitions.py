@@ -1,7 +1,9 @@
-"""The margins of many mixes of a row and a background row, without building them.
+"""An ensemble's margins for many mixes of a row and a background row, without building the mixes.
 
-One walk of each tree serves all mixes: it forks only where the two rows part, and carries the
-coalitions that reach each node as a bit set.
+Sampled SHAP needs these where a link makes the output non-additive. A mix takes some players from
+one row and the rest from the other, so mixes can part only at splits where the two rows do. One
+walk of each tree therefore serves all mixes of a pair of rows: it forks at those splits, and
+carries the mixes that reach each node as a bit set.
 """
 
 import numpy as np
@@ -30,6 +32,11 @@ def _add_margins(
     sums: Array,
     out: Array,
 ) -> None:
+    """Add the leaves that each mix reaches to `out`, for `_WORDS * WIDE` mixes at a time.
+
+    `present` holds, for each player, the mixes that take it from the first row. `pending` is the
+    stack of nodes to visit, and `reaching` holds the mixes that get to each of them.
+    """
     for run in range(len(starts) - 1):
         row, other = pool[first[starts[run]]], pool[second[starts[run]]]
         for start in range(starts[run], starts[run + 1], _WORDS * WIDE):

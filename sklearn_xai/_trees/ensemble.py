@@ -15,6 +15,8 @@ from sklearn_xai._typing import Array, Rows
 
 @dataclass(frozen=True)
 class Ensemble:
+    """The trees of a fitted model, in the form that the kernels read."""
+
     nodes: Nodes
     cover: Array
     """(n_nodes,): the training weight that reached each node, as the library counts it."""
@@ -142,6 +144,7 @@ class Ensemble:
 
 
 def _depth_first(left: Array, right: Array, roots: Array) -> tuple[Array, Array]:
+    """The reachable nodes in depth-first order, and each node's position in that order."""
     order = np.empty(len(left), dtype=np.int32)
     position = np.full(len(left), -1, dtype=np.int32)
     links = (np.array(array, dtype=np.int32) for array in (left, right, roots))
@@ -152,6 +155,7 @@ def _depth_first(left: Array, right: Array, roots: Array) -> tuple[Array, Array]
 
 
 def _pack(bit_sets: Mapping[int, Array], position: Array, n_nodes: int) -> tuple[Array, Array]:
+    """Join the bit sets of the categorical splits into `category_start` and `category_bits`."""
     empty = np.zeros(1, dtype=np.uint32)  # A categorical split is known by having a word.
     placed = {
         int(position[node]): words if len(words) else empty

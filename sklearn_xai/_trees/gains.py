@@ -1,4 +1,8 @@
-"""Sums over the nodes that rows pass on their way to a leaf."""
+"""The kernels of Gini importance for single rows.
+
+A split's gain is shared among the rows that pass through it. So the kernels first find the share of
+the background that reaches each node, and then add up the credits of the splits on each row's path.
+"""
 
 import numpy as np
 

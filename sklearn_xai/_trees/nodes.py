@@ -1,4 +1,8 @@
-"""The flat node arrays of an ensemble, and the one split rule that all kernels follow."""
+"""The flat node arrays of an ensemble, and the one split rule that all kernels follow.
+
+Every library's trees are read into these arrays. Nodes are stored in depth-first order, so a loop
+over them meets each parent before its children, and no kernel needs recursion.
+"""
 
 from typing import NamedTuple
 
@@ -42,6 +46,7 @@ def is_categorical(nodes: Nodes, node: int) -> bool:
 
 @helper
 def number_goes_right(value: float, threshold: float, missing_left: bool) -> bool:
+    """Apply a threshold to a number or NaN, without a branch."""
     return (value > threshold) | ((value != value) & (not missing_left))
 
 
@@ -99,7 +104,7 @@ def _sweep(nodes: Nodes, root: int, end: int, columns: Array, place: Array) -> N
 
 @helper
 def _descend(nodes: Nodes, root: int, is_numeric: bool, columns: Array, scratch: Array) -> None:
-    """All rows go down a level at a time: the steps have no branches, so they overlap."""
+    """Move all rows down a level at a time. The steps have no branches, so they overlap."""
     place, walking = scratch[0], scratch[1]
     for row in range(len(place)):
         place[row], walking[row] = root, row

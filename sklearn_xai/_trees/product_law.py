@@ -1,8 +1,10 @@
-"""An ensemble's mean when the players are independent, and its slope in each player's law.
+"""Exact LIME for trees: their mean output when the players are independent, and its slopes.
 
-A player falls in a row's bin with probability θ, and is otherwise drawn from outside it. The mean
-is linear in each θ, and its slope is E[f | in the bin] − E[f | outside], which is LIME's weight.
-One walk gives all slopes: a split adds P(reached) · dP(left)/dθ · (left mean − right mean).
+LIME draws each player from the explained row's bin with probability θ, and otherwise from outside
+it. The mean output is linear in each θ, and its slope is E[f | in the bin] − E[f | outside], which
+is LIME's weight. A player's distribution is a finite list of support points, so the probability of
+going left at a split is a ratio of sums over them. One walk of a tree then gives all slopes: each
+split adds P(reached) · dP(left)/dθ · (left mean − right mean) to its player's.
 """
 
 from typing import NamedTuple, Self
@@ -18,9 +20,9 @@ SORTED_BINS = 5
 
 
 class Atoms(NamedTuple):
-    """The values that each player can take, one player after another.
+    """The support points of each player's distribution, one player after another.
 
-    The atoms that pass a path's splits are always a range. A player with few bins and one column
+    The points that pass a path's splits are always a range. A player with few bins and one column
     of numeric splits is sorted by it, so a split is a look-up. Other ranges are partitioned.
     """
 
@@ -29,18 +31,18 @@ class Atoms(NamedTuple):
     bin: Array
     mass: Array
     values: Array
-    """Atom a's value in the trees' feature f is `values[offset[f] + a]`."""
+    """Point a's value in the trees' feature f is `values[offset[f] + a]`."""
     offset: Array
     player: Array
     """Of each of the trees' features."""
     first_sum: Array
-    """(n_players,): a sorted player's atom a has row `first_sum + a` of `sums`."""
+    """(n_players,): a sorted player's point a has row `first_sum + a` of `sums`."""
     sums: Array
-    """(_, SORTED_BINS): each bin's mass in the atoms before."""
+    """(_, SORTED_BINS): each bin's mass in the points before."""
     numbers_end: Array
     """(n_players,): where a sorted player's NaNs begin; -1 for the other players."""
     cuts: Array
-    """(n_nodes,): where a split divides its sorted player's atoms."""
+    """(n_nodes,): where a split divides its sorted player's points."""
 
 
 class Lanes(NamedTuple):
@@ -53,7 +55,7 @@ class Lanes(NamedTuple):
     start: Array
     """(n_players + 1,): each player's slots."""
     bin: Array
-    """Of each slot; -1 where it has no atoms, so that the value in `row` stands for it."""
+    """Of each slot; -1 where it has no points, so that the value in `row` stands for it."""
     row: Array
     inside: Array
     """One over the mass in the bin."""
@@ -63,9 +65,11 @@ class Lanes(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    atom: Array
+    """The state of a depth-first walk, with an entry for each depth of the present path."""
+
+    point: Array
     ranges: Array
-    """(n_players, 3): first atom, end, and whether NaN passes."""
+    """(n_players, 3): first point, end, and whether NaN passes."""
     path: Array
     """(depth, 6): the node, the side taken, its player's range, and where that is cut."""
     bin_mass: Array
@@ -78,12 +82,12 @@ class Scratch(NamedTuple):
     """(depth, 2, width, n_rows): of the two children of each node on the path."""
 
     @classmethod
-    def of(cls, nodes: Nodes, depth: int, atoms: Atoms, lanes: Lanes, n_bins: int) -> Self:
+    def of(cls, nodes: Nodes, depth: int, support: Atoms, lanes: Lanes, n_bins: int) -> Self:
         n_rows, n_slots, size = lanes.slot.shape[1], len(lanes.bin), depth + 2
-        ends = np.where(atoms.numbers_end < 0, atoms.start[1:], atoms.numbers_end)
+        ends = np.where(support.numbers_end < 0, support.start[1:], support.numbers_end)
         return cls(
-            atom=np.arange(len(atoms.bin), dtype=np.int32),
-            ranges=np.column_stack([atoms.start[:-1], ends, np.ones_like(ends)]),
+            point=np.arange(len(support.bin), dtype=np.int32),
+            ranges=np.column_stack([support.start[:-1], ends, np.ones_like(ends)]),
             path=np.zeros((size, 6), dtype=np.int64),
             bin_mass=np.zeros((2, max(n_bins, SORTED_BINS))),
             slot_left=np.empty(n_slots),
@@ -98,53 +102,55 @@ class Scratch(NamedTuple):
 @kernel
 def accumulate(bins: Array, mass: Array, sums: Array) -> None:
     """Fill in one player's rows of `Atoms.sums`, from a first row of zeros."""
-    for atom in range(len(bins)):
+    for point in range(len(bins)):
         for code in range(SORTED_BINS):
-            sums[atom + 1, code] = sums[atom, code] + (mass[atom] if code == bins[atom] else 0.0)
+            sums[point + 1, code] = sums[point, code] + (
+                mass[point] if code == bins[point] else 0.0
+            )
 
 
 @kernel
-def fill_cuts(nodes: Nodes, atoms: Atoms) -> None:
-    """For each split on a sorted player, find the first atom above its threshold.
+def fill_cuts(nodes: Nodes, support: Atoms) -> None:
+    """For each split on a sorted player, find the first point above its threshold.
 
     Apart from the walk, the searches do not wait for each other.
     """
-    for node in range(len(atoms.cuts)):
+    for node in range(len(support.cuts)):
         feature = nodes.feature[node]
-        if feature == LEAF or atoms.numbers_end[atoms.player[feature]] < 0:
+        if feature == LEAF or support.numbers_end[support.player[feature]] < 0:
             continue
         player, offset, threshold = (
-            atoms.player[feature],
-            atoms.offset[feature],
+            support.player[feature],
+            support.offset[feature],
             nodes.threshold[node],
         )
-        cut, size = atoms.start[player], atoms.numbers_end[player] - atoms.start[player]
+        cut, size = support.start[player], support.numbers_end[player] - support.start[player]
         while size > 1:
             half = size >> 1
-            cut += half * (atoms.values[np.uint64(offset + cut + half - 1)] <= threshold)
+            cut += half * (support.values[np.uint64(offset + cut + half - 1)] <= threshold)
             size -= half
-        atoms.cuts[node] = cut + (size == 1 and atoms.values[offset + cut] <= threshold)
+        support.cuts[node] = cut + (size == 1 and support.values[offset + cut] <= threshold)
 
 
 @helper
-def _fetch_ahead(nodes: Nodes, node: int, atoms: Atoms) -> None:
-    """The walk takes the nodes in order, and their rows of `sums` lie far apart."""
-    ahead = min(node + 8, len(atoms.cuts) - 1)
+def _fetch_ahead(nodes: Nodes, node: int, support: Atoms) -> None:
+    """Prefetch for a later node, since the rows of `sums` that nodes need lie far apart."""
+    ahead = min(node + 8, len(support.cuts) - 1)
     if nodes.feature[ahead] != LEAF:
-        row = atoms.first_sum[atoms.player[nodes.feature[ahead]]] + atoms.cuts[ahead]
-        prefetch(atoms.sums, SORTED_BINS * row)
+        row = support.first_sum[support.player[nodes.feature[ahead]]] + support.cuts[ahead]
+        prefetch(support.sums, SORTED_BINS * row)
 
 
 @helper
-def _look_up(nodes: Nodes, node: int, atoms: Atoms, player: int, work: Scratch) -> tuple:
+def _look_up(nodes: Nodes, node: int, support: Atoms, player: int, work: Scratch) -> tuple:
     """Cut a sorted range. Returns the cut and both sides' mass, and fills in `bin_mass`."""
     low, high, has_missing = work.ranges[player, 0], work.ranges[player, 1], work.ranges[player, 2]
-    cut = min(max(atoms.cuts[node], low), high)
-    base, sums = atoms.first_sum[player], atoms.sums
+    cut = min(max(support.cuts[node], low), high)
+    base, sums = support.first_sum[player], support.sums
     first, middle, last = np.uint64(base + low), np.uint64(base + cut), np.uint64(base + high)
     numbers, end = (
-        np.uint64(base + atoms.numbers_end[player]),
-        np.uint64(base + atoms.start[player + 1]),
+        np.uint64(base + support.numbers_end[player]),
+        np.uint64(base + support.start[player + 1]),
     )
     missing_left = np.float64(has_missing * nodes.missing_left[node])
     missing_right = has_missing - missing_left
@@ -160,32 +166,32 @@ def _look_up(nodes: Nodes, node: int, atoms: Atoms, player: int, work: Scratch) 
 
 @helper
 def _partition(
-    nodes: Nodes, node: int, atoms: Atoms, player: int, lanes: Lanes, work: Scratch
+    nodes: Nodes, node: int, support: Atoms, player: int, lanes: Lanes, work: Scratch
 ) -> tuple:
-    """Likewise for any range. Only the bins of slots are meaningful in `bin_mass`."""
+    """Do what `_look_up` does for an unsorted range. Only the bins of slots are meaningful."""
     for slot in range(lanes.start[player], lanes.start[player + 1]):
         work.bin_mass[0, lanes.bin[slot]] = work.bin_mass[1, lanes.bin[slot]] = 0.0
-    cut, offset = work.ranges[player, 0], atoms.offset[nodes.feature[node]]
+    cut, offset = work.ranges[player, 0], support.offset[nodes.feature[node]]
     left = right = 0.0
     for place in range(work.ranges[player, 0], work.ranges[player, 1]):
-        atom = work.atom[place]
-        side = np.int64(goes_right(nodes, node, atoms.values[offset + atom]))
-        mass = atoms.mass[atom]
-        work.bin_mass[side, atoms.bin[atom]] += mass
+        point = work.point[place]
+        side = np.int64(goes_right(nodes, node, support.values[offset + point]))
+        mass = support.mass[point]
+        work.bin_mass[side, support.bin[point]] += mass
         left, right = left + mass * (1 - side), right + mass * side
-        work.atom[place] = work.atom[cut]
-        work.atom[cut] = atom
+        work.point[place] = work.point[cut]
+        work.point[cut] = point
         cut += 1 - side
     return cut, left, right
 
 
 @helper
-def _own_sides(nodes: Nodes, atoms: Atoms, values: Array, path: Array, depth: int) -> tuple:
+def _own_sides(nodes: Nodes, support: Atoms, values: Array, path: Array, depth: int) -> tuple:
     """Whether a row's own values pass its player's splits and then go left, and right."""
     node = path[depth, 0]
     for level in range(depth):
         feature = nodes.feature[path[level, 0]]
-        is_same = atoms.player[feature] == atoms.player[nodes.feature[node]]
+        is_same = support.player[feature] == support.player[nodes.feature[node]]
         if is_same and goes_right(nodes, path[level, 0], values[feature]) != path[level, 1]:
             return 0.0, 0.0
     right = np.float64(goes_right(nodes, node, values[nodes.feature[node]]))
@@ -193,14 +199,14 @@ def _own_sides(nodes: Nodes, atoms: Atoms, values: Array, path: Array, depth: in
 
 
 @helper
-def _split(nodes: Nodes, atoms: Atoms, lanes: Lanes, work: Scratch, depth: int) -> None:
+def _split(nodes: Nodes, support: Atoms, lanes: Lanes, work: Scratch, depth: int) -> None:
     """Find each row's P(left | reached), and its slope in θ."""
     node = work.path[depth, 0]
-    player = atoms.player[nodes.feature[node]]
-    if atoms.numbers_end[player] >= 0:
-        cut, left, right = _look_up(nodes, node, atoms, player, work)
+    player = support.player[nodes.feature[node]]
+    if support.numbers_end[player] >= 0:
+        cut, left, right = _look_up(nodes, node, support, player, work)
     else:
-        cut, left, right = _partition(nodes, node, atoms, player, lanes, work)
+        cut, left, right = _partition(nodes, node, support, player, lanes, work)
     for item in range(3):
         work.path[depth, 2 + item] = work.ranges[player, item]
     work.path[depth, 5] = cut
@@ -208,7 +214,7 @@ def _split(nodes: Nodes, atoms: Atoms, lanes: Lanes, work: Scratch, depth: int) 
     for slot in range(lanes.start[player], lanes.start[player + 1]):
         if lanes.bin[slot] < 0:
             values = lanes.columns[:, lanes.row[slot]]
-            in_left, in_right = _own_sides(nodes, atoms, values, work.path, depth)
+            in_left, in_right = _own_sides(nodes, support, values, work.path, depth)
             out_left, out_right = left, right
         else:
             in_left, in_right = work.bin_mass[0, lanes.bin[slot]], work.bin_mass[1, lanes.bin[slot]]
@@ -227,11 +233,11 @@ def _split(nodes: Nodes, atoms: Atoms, lanes: Lanes, work: Scratch, depth: int) 
 
 
 @helper
-def _enter(nodes: Nodes, atoms: Atoms, work: Scratch, depth: int, side: int) -> None:
+def _enter(nodes: Nodes, support: Atoms, work: Scratch, depth: int, side: int) -> None:
     """Step to a child: narrow the player's range, and pass on the chance of getting there."""
     path = work.path[depth]
     node, path[1] = path[0], side
-    ranges = work.ranges[atoms.player[nodes.feature[node]]]
+    ranges = work.ranges[support.player[nodes.feature[node]]]
     ranges[0], ranges[1] = (path[5], path[3]) if side else (path[2], path[5])
     ranges[2] = path[4] * (nodes.missing_left[node] != side)
     child = work.path[depth + 1, 0] = nodes.right[node] if side else node + 1
@@ -260,7 +266,7 @@ def _leave(work: Scratch, depth: int, player: int, side: int, slopes: Array) -> 
 def add_means_and_slopes(
     nodes: Nodes,
     trees: Array,
-    atoms: Atoms,
+    support: Atoms,
     lanes: Lanes,
     work: Scratch,
     means: Array,
@@ -274,10 +280,10 @@ def add_means_and_slopes(
         path[0, 0] = nodes.roots[tree]
         while True:
             node = path[depth, 0]
-            _fetch_ahead(nodes, node, atoms)
+            _fetch_ahead(nodes, node, support)
             if nodes.feature[node] != LEAF:
-                _split(nodes, atoms, lanes, work, depth)
-                _enter(nodes, atoms, work, depth, 0)
+                _split(nodes, support, lanes, work, depth)
+                _enter(nodes, support, work, depth, 0)
                 depth += 1
                 continue
             for k in range(width):
@@ -286,11 +292,11 @@ def add_means_and_slopes(
                     mean[row] = value
             while depth and path[depth - 1, 1]:
                 depth -= 1
-                player = atoms.player[nodes.feature[path[depth, 0]]]
+                player = support.player[nodes.feature[path[depth, 0]]]
                 _leave(work, depth, player, path[depth - 1, 1], slopes[player, first:])
             if not depth:
                 break
-            _enter(nodes, atoms, work, depth - 1, 1)
+            _enter(nodes, support, work, depth - 1, 1)
         for k in range(width):
             for row in range(means.shape[1]):
                 means[first + k, row] += work.means[0, 0, k, row]

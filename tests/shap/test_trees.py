@@ -243,3 +243,14 @@ def test_all_test_rows_of_real_tables_add_up(name, kind):
         explainer = SHAPExplainer(model, value_function=value_function).fit(X)
         assert explainer.algorithm_ == "tree"
         assert_adds_up(explainer.explain(X_test), expected)
+
+
+@pytest.mark.parametrize(("extra_trees", "n_used"), [(0, 320), (1, 100)])
+def test_the_default_background_follows_the_rule_in_the_manual(extra_trees, n_used, monkeypatch):
+    """Each tree is a chain of 14 splits on distinct features, each with a leaf for a child."""
+    monkeypatch.setattr(costs, "_RESIDENT_ENTRIES", 0)
+    X = np.tile(np.eye(16)[:, :14], (20, 1))
+    y = X @ 3.0 ** np.arange(14)
+    size = sum(d * 2**d for d in range(1, 15))
+    model = RandomForestRegressor(24_000_000 // size + extra_trees, bootstrap=False).fit(X, y)
+    assert len(SHAPExplainer(model).fit(X).background_) == n_used

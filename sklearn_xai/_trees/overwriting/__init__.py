@@ -1,1 +1,1 @@
-"""The kernels behind permutation, PDP, ICE and ALE: walks that fork at one player's splits."""
+"""The kernels of permutation importance, PDP, ICE and ALE, which perturb one player at a time."""

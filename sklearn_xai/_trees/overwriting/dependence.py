@@ -1,7 +1,10 @@
-"""An ensemble's output with one player overwritten: row by row, and averaged.
+"""An ensemble's output with one player perturbed: ICE grids, and their means over rows or donors.
 
-Entries and forks are defined in `forks`. Along sorted donors a leaf adds to whole runs, so it
-is noted at their two ends and a cumulative sum does the rest.
+`forks` finds the entries (a leaf and a player on its path) that a row reaches, and `runs` the
+donors that fit each entry. An ICE grid pairs the two directly. A mean first sums the weight of the
+rows, or of the donors, on each entry, so it costs rows plus donors and not their product. A leaf
+adds its value to whole runs of the sorted donors, so it is noted as a step up and a step down at
+their ends, and a cumulative sum does the rest.
 """
 
 from collections.abc import Iterator
@@ -32,7 +35,10 @@ _MAX_RUNS = 2**24
 
 
 class ForkedEnsemble:
-    """`player_of` gives each encoded column's player, or -1 if it is never overwritten."""
+    """An ensemble that is prepared for perturbing its players, one at a time.
+
+    `player_of` gives each encoded column's player, or -1 if it is never perturbed.
+    """
 
     def __init__(self, ensemble: Ensemble, player_of: Array, n_players: int) -> None:
         self.ensemble, self.n_players = ensemble, n_players
@@ -49,11 +55,11 @@ class ForkedEnsemble:
         self.forks = find_forks(nodes, paths, player, left_set)
 
     def runs(self, donors: Rows, player: int) -> Runs:
-        """Prepare donors for `crossed`."""
+        """Send donors through a player's splits once, for any number of calls to `crossed`."""
         return next(self._blocks_of_runs(donors, player, np.inf))
 
     def crossed(self, rows: Rows, runs: Runs) -> Array:
-        """The output (n_rows, n_donors, n_outputs) with the only player taken from each donor."""
+        """The ICE grid (n_rows, n_donors, n_outputs). The ensemble must have only one player."""
         out = np.empty((rows.shape[0], len(runs.order), self.ensemble.n_outputs))
         for block, arguments in self._walks(rows):
             n_rows, n_donors, n_outputs = out[block].shape
@@ -74,14 +80,14 @@ class ForkedEnsemble:
         return arriving, own
 
     def mean_output(self, own: Array) -> Array:
-        """The weighed rows' own output (n_outputs,), if their weights sum to one."""
+        """The mean output (n_outputs,) of the rows given to `weigh_rows`, as they are."""
         nodes, mean = self.ensemble.nodes, self.ensemble.intercept.copy()
         sums = np.add.reduceat(own[:, None] * nodes.value, nodes.roots[:-1])
         np.add.at(mean, nodes.first_output[:, None] + np.arange(sums.shape[1]), sums)
         return mean
 
     def mean_change(self, arriving: Array, own: Array, donors: Rows, player: int) -> Array:
-        """The weighed rows' change (n_donors, n_outputs) with `player` from each donor."""
+        """Their mean change (n_donors, n_outputs) when `player` comes from each donor."""
         entries = self._entries(player)
         out = np.zeros((donors.shape[0], self.ensemble.n_outputs))
         for runs in self._blocks_of_runs(donors, player) if len(entries) else ():
@@ -102,13 +108,14 @@ class ForkedEnsemble:
         return fitting
 
     def redrawn_change(self, fitting: Array, rows: Rows) -> Array:
-        """Each row's change (n, p, n_outputs) with a player from the weighed donors, on average."""
+        """Each row's mean change (n, p, n_outputs) over the donors given to `weigh_donors`."""
         out = np.zeros((rows.shape[0], self.n_players, self.ensemble.n_outputs))
         for block, arguments in self._walks(rows):
             _add_redrawn(*arguments, fitting, out[block])
         return out
 
     def _walks(self, rows: Rows) -> Iterator[tuple[slice, tuple]]:
+        """Each block of rows, with the arguments that a kernel needs to call `reach` on it."""
         step, queues = make_queues(self.ensemble.nodes)
         for start in range(0, rows.shape[0], step):
             block = slice(start, start + step)
@@ -157,6 +164,7 @@ def _add_to_set(runs: Runs, donor_set: int, value: float, steps: Array) -> None:
 
 @kernel
 def _sum_steps(steps: Array, order: Array, out: Array) -> None:
+    """Sum the steps along the sorted donors, and store the sums in the donors' own order."""
     for row in range(len(out)):
         for k in range(out.shape[2]):
             total = 0.0
@@ -175,7 +183,10 @@ def _add_steps(
     constant: Array,
     steps: Array,
 ) -> None:
-    """Leaves without the player on their path go to `constant` (n_outputs, n_rows)."""
+    """Note each row's steps along the donors, for an ICE grid.
+
+    Leaves without the player on their path go to `constant` (n_outputs, n_rows).
+    """
     n_rows = columns.shape[1]
     for tree, first in enumerate(nodes.first_output):
         count = reach(nodes, forks, tree, columns, queues)
@@ -206,6 +217,7 @@ def _add_weights(
     arriving: Array,
     own: Array,
 ) -> None:
+    """Add each row's weight to the entries that it reaches, and to its own leaves."""
     for tree in range(len(nodes.first_output)):
         for packed in queues.arrived[: reach(nodes, forks, tree, columns, queues)]:
             leaf, row, slot = unpack(packed)
@@ -224,6 +236,7 @@ def _add_mean_steps(
     own: Array,
     steps: Array,
 ) -> None:
+    """Note the steps of the mean change: rows gain the leaves they reach, and lose their own."""
     tree = 0
     for entry in entries:
         leaf, donor_set = forks.leaf[entry], np.int64(forks.donor_set[entry])
@@ -254,6 +267,7 @@ def _add_redrawn(
     fitting: Array,
     out: Array,
 ) -> None:
+    """Add the change to each leaf that a row reaches, times the weight of the fitting donors."""
     for tree, first in enumerate(nodes.first_output):
         for packed in queues.arrived[: reach(nodes, forks, tree, columns, queues)]:
             leaf, row, slot = unpack(packed)

@@ -1,8 +1,10 @@
-"""The leaves that a row can reach when one player's values are overwritten.
+"""The leaves that a row can reach when one player is perturbed with the values of a donor row.
 
-An *entry* is a leaf together with one of the players on its path. A row *reaches* the entry if
-it passes all the path's splits on other players; a donor *fits* it if it passes all the splits
-on that player. With the player taken from the donor, the row lands on the leaf when both hold.
+An *entry* is a leaf together with one of the players on its path. A row *reaches* the entry if it
+passes all the path's splits on other players, and a donor *fits* it if it passes all the splits on
+that player. The perturbed row lands on the leaf when both hold. The two conditions are separate, so
+rows and donors are each sent through the trees once, and never in pairs. This module does the rows,
+whose walks fork at the player's splits. `runs` does the donors.
 """
 
 from typing import NamedTuple

@@ -1,7 +1,9 @@
-"""How an ensemble's output changes when one player's values come from another row.
+"""How an ensemble's output changes when one player's values are permuted among the rows.
 
-A swap matters only where the donor's value leaves the row's own path, so only there does a new
-walk begin. A row's donors share that walk, as the bits of a mask, until a split parts them.
+Each row takes the player from a few donor rows. That matters only where a donor's value leaves the
+row's own path, so the row is walked to its leaf once for all players, and a new walk forks off only
+at such splits. A row's donors lie in the lanes of a vector. They share the new walk, as the bits of
+a mask, until a split parts them.
 """
 
 from collections.abc import Callable
@@ -40,15 +42,15 @@ _ALL = 2**LANES - 1
 _MAX_DENSE_COLUMNS = 256
 
 
-class _Swaps(NamedTuple):
-    """A fork's tag is its player, and below that the mask of its donors."""
+class _Permutations(NamedTuple):
+    """The donors of a block of rows. A fork's tag is its player and the mask of its donors."""
 
     player: Array
     """(n_used_columns,). Columns that stay belong to an extra, last player."""
     place: Array
-    """(n_used_columns,): a swapped column's position in `lanes`."""
+    """(n_used_columns,): a permuted column's position in `lanes`."""
     lanes: Array
-    """(n_swapped_columns, n_rows, LANES): the donors' values."""
+    """(n_permuted_columns, n_rows, LANES): the donors' values."""
     on_path: Array
     """(n_players + 1, n_rows): the donors that have not left the row's own path yet."""
     ones: Array
@@ -63,19 +65,19 @@ def swap_changes(ensemble: Ensemble, encoded: Rows, player_of: Array, donors: Ar
     n_players, n_draws, n_rows = donors.shape
     out = np.zeros((*donors.shape, ensemble.n_outputs))
     player = player_of[ensemble.used_columns]
-    is_swapped = player >= 0
-    if not is_swapped.any():
+    is_permuted = player >= 0
+    if not is_permuted.any():
         return out
-    swapped = replace(ensemble, used_columns=ensemble.used_columns[is_swapped])
+    permuted = replace(ensemble, used_columns=ensemble.used_columns[is_permuted])
     step, queues = make_queues(ensemble.nodes)
-    swaps = _Swaps(
-        player=np.where(is_swapped, player, n_players).astype(np.uint32),
-        place=np.where(is_swapped, np.cumsum(is_swapped) - 1, 0),
-        lanes=aligned_zeros((len(swapped.used_columns), step, LANES)),
+    permutations = _Permutations(
+        player=np.where(is_permuted, player, n_players).astype(np.uint32),
+        place=np.where(is_permuted, np.cumsum(is_permuted) - 1, 0),
+        lanes=aligned_zeros((len(permuted.used_columns), step, LANES)),
         on_path=np.empty((n_players + 1, step), np.uint8),
         ones=(np.arange(_ALL + 1)[:, None] >> np.arange(LANES) & 1).astype(np.float64),
     )
-    fill_lanes = _lane_filler(swapped, encoded, player[is_swapped], swaps.lanes)
+    fill_lanes = _lane_filler(permuted, encoded, player[is_permuted], permutations.lanes)
     sums = aligned_zeros((n_players, ensemble.n_outputs, step, LANES))
     for start in range(0, n_rows, step):
         rows = slice(start, start + step)
@@ -86,22 +88,22 @@ def swap_changes(ensemble: Ensemble, encoded: Rows, player_of: Array, donors: Ar
             _, n_lanes, size = chosen.shape
             fill_lanes(chosen)
             sums.fill(0)
-            _add_changes(ensemble.nodes, columns, swaps, 2**n_lanes - 1, queues, sums)
+            _add_changes(ensemble.nodes, columns, permutations, 2**n_lanes - 1, queues, sums)
             out[:, first : first + LANES, rows] = sums[..., :size, :n_lanes].transpose(0, 3, 2, 1)
     return out
 
 
 def _lane_filler(
-    swapped: Ensemble, encoded: Rows, player: Array, lanes: Array
+    permuted: Ensemble, encoded: Rows, player: Array, lanes: Array
 ) -> Callable[[Array], None]:
     """A function that puts the values of a block's donors into the lanes."""
     if not sparse.issparse(encoded) or len(player) <= _MAX_DENSE_COLUMNS:
-        return partial(_fill_lanes, swapped.columns(encoded), player, lanes)
+        return partial(_fill_lanes, permuted.columns(encoded), player, lanes)
 
-    stored = sparse.csr_array(encoded[:, swapped.used_columns], dtype=np.float64)
+    stored = sparse.csr_array(encoded[:, permuted.used_columns], dtype=np.float64)
     cells = stored.indptr.astype(np.int64), stored.indices.astype(np.int64)
-    absent, last = np.full(stored.nnz, swapped.absent), np.empty((0, 0, 0), dtype=np.intp)
-    lanes.fill(swapped.absent)
+    absent, last = np.full(stored.nnz, permuted.absent), np.empty((0, 0, 0), dtype=np.intp)
+    lanes.fill(permuted.absent)
 
     def from_sparse(donors: Array) -> None:
         nonlocal last
@@ -148,6 +150,7 @@ def _numbers_going_right(typing: Any, values: Any, thresholds: Any, missing_left
 
 @helper
 def _lanes_going_right(nodes: Nodes, node: int, lanes: Array, column: int, row: int) -> int:
+    """The mask of a row's donors that go right at a split."""
     if not is_categorical(nodes, node):
         values = load(lanes, (column * lanes.shape[1] + row) * LANES, LANES)
         thresholds = splat(nodes.threshold[node], LANES)
@@ -160,55 +163,73 @@ def _lanes_going_right(nodes: Nodes, node: int, lanes: Array, column: int, row: 
 
 @kernel
 def _add_changes(
-    nodes: Nodes, columns: Array, swaps: _Swaps, all_lanes: int, queues: Queues, sums: Array
+    nodes: Nodes,
+    columns: Array,
+    permutations: _Permutations,
+    all_lanes: int,
+    queues: Queues,
+    sums: Array,
 ) -> None:
+    """Add each fork's change of leaf to `sums` (n_players, n_outputs, n_rows, LANES)."""
     n_players, n_outputs, stride, _ = sums.shape
     for tree, first in enumerate(nodes.first_output):
-        swaps.on_path.fill(all_lanes)
-        counts = _walk_own_paths(nodes, nodes.roots[tree], columns, swaps, n_players, queues)
-        arrived = queues.arrived[: _walk_forks(nodes, columns, swaps, queues, counts)]
+        permutations.on_path.fill(all_lanes)
+        counts = _walk_own_paths(nodes, nodes.roots[tree], columns, permutations, n_players, queues)
+        arrived = queues.arrived[: _walk_forks(nodes, columns, permutations, queues, counts)]
         for k in range(nodes.value.shape[1]):
             values = nodes.value[:, k]
             for packed in arrived:
                 leaf, row, tag = unpack(packed)
                 change = values[leaf] - values[queues.own_leaf[row]]
                 cell = (((tag >> LANES) * n_outputs + first + k) * stride + row) * LANES
-                add_to(sums, cell, load(swaps.ones, (tag & _ALL) * LANES, LANES) * change)
+                add_to(sums, cell, load(permutations.ones, (tag & _ALL) * LANES, LANES) * change)
 
 
 @helper
 def _walk_own_paths(
-    nodes: Nodes, root: int, columns: Array, swaps: _Swaps, n_players: int, queues: Queues
+    nodes: Nodes,
+    root: int,
+    columns: Array,
+    permutations: _Permutations,
+    n_players: int,
+    queues: Queues,
 ) -> tuple[int, int]:
     """Find each row's leaf, and start a fork wherever donors leave the way to it."""
     head, tail, counts = 0, start_at_root(nodes, root, columns.shape[1], queues), (0, 0)
     while head < tail:
         staged = queues.own[head : min(head + STAGE, tail)]
         head += len(staged)
-        ends = is_swapped = 0
+        ends = is_permuted = 0
         for i in range(len(staged)):
             node, row, _ = unpack(staged[i])
             feature = np.uint32(nodes.feature[node])
             child, other = children(nodes, node, columns[feature, row])
-            player = np.int64(swaps.player[feature])
-            right = _lanes_going_right(nodes, node, swaps.lanes, swaps.place[feature], row)
-            differing = (right ^ -np.int64(child > other)) & swaps.on_path[player, row]
+            player = np.int64(permutations.player[feature])
+            right = _lanes_going_right(
+                nodes, node, permutations.lanes, permutations.place[feature], row
+            )
+            differing = (right ^ -np.int64(child > other)) & permutations.on_path[player, row]
             queues.onward[i] = walker(child, row, 0)
             queues.aside[i] = walker(other, row, (player << LANES) | differing)
             ends |= is_leaf(nodes, child) << i
-            is_swapped |= bit((differing != 0) & (player < n_players), i)
+            is_permuted |= bit((differing != 0) & (player < n_players), i)
         tail = follow_own(ends, len(staged), queues, tail)
         for packed in queues.aside[: len(staged)]:  # A row is staged once at most.
             _, row, tag = unpack(packed)
-            swaps.on_path[tag >> LANES, row] ^= tag & _ALL
-        counts = dispatch(nodes, queues.aside, is_swapped, queues, counts)
+            permutations.on_path[tag >> LANES, row] ^= tag & _ALL
+        counts = dispatch(nodes, queues.aside, is_permuted, queues, counts)
     return counts
 
 
 @helper
 def _walk_forks(
-    nodes: Nodes, columns: Array, swaps: _Swaps, queues: Queues, counts: tuple[int, int]
+    nodes: Nodes,
+    columns: Array,
+    permutations: _Permutations,
+    queues: Queues,
+    counts: tuple[int, int],
 ) -> int:
+    """Walk all forks to their leaves, and return the length of `queues.arrived`."""
     head = 0
     while head < counts[0]:
         staged = queues.walking[head : min(head + STAGE, counts[0])]
@@ -218,14 +239,14 @@ def _walk_forks(
             node, row, tag = unpack(staged[i])
             feature = np.uint32(nodes.feature[node])
             queues.onward[i] = walker(children(nodes, node, columns[feature, row])[0], row, tag)
-            same_player |= bit(swaps.player[feature] == tag >> LANES, i)
+            same_player |= bit(permutations.player[feature] == tag >> LANES, i)
         going_on = first_bits(len(staged))
         while same_player:  # Here the donors decide, not the row.
             i = lowest_bit(same_player) & (STAGE - 1)
             same_player &= same_player - 1
             node, row, tag = unpack(staged[i])
-            place = swaps.place[np.uint32(nodes.feature[node])]
-            right = _lanes_going_right(nodes, node, swaps.lanes, place, row) & tag
+            place = permutations.place[np.uint32(nodes.feature[node])]
+            right = _lanes_going_right(nodes, node, permutations.lanes, place, row) & tag
             left = (tag & _ALL) ^ right
             queues.onward[i] = walker(node + 1, row, tag ^ right)
             queues.aside[i] = walker(nodes.right[node], row, tag ^ left)

@@ -23,6 +23,8 @@ _MAX_WALKERS = 2**24
 
 
 class Queues(NamedTuple):
+    """The scratch space of a block of rows that walk through one tree."""
+
     own: Array
     """Rows on their own paths; where `find_leaves` walks those, forks that have stopped."""
     walking: Array
@@ -48,6 +50,7 @@ def make_queues(nodes: Nodes) -> tuple[int, Queues]:
 
 
 def row_space(n_rows: int) -> tuple[Array, Array]:
+    """`Queues.own_leaf` and `Queues.rows` for a block of this size."""
     rows = np.empty((2, n_rows), np.uint32)
     return rows[0], rows
 
@@ -75,6 +78,7 @@ def _opaque(typing: Any, number: Any) -> Any:
 
 @helper
 def branch(nodes: Nodes, node: int, is_right: int) -> int:
+    """A split's child on the given side, found without a jump."""
     left = np.int64(node) + 1
     return (left ^ ((left ^ nodes.right[node]) & -_opaque(is_right))) & 0xFFFFFFFF
 
@@ -108,6 +112,7 @@ def enqueue(staged: Array, chosen: int, queue: Array, count: int) -> int:
 
 @helper
 def first_bits(count: int) -> int:
+    """A mask of the lowest `count` bits, for a count from 1 to 64."""
     return (2 << (count - 1)) - 1
 
 

@@ -1,6 +1,9 @@
-"""What each way to explain a tree costs, in rough processor cycles, and the plan that follows.
+"""Choosing the cheapest kernel for each tree, and cutting the work into tasks.
 
-A plan depends on the model and the count of rows only: never on timings, `n_jobs` or earlier calls.
+Tables take time to build and then explain a row quickly, while the other kernels need no
+preparation. Each cost is estimated from the shape of the tree, in rough processor cycles. All
+kernels give the same values. A schedule depends only on the model and the number of rows, and never
+on timings, `n_jobs` or earlier calls, so that even the rounding is repeatable.
 """
 
 from dataclasses import dataclass, field
@@ -36,7 +39,7 @@ class TreeGroup(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
-    """Every block of rows meets every group of trees."""
+    """Every block of rows meets every batch of trees."""
 
     row_blocks: list[slice]
     tree_groups: list[TreeGroup]
@@ -44,7 +47,7 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Costs:
-    """Arrays over the trees."""
+    """The sizes of the tables and the costs of the kernels, as arrays over the trees."""
 
     is_oblivious: Array
     n_bits: Array
@@ -65,6 +68,7 @@ class Costs:
 
     @classmethod
     def of(cls, nodes: Nodes, paths: Paths, pairs: bool, n_background: int) -> Self:
+        """Estimate the costs, and keep the tables that pay off soonest, as far as memory allows."""
         n_nodes = np.diff(nodes.roots)
         is_oblivious = np.zeros(len(n_nodes), dtype=bool)
         sizes = np.zeros((6, len(n_nodes)), dtype=np.int64)
@@ -97,6 +101,7 @@ class Costs:
         return np.flatnonzero(self.is_resident)
 
     def empty_tables(self, trees: Array, with_mass: bool) -> tables.Tables:
+        """Allocate the tables of some trees."""
         starts = np.zeros((2, len(self.n_bits)), dtype=np.int64)
         sizes = np.array([self.n_entries[trees], self.n_indices[trees] * with_mass])
         starts[:, trees] = sizes.cumsum(axis=1) - sizes
@@ -111,6 +116,7 @@ class Costs:
         return self._few_row_schedules[n_rows]
 
     def _schedule(self, n_rows: int, cells_per_row: int) -> Schedule:
+        """Choose each tree's kernel for these rows, and make tasks of about equal cost."""
         block = min(max(_BLOCK_CELLS // cells_per_row, 1), n_rows, 2**15)
         looking_up = block * self.look_up + 120 * self.steps
         options = [
@@ -132,10 +138,10 @@ class Costs:
 
         load = (ends[1] * per_row + building) / task_cycles
         load = np.maximum(load, is_tabled * self.n_entries / _TASK_ENTRIES)
-        group = (np.cumsum(load) - load).astype(int)
-        cuts = [0, *(np.flatnonzero(group[1:] != group[:-1]) + 1), len(group)]
-        groups = [
+        batch = (np.cumsum(load) - load).astype(int)
+        cuts = [0, *(np.flatnonzero(batch[1:] != batch[:-1]) + 1), len(batch)]
+        batches = [
             TreeGroup(*(start + np.flatnonzero(kind[start:stop] == k) for k in range(len(options))))
             for start, stop in pairwise(cuts)
         ]
-        return Schedule([slice(*pair) for pair in pairwise(ends)], groups)
+        return Schedule([slice(*pair) for pair in pairwise(ends)], batches)

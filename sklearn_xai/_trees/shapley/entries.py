@@ -1,4 +1,11 @@
-"""Computing the entries of `tables`: sums over all subsets of the slots give them all at once."""
+"""Filling the tables of `tables` with a leaf's Shapley values, for every way a row can fail it.
+
+A set of present slots gets a row to the leaf if the row passes them all, and the background (or the
+cover) passes the absent ones. The second chance does not depend on the row, and is computed once
+for each set. A row's Shapley values are weighted sums of those chances over the subsets of the
+slots that it passes. Sums over subsets can be had for all sets at once, a slot at a time, so d
+slots cost d 2^d steps and not 4^d.
+"""
 
 from typing import NamedTuple
 
@@ -16,11 +23,11 @@ class Scratch(NamedTuple):
     shares: Array
     slots_of_index: Array
     reach: Array
-    """For each coalition of slots, the chance that the absent ones let a row through."""
+    """For each set of present slots, the chance that the absent ones let a row through."""
     sums: Array
-    """(coalitions, NARROW): five weightings of `reach`, each summed over the subsets."""
+    """(subsets, NARROW): five weightings of `reach`, each summed over the subsets."""
     weightings: Array
-    """(slots + 1, NARROW), by the coalition's size."""
+    """(slots + 1, NARROW), by the number of present slots."""
 
 
 def new_scratch(n_bits: int) -> Scratch:
@@ -97,17 +104,18 @@ def _map_indices(
 def _find_reach(
     paths: Paths, walk: Walk, leaf: int, mass: Array, code: int, scratch: Scratch
 ) -> None:
+    """Fill in `scratch.reach`, from the background's `mass` or, if that is empty, the covers."""
     reach, n_slots = scratch.reach, paths.n_slots[leaf] - paths.gate
     if not len(mass):
         cover_shares(paths, walk, leaf, scratch.shares)
         reach[0] = 1.0
         for slot in range(n_slots):
-            for coalition in range(1 << slot):
-                reach[coalition + (1 << slot)] = reach[coalition]
-                reach[coalition] *= scratch.shares[slot + paths.gate]
+            for subset in range(1 << slot):
+                reach[subset + (1 << slot)] = reach[subset]
+                reach[subset] *= scratch.shares[slot + paths.gate]
         return
-    for coalition in range(1 << n_slots):
-        reach[coalition] = 0.0
+    for subset in range(1 << n_slots):
+        reach[subset] = 0.0
     for index in range(len(mass)):
         reach[scratch.slots_of_index[index ^ code] >> paths.gate] += mass[index]
     for slot in range(n_slots):
@@ -118,16 +126,19 @@ def _find_reach(
 
 @helper
 def _sum_subsets(n_slots: int, chances: Array, scratch: Scratch) -> None:
-    """The weightings are for a slot inside and outside the coalition, and for a pair with both,
-    one or neither inside."""
+    """Fill in `scratch.sums`.
+
+    The five weightings are for a slot that is present or absent, and for a pair of which both, one
+    or neither are present.
+    """
     for size in range(n_slots + 1):
         a, b, weights = size + 2, n_slots - size + 2, scratch.weightings[size]
         weights[0], weights[1] = chances[a - 1, b], chances[a, b - 1]
         weights[2], weights[3] = chances[a - 2, b], chances[a - 1, b - 1]
         weights[4] = chances[a, b - 2]
-    for coalition in range(1 << n_slots):
-        weighting = load(scratch.weightings, count_bits(coalition) * NARROW, NARROW)
-        store(scratch.sums, coalition * NARROW, weighting * scratch.reach[coalition])
+    for subset in range(1 << n_slots):
+        weighting = load(scratch.weightings, count_bits(subset) * NARROW, NARROW)
+        store(scratch.sums, subset * NARROW, weighting * scratch.reach[subset])
     for slot in range(n_slots):
         for rest in range(1 << n_slots >> 1):
             without = (rest + (rest >> slot << slot)) * NARROW
@@ -138,7 +149,10 @@ def _sum_subsets(n_slots: int, chances: Array, scratch: Scratch) -> None:
 def _add_credits(
     nodes: Nodes, paths: Paths, leaf: int, failed: int, pairs: bool, sums: Array, entry: Array
 ) -> None:
-    """Only coalitions of passed slots reach the leaf; differences pick those that hold a slot."""
+    """Add a leaf's values to the entry of the rows that fail the slots `failed`.
+
+    Only sets of passed slots reach the leaf. Differences of sums pick those that hold a slot.
+    """
     n_slots = paths.n_slots[leaf] - paths.gate
     passed = ~(failed >> paths.gate) & ((1 << n_slots) - 1)
     all_, column = sums[np.uint64(passed)], 0

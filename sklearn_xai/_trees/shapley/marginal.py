@@ -1,9 +1,11 @@
-"""The "marginal" value function at any depth, pair by pair of a row and a background row.
+"""The "marginal" value function for trees of any depth, by pairing rows with background rows.
 
-If both fail the same slot, no mix of the two reaches the leaf. Otherwise a coalition reaches it
-if it has all A slots that the background row fails (the *needed* ones), and none of the B slots
-that the row fails. Each needed slot then gets the chance of coming last among them and before
-the others, (A−1)! B! / (A+B)!, and each of the others loses A! (B−1)! / (A+B)!.
+Take a leaf and its slots (see `paths`). If both rows of a pair fail the same slot, no mix of the
+two reaches the leaf. That is so for most pairs, and bit masks discard them quickly. Otherwise a mix
+reaches it if it takes from the row all A slots that the background row fails (the *needed* ones),
+and none of the B slots that the row fails. Each needed slot then gets the chance of coming last
+among them and before the others, (A−1)! B! / (A+B)!, and each of the others loses A! (B−1)! /
+(A+B)!.
 """
 
 from typing import NamedTuple
@@ -39,7 +41,7 @@ from sklearn_xai._trees.shapley.paths import (
 )
 from sklearn_xai._typing import Array
 
-GROUP = 64
+BATCH = 64
 """Background rows are tested this many at a time."""
 _SLOTS = 16
 _FEW_ROWS = 2
@@ -47,8 +49,10 @@ _index = np.uint64  # Spares numba's test for negative indices in the innermost 
 
 
 class Reference(NamedTuple):
+    """A block of background rows, and their walk through the tree."""
+
     columns: Array
-    """Padded to whole groups, as `walk` is."""
+    """Padded to whole batches, as `walk` is."""
     weights: Array
     walk: Walk
 
@@ -56,9 +60,9 @@ class Reference(NamedTuple):
 class Scratch(NamedTuple):
     outputs: Array
     masks: Array
-    """For each meeting of a row with a group, the background rows that are left to play."""
+    """For each meeting of a row with a batch, the background rows that are still to be weighed."""
     meetings: Array
-    """(2, meetings): the row, and the group's first background row."""
+    """(2, meetings): the row, and the batch's first background row."""
     needed: Array
     """(rows, lines, slots): a needed slot's credit. Line 0 is its value; for interactions, line 1
     is its credit with a slot that the row fails, and line 2 + s that with the needed slot s."""
@@ -75,7 +79,7 @@ def n_lines(n_slots: int, pairs: bool) -> int:
 
 def new_scratch(n_rows: int, n_references: int, n_slots: int, width: int, pairs: bool) -> Scratch:
     shape = n_lines(n_slots, pairs), padded(max(n_slots, 1), _SLOTS)
-    n_meetings = n_rows * -(-n_references // GROUP) + 1
+    n_meetings = n_rows * -(-n_references // BATCH) + 1
     return Scratch(
         np.zeros(width + 1, dtype=np.intp),
         np.zeros(n_meetings, dtype=np.int64),
@@ -93,8 +97,8 @@ def _meet(
 ) -> int:
     """List the background rows that fail no slot that a row fails, until `most` are found."""
     found = 0
-    for first in range(0, count, GROUP):
-        real = -1 if count - first >= GROUP else (1 << (count - first)) - 1
+    for first in range(0, count, BATCH):
+        real = -1 if count - first >= BATCH else (1 << (count - first)) - 1
         for row in range(n_rows):
             mask = mask_where_clear(theirs, first, failed[0, row]) & real
             mask &= (failed[0, row] & gate) - 1
@@ -112,6 +116,7 @@ def _meet(
 def _add_needed(
     needed: Array, at: int, theirs: Array, other: int, n_slots: int, credit: float
 ) -> None:
+    """Add `credit` to one line of `needed`, at each slot that the background row `other` fails."""
     add_to(needed, at, unpack_bits(theirs[0, other], _SLOTS) * credit)
     for slot in range(_SLOTS, n_slots, _SLOTS):
         bits = theirs[slot >> 5, other] >> (slot & 31)
@@ -119,7 +124,7 @@ def _add_needed(
 
 
 @helper
-def _play(
+def _weigh_pairs(
     paths: Paths,
     leaf: int,
     failed: Array,
@@ -129,7 +134,10 @@ def _play(
     n_meetings: int,
     scratch: Scratch,
 ) -> None:
-    """Each round plays one background row of every meeting, so no branch depends on the data."""
+    """Add the chances of the pairs that `_meet` listed to `needed` and `lost`.
+
+    Each round takes one background row of every meeting, so no branch depends on the data.
+    """
     depth, n_slots = paths.depth[leaf], paths.n_slots[leaf]
     theirs, needed, room = reference.walk.failed[depth], scratch.needed, scratch.needed.shape[2]
     while n_meetings:
@@ -176,11 +184,13 @@ def _transpose(scratch: Scratch, row: int, n_lines: int, n_slots: int) -> None:
 
 @helper
 def _fail(failed: Array, slot: int, row: int) -> Array:
+    """For a vector of rows, 1.0 where the row fails the slot, and else 0.0."""
     return 1.0 - ones_where_clear(failed[slot >> 5], row, np.uint32(1 << (slot & 31)), NARROW)
 
 
 @helper
 def _credit(scratch: Scratch, failed: Array, row: int, slot: int, other: int) -> Array:
+    """For a vector of rows, a slot's share of the leaf, or that of a pair of slots."""
     room, own = scratch.by_slot.shape[1], _fail(failed, slot, row)
     if slot == other:
         return load(scratch.by_slot, slot * NARROW, NARROW) + own * load(scratch.lost, row, NARROW)
@@ -230,6 +240,7 @@ def add_rows(
     scratch: Scratch,
     out: Array,
 ) -> None:
+    """Add the values of the rows in `columns` to `out`, skipping subtrees that no pair reaches."""
     block, count = walk.right.shape[1], len(reference.weights)
     room = reference.columns.shape[1]
     for tree in trees:
@@ -256,7 +267,7 @@ def add_rows(
                     split(nodes, paths, walk, node, columns, start, n_rows)
                     split(nodes, paths, reference.walk, node, reference.columns, 0, room)
                     continue
-                _play(paths, node, failed, reference, chances, pairs, found, scratch)
+                _weigh_pairs(paths, node, failed, reference, chances, pairs, found, scratch)
                 if n_rows <= _FEW_ROWS and not pairs:
                     _credit_few(
                         nodes, paths, walk, tree, node, outputs, start, n_rows, scratch, out

@@ -1,8 +1,9 @@
-"""The "tree_path" value function for one row at a time, with quadrature points in the lanes.
+"""The "tree_path" value function for very few rows, in time linear in the size of a tree.
 
-The product P(t) of `path_dependent` is carried down the tree: an edge multiplies its player's
-factor in and divides the earlier one out. The leaves' P are then summed on the way up, and each
-edge credits its player with the change in u.
+`path_dependent` derives the integral, and fills the vector lanes with rows. Here they hold its
+quadrature points. The product P(t) is carried down the tree: an edge multiplies its player's factor
+in and divides the earlier one out. The leaves' P are then summed on the way up, and each edge
+credits its player with the change in u.
 """
 
 from typing import NamedTuple
@@ -44,6 +45,7 @@ def new_scratch(n_nodes: int, n_cells: int) -> Scratch:
 def _descend(
     nodes: Nodes, paths: Paths, root: int, n_splits: int, values: Array, t: Array, scratch: Scratch
 ) -> None:
+    """Carry P from the root to every node, at the points `t`."""
     vectors = scratch.vectors
     for split in scratch.splits[:n_splits]:
         node = np.uint64(root + split)
@@ -63,6 +65,7 @@ def _descend(
 
 @helper
 def _slope(paths: Paths, root: int, node: int, scratch: Scratch) -> Array:
+    """u of the player whose split leads to a node."""
     gap = scratch.passes[np.uint64(node)] - paths.share[np.uint64(root + node)]
     return load(scratch.vectors, node * _NODE + _INVERSE, NARROW) * gap
 
@@ -71,6 +74,7 @@ def _slope(paths: Paths, root: int, node: int, scratch: Scratch) -> Array:
 def _ascend(
     nodes: Nodes, paths: Paths, root: int, n_splits: int, k: int, output: int, scratch: Scratch
 ) -> None:
+    """Sum P times the leaves' k-th values upwards, and credit each split's player."""
     vectors = scratch.vectors
     for split in scratch.splits[:n_splits][::-1]:
         node = np.uint64(root + split)
@@ -98,7 +102,7 @@ def add_rows(
     scratch: Scratch,
     out: Array,
 ) -> None:
-    """`rows` is (n_rows, n_features)."""
+    """Add the values of `rows` (n_rows, n_features) to `out`."""
     for row in range(len(rows)):
         for tree in trees:
             root, n_splits, n_slots = nodes.roots[tree] + 0, 0, 0

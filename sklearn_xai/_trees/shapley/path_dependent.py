@@ -1,8 +1,10 @@
-"""The "tree_path" value function at any depth, by quadrature.
+"""The "tree_path" value function for trees of any depth, by quadrature.
 
-A leaf is a product game: a slot's factor is 1 or 0 if it is present, as the row passes or fails
-it, and its share of the cover if it is absent. With P(t) the product of all slots' mixed factors,
-a slot gets ∫ P u dt and a pair ∫ P u u' dt, where u is (present − absent) / mixed factor.
+A leaf's weight is a product with a factor for each slot (see `paths`). A present slot's is 1 or 0,
+as the row passes or fails it, and an absent slot's is its share of the cover. The Shapley values of
+a product are integrals. Mix each factor as t · present + (1 − t) · absent, and let P(t) be the
+product of them all. A slot gets ∫ P u dt and a pair ∫ P u u' dt, where u is (present − absent) /
+mixed factor. These are polynomials, so a few Gauss-Legendre points integrate them exactly.
 """
 
 from typing import NamedTuple
@@ -82,6 +84,7 @@ def _prepare_leaf(paths: Paths, walk: Walk, leaf: int, rules: Array, scratch: Sc
 def _multiply_factors(
     paths: Paths, walk: Walk, leaf: int, row: int, rule: Array, n_points: int, scratch: Scratch
 ) -> None:
+    """Fill in `passes` and `products` for one vector of rows."""
     failed, room = walk.failed[paths.depth[leaf]], rule.shape[1]
     for slot in range(paths.gate, paths.n_slots[leaf]):
         at, bit = (slot >> 5) * failed.shape[1] + row, np.uint32(1 << (slot & 31))
@@ -105,6 +108,7 @@ def _number(array: Array, offset: int) -> float:
 
 @helper
 def _integrate(products: Array, factors: Array, offset: int, n_points: int) -> Array:
+    """Sum `products` times the factors from `offset` on, over the quadrature points."""
     even, odd = splat(0.0, WIDE), splat(0.0, WIDE)
     for point in range(0, n_points, 2):  # A point past the last has no weight.
         even = even + load(products, point * WIDE, WIDE) * _number(factors, offset + point)
@@ -123,6 +127,7 @@ def _integrate_slope(
 
 @helper
 def _multiply_by_slope(slot: int, n_points: int, scratch: Scratch) -> None:
+    """Fill in `sloped` for a slot, as its interactions need."""
     passes = load(scratch.passes, slot * WIDE, WIDE)
     for point in range(n_points + (n_points & 1)):
         slope = passes * scratch.passing[slot, point] + scratch.failing[point]
@@ -140,6 +145,7 @@ def _credit(
     credit: Array,
     spare: Array,
 ) -> None:
+    """Call `credit_rows`, in narrower vectors if `out` has no room for a wide one."""
     if out.shape[1] >= WIDE:
         credit_rows(nodes, leaf, outputs, out, first, row, credit)
         return
@@ -160,7 +166,7 @@ def add_rows(
     scratch: Scratch,
     out: Array,
 ) -> None:
-    """Rows lie in the vector lanes. `walk` has room for whole `WIDE` vectors."""
+    """Add the values of the rows in `columns` to `out`. `walk` has room for whole vectors."""
     block, spare = walk.right.shape[1], scratch.passes[-1]
     for tree in trees:
         output = nodes.first_output[tree]

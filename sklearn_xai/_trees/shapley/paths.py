@@ -1,10 +1,11 @@
-"""The walk that all tree SHAP kernels share.
+"""The walk through a tree that all tree SHAP kernels share.
 
-Each leaf is a small game among the players that its path splits on. Those are numbered from the
-root down, as *slots*. All that a leaf needs to know of a row is the slots in which the row
-*fails*, by going the other way at some split. The walk visits the nodes in order and keeps that
-bit set for a block of rows. Skipped features share slot 0, the *gate*: a row that fails it never
-reaches the leaf, whatever the coalition.
+A tree is a sum of leaves, and a leaf depends only on the players that its path splits on. So each
+leaf gets Shapley values of its own, among those few players, which are numbered from the root down
+as *slots*. All that a leaf needs to know of a row is the slots in which the row *fails*, by going
+the other way at some split. The walk visits the nodes in order and keeps that bit set for a block
+of rows. Skipped features share slot 0, the *gate*: a row that fails it never reaches the leaf,
+whichever players are present.
 
 Kernels add to `out[cell * n_outputs + output, row]`. For Shapley values a cell is a player. For
 interactions, cells fill a lower triangle with the values on its diagonal.
@@ -23,6 +24,8 @@ from sklearn_xai._typing import Array
 
 
 class Paths(NamedTuple):
+    """The part of the `PathIndex` that SHAP needs, and the covers along the paths."""
+
     depth: Array
     """int32 (n_nodes,)."""
     slot: Array
@@ -91,6 +94,7 @@ def arrive(nodes: Nodes, paths: Paths, walk: Walk, node: int, n_rows: int) -> No
 def split(
     nodes: Nodes, paths: Paths, walk: Walk, node: int, columns: Array, start: int, n_rows: int
 ) -> None:
+    """Find the side that each row takes at a split."""
     values = columns[nodes.feature[node]][start : start + n_rows]
     route(nodes, node, values, walk.right[paths.depth[node]])
 
@@ -107,6 +111,7 @@ def enter(
 
 @helper
 def fails(walk: Walk, depth: int, slot: int, row: int) -> int:
+    """1 if a row fails a slot on the way to the node at this depth, and else 0."""
     return (walk.failed[depth, slot >> 5, row] >> (slot & 31)) & 1
 
 
@@ -162,6 +167,7 @@ def find_paths(ensemble: Ensemble, player_of_column: Array) -> tuple[Array, Path
 
 @helper
 def _left_share(nodes: Nodes, cover: Array, node: int) -> float:
+    """The share of a split's cover that goes left."""
     both = cover[node + 1] + cover[nodes.right[node]]
     return cover[node + 1] / both if both > 0 else 0.5
 

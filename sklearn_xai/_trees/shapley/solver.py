@@ -1,4 +1,9 @@
-"""Choosing a kernel for each tree, and running them over blocks of rows and trees."""
+"""Exact SHAP values of a tree ensemble, from the kernel that is cheapest for each tree.
+
+Shapley values add up over trees, so each tree can have its own kernel. `tables` serves shallow
+trees. Deep ones go to `marginal` or `path_dependent`, by the value function, or to `one_row` when
+there are few rows. `costs` makes the choice, and cuts rows and trees into tasks for the workers.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -83,6 +88,7 @@ class TreeShapley:
     def _tasks(
         self, schedule: Schedule, encode: Callable[[slice], Rows], n_columns: int
     ) -> Iterator[tuple[Array, TreeGroup]]:
+        """Each block of rows, laid out for the kernels, with each batch of trees."""
         # A pipeline's calls are slow, so many blocks are encoded at once.
         blocks = schedule.row_blocks
         step = max(_ENCODED_CELLS // (n_columns * blocks[0].stop), 1)
@@ -92,9 +98,10 @@ class TreeShapley:
             for rows in some:
                 part = encoded[rows.start - first : rows.stop - first] if some[1:] else encoded
                 columns = self.ensemble.columns(part)
-                yield from ((columns, group) for group in schedule.tree_groups)
+                yield from ((columns, trees) for trees in schedule.tree_groups)
 
     def _run(self, pairs: bool, task: tuple[Array, TreeGroup]) -> Array:
+        """One task's share of the values or interactions, for the players that the trees use."""
         columns, trees = task
         n_rows = columns.shape[1]
         room = padded(n_rows, NARROW if n_rows <= WIDE - NARROW else WIDE)
@@ -134,6 +141,7 @@ class TreeShapley:
         )
 
     def _add_marginal(self, trees: Array, columns: Array, pairs: bool, out: Array) -> None:
+        """Add the "marginal" values of deep trees, for one block of the background at a time."""
         per_row = marginal.n_lines(self.n_slots, pairs) * self.n_slots
         nodes, walk = (
             self.ensemble.nodes,
@@ -142,7 +150,7 @@ class TreeShapley:
         sizes = walk.right.shape[1], _REFERENCE_ROWS, self.n_slots, nodes.value.shape[1]
         scratch = marginal.new_scratch(*sizes, pairs)
         for others, weights in self._background_blocks():
-            room = padded(len(weights), marginal.GROUP)
+            room = padded(len(weights), marginal.BATCH)
             others = others.take(np.arange(room), axis=1, mode="clip")
             reference = marginal.Reference(
                 others, weights, new_walk(self.n_depths, self.n_slots, room)
@@ -157,6 +165,7 @@ class TreeShapley:
             yield self.ensemble.columns(self.background[rows]), self.weights[rows]
 
     def _build(self, trees: Array, pairs: bool) -> tables.Tables:
+        """Build some trees' tables: sum the background's weights, then compute the entries."""
         costs = self.costs(pairs)
         built = costs.empty_tables(trees, with_mass=len(self.weights) > 0)
         for others, weights in self._background_blocks():
@@ -175,6 +184,7 @@ class TreeShapley:
         weights: Array,
         out: Array,
     ) -> None:
+        """Call `tables.look_up` with fresh scratch space."""
         nodes, walk = self.ensemble.nodes, self._walk(columns.shape[1])
         index = np.empty(_WALK_ROWS, dtype=np.uint32)
         targets = np.empty(tables.MAX_BITS**2 * nodes.value.shape[1], dtype=np.int64)

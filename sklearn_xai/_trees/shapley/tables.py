@@ -1,11 +1,12 @@
-"""Both value functions on shallow trees, by looking each row's failed slots up in a table.
+"""SHAP values of shallow trees, by looking each row up in tables that are computed beforehand.
 
-A table belongs to a split with a leaf for a child, and holds both its leaves' credits. Its index
-is the slots that a row fails above the split, and then the side that it takes there. An oblivious
-tree has one table, at its root, whose index is the side taken at each level.
+A leaf's values depend only on which of its slots a row fails (see `paths`), and a short path has
+few such patterns. A table belongs to a split with a leaf for a child, and holds both its leaves'
+values. Its index is the slots that a row fails above the split, and then the side that it takes
+there. A symmetric (oblivious) tree has one table, whose index is the side taken at each level.
 
-The background enters only as its weight on each index, so the cost is rows plus background and
-not their product.
+The background enters only as its weight on each index, so the cost is rows plus background and not
+their product.
 """
 
 from typing import NamedTuple
@@ -51,6 +52,7 @@ def has_leaf_child(nodes: Nodes, node: int) -> bool:
 
 @helper
 def row_length(nodes: Nodes, paths: Paths, leaf: int, pairs: bool) -> int:
+    """How many numbers a leaf's table holds for each index."""
     count = paths.n_slots[leaf] - paths.gate
     return (count * (count + 1) >> 1 if pairs else count) * nodes.value.shape[1]
 
@@ -64,6 +66,7 @@ def _first_leaf(nodes: Nodes, node: int) -> int:
 
 @helper
 def is_symmetric(nodes: Nodes, paths: Paths, tree: int) -> bool:
+    """Whether all nodes of each level have the same split, as in CatBoost."""
     root = nodes.roots[tree] + 0
     n_levels = _first_leaf(nodes, root) - root
     for node in range(root, nodes.roots[tree + 1]):
@@ -88,8 +91,11 @@ def _same_split(nodes: Nodes, one: int, other: int) -> bool:
 
 @kernel
 def measure(nodes: Nodes, paths: Paths, pairs: bool, is_oblivious: Array, sizes: Array) -> None:
-    """Per tree, `sizes` gets the most bits of an index, and the counts of indices, of entries,
-    of entries written while building, of vectors read per row, and of all leaves' slots."""
+    """Measure the tables that each tree would need.
+
+    The rows of `sizes` get the most bits of an index, and the counts of indices, of entries, of
+    entries written while building, of vectors read per row, and of all leaves' slots.
+    """
     for tree in range(len(is_oblivious)):
         root = nodes.roots[tree] + 0
         is_oblivious[tree] = is_symmetric(nodes, paths, tree)
@@ -190,6 +196,7 @@ def _index_rows(
 def _add_entries(
     entries: Array, offset: int, index: Array, n_rows: int, targets: Array, out: Array, start: int
 ) -> None:
+    """Add up to `NARROW` columns of each row's entry to the rows `targets` of `out`."""
     for row in range(0, n_rows, NARROW):
         found = load_columns(entries, offset, index, row)
         for column in range(NARROW):
