@@ -99,7 +99,7 @@ class ForkedEnsemble:
     def weigh_donors(self, donors: Rows, weights: Array) -> Array:
         """The weight of the donors that fit each entry."""
         fitting = np.zeros(len(self.forks.leaf))
-        for player in np.flatnonzero(np.diff(self._first_split)):
+        for player in np.flatnonzero(np.diff(self._first_split)).tolist():
             entries = self._entries(player)
             for runs in self._blocks_of_runs(donors, player):
                 of_set = np.empty(len(runs.sets))

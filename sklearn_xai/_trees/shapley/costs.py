@@ -6,7 +6,7 @@ kernels give the same values. A schedule depends only on the model and the numbe
 on timings, `n_jobs` or earlier calls, so that even the rounding is repeatable.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -64,7 +64,6 @@ class Costs:
     steps: Array
     """How many nodes a lookup visits; each costs the same for one row as for a few."""
     is_resident: Array
-    _few_row_schedules: dict[int, Schedule] = field(default_factory=dict)
 
     @classmethod
     def of(cls, nodes: Nodes, paths: Paths, pairs: bool, n_background: int) -> Self:
@@ -109,13 +108,6 @@ class Costs:
         return tables.Tables(self.is_oblivious, starts[0], entries, starts[1], mass)
 
     def schedule(self, n_rows: int, cells_per_row: int) -> Schedule:
-        if n_rows > WIDE:
-            return self._schedule(n_rows, cells_per_row)
-        if n_rows not in self._few_row_schedules:  # Planning would take longer than the work.
-            self._few_row_schedules[n_rows] = self._schedule(n_rows, cells_per_row)
-        return self._few_row_schedules[n_rows]
-
-    def _schedule(self, n_rows: int, cells_per_row: int) -> Schedule:
         """Choose each tree's kernel for these rows, and make tasks of about equal cost."""
         block = min(max(_BLOCK_CELLS // cells_per_row, 1), n_rows, 2**15)
         looking_up = block * self.look_up + 120 * self.steps

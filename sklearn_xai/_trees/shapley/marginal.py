@@ -44,7 +44,6 @@ from sklearn_xai._typing import Array
 BATCH = 64
 """Background rows are tested this many at a time."""
 _SLOTS = 16
-_FEW_ROWS = 2
 _index = np.uint64  # Spares numba's test for negative indices in the innermost loop.
 
 
@@ -200,33 +199,6 @@ def _credit(scratch: Scratch, failed: Array, row: int, slot: int, other: int) ->
     return credit + load(scratch.by_slot, ((2 + slot) * room + other) * NARROW, NARROW)
 
 
-@helper
-def _credit_few(
-    nodes: Nodes,
-    paths: Paths,
-    walk: Walk,
-    tree: int,
-    leaf: int,
-    outputs: Array,
-    start: int,
-    n_rows: int,
-    scratch: Scratch,
-    out: Array,
-) -> None:
-    """Credit rows one by one, where they would leave a vector nearly empty."""
-    depth = paths.depth[leaf]
-    for row in range(n_rows):
-        needed, lost = scratch.needed[row, 0], scratch.lost[0, row]
-        for slot in range(_index(paths.gate), _index(paths.n_slots[leaf])):
-            credit = needed[slot] + lost * fails(walk, depth, np.int64(slot), row)
-            first = walk.players[slot] * paths.n_outputs + nodes.first_output[tree]
-            for k in outputs:
-                out[_index(first + k), _index(start + row)] += credit * nodes.value[leaf, _index(k)]
-        for slot in range(0, paths.n_slots[leaf], _SLOTS):
-            store(needed, slot, splat(0.0, _SLOTS))
-        scratch.lost[0, row] = 0.0
-
-
 @kernel
 def add_rows(
     nodes: Nodes,
@@ -268,11 +240,6 @@ def add_rows(
                     split(nodes, paths, reference.walk, node, reference.columns, 0, room)
                     continue
                 _weigh_pairs(paths, node, failed, reference, chances, pairs, found, scratch)
-                if n_rows <= _FEW_ROWS and not pairs:
-                    _credit_few(
-                        nodes, paths, walk, tree, node, outputs, start, n_rows, scratch, out
-                    )
-                    continue
                 for row in range(0, n_rows, NARROW):
                     _transpose(scratch, row, 2 + n_slots if pairs else 1, n_slots)
                     for slot in range(paths.gate, n_slots):
