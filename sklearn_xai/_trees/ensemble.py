@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,8 @@ from sklearn_xai._typing import Array, Rows
 
 @dataclass(frozen=True)
 class Ensemble:
+    """The trees of a fitted model, in the form that the kernels read."""
+
     nodes: Nodes
     cover: Array
     """(n_nodes,): the training weight that reached each node, as the library counts it."""
@@ -87,6 +90,11 @@ class Ensemble:
     def n_trees(self) -> int:
         return len(self.nodes.first_output)
 
+    @cached_property
+    def path_cache(self) -> dict[bytes, Any]:
+        """SHAP's paths, by the players of the columns, so that a fit lays them out only once."""
+        return {}
+
     def columns(self, encoded: Rows) -> Array:
         """Lay out an encoded matrix for the kernels: float64 (n_used_columns, n_rows)."""
         if not sparse.issparse(encoded):
@@ -136,6 +144,7 @@ class Ensemble:
 
 
 def _depth_first(left: Array, right: Array, roots: Array) -> tuple[Array, Array]:
+    """The reachable nodes in depth-first order, and each node's position in that order."""
     order = np.empty(len(left), dtype=np.int32)
     position = np.full(len(left), -1, dtype=np.int32)
     links = (np.array(array, dtype=np.int32) for array in (left, right, roots))
@@ -146,6 +155,7 @@ def _depth_first(left: Array, right: Array, roots: Array) -> tuple[Array, Array]
 
 
 def _pack(bit_sets: Mapping[int, Array], position: Array, n_nodes: int) -> tuple[Array, Array]:
+    """Join the bit sets of the categorical splits into `category_start` and `category_bits`."""
     empty = np.zeros(1, dtype=np.uint32)  # A categorical split is known by having a word.
     placed = {
         int(position[node]): words if len(words) else empty

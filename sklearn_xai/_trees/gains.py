@@ -1,4 +1,8 @@
-"""Sums over the nodes that rows pass on their way to a leaf."""
+"""The kernels of Gini importance for single rows.
+
+A split's gain is shared among the rows that pass through it. So the kernels first find the share of
+the background that reaches each node, and then add up the credits of the splits on each row's path.
+"""
 
 import numpy as np
 
@@ -30,13 +34,6 @@ def complete_reach(nodes: Nodes, cover: Array, reach: Array) -> None:
             for child in (left, right):
                 if reach[child] == 0 and cover[child] > 0:
                     reach[child] = reach[node] * cover[child] / (cover[left] + cover[right])
-
-
-@kernel
-def fill_parents(nodes: Nodes, parents: Array) -> None:
-    for node in range(len(parents)):
-        if nodes.feature[node] != LEAF:
-            parents[node + 1] = parents[nodes.right[node]] = node
 
 
 @kernel

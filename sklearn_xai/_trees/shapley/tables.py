@@ -1,11 +1,12 @@
-"""Both value functions on shallow trees, by looking each row's failed slots up in a table.
+"""SHAP values of shallow trees, by looking each row up in tables that are computed beforehand.
 
-A table belongs to a split with a leaf for a child, and holds both its leaves' credits. Its index
-is the slots that a row fails above the split, and then the side that it takes there. An oblivious
-tree has one table, at its root, whose index is the side taken at each level.
+A leaf's values depend only on which of its slots a row fails (see `paths`), and a short path has
+few such patterns. A table belongs to a split with a leaf for a child, and holds both its leaves'
+values. Its index is the slots that a row fails above the split, and then the side that it takes
+there. A symmetric (oblivious) tree has one table, whose index is the side taken at each level.
 
-The background enters only as its weight on each index, so the cost is rows plus background and
-not their product.
+The background enters only as its weight on each index, so the cost is rows plus background and not
+their product.
 """
 
 from typing import NamedTuple
@@ -42,7 +43,7 @@ class Tables(NamedTuple):
 
 
 @helper
-def has_table(nodes: Nodes, node: int) -> bool:
+def has_leaf_child(nodes: Nodes, node: int) -> bool:
     is_split = nodes.feature[node] != LEAF
     return is_split and (
         nodes.feature[node + 1] == LEAF or nodes.feature[nodes.right[node]] == LEAF
@@ -51,6 +52,7 @@ def has_table(nodes: Nodes, node: int) -> bool:
 
 @helper
 def row_length(nodes: Nodes, paths: Paths, leaf: int, pairs: bool) -> int:
+    """How many numbers a leaf's table holds for each index."""
     count = paths.n_slots[leaf] - paths.gate
     return (count * (count + 1) >> 1 if pairs else count) * nodes.value.shape[1]
 
@@ -63,7 +65,8 @@ def _first_leaf(nodes: Nodes, node: int) -> int:
 
 
 @helper
-def _is_oblivious(nodes: Nodes, paths: Paths, tree: int) -> bool:
+def is_symmetric(nodes: Nodes, paths: Paths, tree: int) -> bool:
+    """Whether all nodes of each level have the same split, as in CatBoost."""
     root = nodes.roots[tree] + 0
     n_levels = _first_leaf(nodes, root) - root
     for node in range(root, nodes.roots[tree + 1]):
@@ -88,14 +91,17 @@ def _same_split(nodes: Nodes, one: int, other: int) -> bool:
 
 @kernel
 def measure(nodes: Nodes, paths: Paths, pairs: bool, is_oblivious: Array, sizes: Array) -> None:
-    """Per tree, `sizes` gets the most bits of an index, and the counts of indices, of entries,
-    of entries written while building, of vectors read per row, and of all leaves' slots."""
+    """Measure the tables that each tree would need.
+
+    The rows of `sizes` get the most bits of an index, and the counts of indices, of entries, of
+    entries written while building, of vectors read per row, and of all leaves' slots.
+    """
     for tree in range(len(is_oblivious)):
         root = nodes.roots[tree] + 0
-        is_oblivious[tree] = _is_oblivious(nodes, paths, tree)
+        is_oblivious[tree] = is_symmetric(nodes, paths, tree)
         for node in range(root, nodes.roots[tree + 1]):
             sizes[5, tree] += paths.n_slots[node] * (nodes.feature[node] == LEAF)
-            if has_table(nodes, node):
+            if has_leaf_child(nodes, node):
                 n_bits = (paths.depth[node] if is_oblivious[tree] else paths.n_slots[node]) + 1
                 n_indices = 1 << min(n_bits, MAX_BITS)
                 length = row_length(nodes, paths, node + 1, pairs)
@@ -148,7 +154,7 @@ def look_up(
                 if nodes.feature[node] == LEAF:
                     continue
                 enter(nodes, paths, walk, node, columns, start, n_rows)
-                if not has_table(nodes, node):
+                if not has_leaf_child(nodes, node):
                     continue
                 length = _list_columns(nodes, paths, walk, tree, node + 1, pairs, targets)
                 step = 1 if len(weights) else length
@@ -190,6 +196,7 @@ def _index_rows(
 def _add_entries(
     entries: Array, offset: int, index: Array, n_rows: int, targets: Array, out: Array, start: int
 ) -> None:
+    """Add up to `NARROW` columns of each row's entry to the rows `targets` of `out`."""
     for row in range(0, n_rows, NARROW):
         found = load_columns(entries, offset, index, row)
         for column in range(NARROW):
