@@ -10,7 +10,7 @@ os.environ.setdefault("KERAS_BACKEND", "torch")
 
 NEEDS_TORCH = [
     "sklearn_xai/neural/*",
-    "sklearn_xai/_models/lending.py",
+    "sklearn_xai/_models/evaluation_mode.py",
     "sklearn_xai/_models/network.py",
     "docs/neural.md",
 ]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sklearn_xai._explainers.permutation.explainer import (
         PermutationImportance as PermutationImportance,
     )
-    from sklearn_xai._explainers.shap import SHAPExplainer as SHAPExplainer
+    from sklearn_xai._explainers.shap.explainer import SHAPExplainer as SHAPExplainer
     from sklearn_xai._reports.comparison import ModelComparison as ModelComparison
     from sklearn_xai._reports.importances import compare_importances as compare_importances
     from sklearn_xai._results.curves import Curves as Curves
@@ -42,12 +42,12 @@ _HOMES = {
     "Neighborhood": "_results.lime",
     "PartialDependence": "_explainers.dependence.partial",
     "PermutationImportance": "_explainers.permutation.explainer",
-    "SHAPExplainer": "_explainers.shap",
+    "SHAPExplainer": "_explainers.shap.explainer",
     "SHAPSelector": "_selection.shap",
     "ShapleyFlow": "value_functions._flow",
     "compare_importances": "_reports.importances",
 }
-_MODULES = ("images", "metrics", "neural", "plots", "value_functions")
+_MODULES = ("exceptions", "extend", "images", "metrics", "neural", "plots", "value_functions")
 
 __all__ = sorted(_HOMES)
 

@@ -11,20 +11,20 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import check_scalar
 
-from sklearn_xai._data.players import expand_coalitions
+from sklearn_xai._data.groups import expand_masks
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_count
 from sklearn_xai._explainers.base import TabularExplainer
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.lime.explainer import LIMEExplainer
-from sklearn_xai._models.mixing import Mixer
-from sklearn_xai._models.wrappers import Chain, unwrap
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._models.registry import unwrap
+from sklearn_xai._models.wrappers import Chain
+from sklearn_xai._utils.types import Array, Rows
 
 __all__ = ["deletion_score", "fidelity_score", "insertion_score", "stability_score"]
 
 _N_STEPS = 20
-_N_DONORS = 8
+_N_REPLACEMENTS = 8
 _N_NEIGHBORS = 200
 
 
@@ -118,7 +118,7 @@ def stability_score(
     def attributions(seed: int, explained: Table) -> Array:
         twin = copy.copy(explainer)
         twin.estimator, twin.random_state = explainer.estimator_, seed
-        twin._fit(TrainingSet(table, y, None, {}, {}), explainer._players)
+        twin._fit(TrainingSet(table, y, None, {}, {}), explainer._groups)
         return np.ravel(twin.transform(explained.native))
 
     a, b = attributions(0, rows), attributions(1, _nudged(rows, step))
@@ -162,11 +162,11 @@ def fidelity_score(
     lime, table, rows = _explainer_and_rows(explainer, X, max_rows, LIMEExplainer)
     rng, pool, errors, spreads = np.random.default_rng(1), rows.stack(table), 0.0, 0.0
     for row in range(len(rows)):
-        shape = _N_NEIGHBORS, len(lime._players)
-        donors = np.where(
+        shape = _N_NEIGHBORS, len(lime._groups)
+        replacements = np.where(
             rng.random(shape) < redrawn, rng.integers(len(rows), len(pool), shape), row
         )
-        neighbors = pool.gather(donors[:, lime._players.of_column]).native
+        neighbors = pool.gather(replacements[:, lime._groups.of_column]).native
         truth = lime._response(neighbors)
         guess = lime.predict_surrogate(rows.take(slice(row, row + 1)).native, neighbors)
         errors += np.square(truth - guess.reshape(truth.shape)).mean(axis=0)
@@ -194,41 +194,43 @@ def _explainer_and_rows(
 
 def _area(explainer: Any, table: Table, rows: Table, *, inserts: bool) -> float:
     """The mean height of the rows' curves above the straight lines between their ends."""
-    rng, n_players = np.random.default_rng(1), len(explainer._players)
+    rng, n_groups = np.random.default_rng(1), len(explainer._groups)
     predictions = explainer._response(rows.native)
     outputs = np.arange(len(rows)) % predictions.shape[1]
     if is_classifier(explainer):
         outputs = predictions.argmax(axis=1)
     values = _contributions(explainer, rows)[np.arange(len(rows)), :, outputs]
     places = np.lexsort((rng.random(values.shape), -values)).argsort(axis=1)
-    counts = np.linspace(0, n_players, min(n_players, _N_STEPS) + 1).round()
+    counts = np.linspace(0, n_groups, min(n_groups, _N_STEPS) + 1).round()
 
-    donors = table.take(rng.integers(len(table), size=len(rows) * _N_DONORS))
-    mixer = Mixer.of(explainer._response, table)
-    pool = mixer.encode(rows.stack(donors))
-    shape = len(rows), len(counts), _N_DONORS
-    row, step, donor = np.indices(shape).reshape(3, -1)
+    replacements = table.take(rng.integers(len(table), size=len(rows) * _N_REPLACEMENTS))
+    model = explainer._verified(table)._model.for_predictions
+    pool = model.encode(rows.stack(replacements))
+    shape = len(rows), len(counts), _N_REPLACEMENTS
+    row, step, replacement = np.indices(shape).reshape(3, -1)
 
     def build(batch: slice) -> Table:
         present = (places[row[batch]] < counts[step[batch], None]) == inserts
-        from_row = expand_coalitions(present, explainer._players.of_column[mixer.sources])
-        return pool.mix(row[batch], len(rows) + row[batch] * _N_DONORS + donor[batch], from_row)
+        from_row = expand_masks(present, explainer._groups.of_column[model.sources])
+        return pool.mix(
+            row[batch], len(rows) + row[batch] * _N_REPLACEMENTS + replacement[batch], from_row
+        )
 
-    mixed = mixer.predict(len(row), build)[np.arange(len(row)), outputs[row]]
+    mixed = model.predict_built(len(row), build, pool)[np.arange(len(row)), outputs[row]]
     curves = mixed.reshape(shape).mean(axis=2)
-    areas = np.trapezoid(curves, counts / n_players) - curves[:, [0, -1]].mean(axis=1)
+    areas = np.trapezoid(curves, counts / n_groups) - curves[:, [0, -1]].mean(axis=1)
     spreads = predictions.std(axis=0)
     return float(np.mean(areas / np.where(spreads, spreads, 1.0)[outputs]))
 
 
 def _contributions(explainer: Any, rows: Table) -> Array:
-    """What each player adds to each output, (n_rows, n_players, n_outputs)."""
+    """What each group adds to each output, (n_rows, n_groups, n_outputs)."""
     values = np.reshape(
-        np.asarray(explainer.transform(rows.native)), (len(rows), len(explainer._players), -1)
+        np.asarray(explainer.transform(rows.native)), (len(rows), len(explainer._groups), -1)
     )
     if isinstance(explainer, LIMEExplainer) and not explainer.discretize:
         # A slope adds in proportion to the row's distance from the mean.
-        coded, design = explainer._law.encode(rows), explainer._get_sample().design
+        coded, design = explainer._distribution.encode(rows), explainer._sample.design
         own = (coded.take(slice(row, row + 1)) for row in range(len(rows)))
         return values * np.vstack([design(one, one) for one in own])[..., None]
     return values

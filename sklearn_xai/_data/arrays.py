@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from scipy import sparse
 
-from sklearn_xai._compile import kernel
 from sklearn_xai._data.table import Table, cast_if_faithful
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.compile import kernel
+from sklearn_xai._utils.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,15 +62,15 @@ class DenseTable(Table):
     def stack(self, below: Self) -> Self:
         return type(self)(np.concatenate([self.native, below.native]))
 
-    def gather(self, donors: Array) -> Self:
-        return type(self)(np.take_along_axis(self.native, donors, axis=0))
+    def gather(self, replacements: Array) -> Self:
+        return type(self)(np.take_along_axis(self.native, replacements, axis=0))
 
     def mix(self, first: Array, second: Array, from_first: Array) -> Self:
         return type(self)(mix_array(self.native, first, second, from_first))
 
-    def overwritten(self, columns: Sequence[int], source: Self, donors: Array) -> Self:
+    def replace_columns(self, columns: Sequence[int], source: Self, replacements: Array) -> Self:
         out = self.native.astype(np.result_type(self.native, source.native))
-        out[:, columns] = source.native[:, columns].take(donors, axis=0)
+        out[:, columns] = source.native[:, columns].take(replacements, axis=0)
         return type(self)(out)
 
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
@@ -108,7 +108,8 @@ class SparseTable(Table):
 
     @property
     def cells_per_row(self) -> int:
-        return 1 + self.native.nnz // max(self.n_rows, 1)
+        # An entry has its place too, and is copied several times while rows are built.
+        return min(self.n_columns, 8 * (1 + self.native.nnz // max(self.n_rows, 1)))
 
     def column(self, position: int) -> "pd.Series":
         import pandas as pd
@@ -137,22 +138,22 @@ class SparseTable(Table):
     def stack(self, below: Self) -> Self:
         return type(self)(sparse.vstack([self.native, below.native], format="csr"))
 
-    def gather(self, donors: Array) -> Self:
+    def gather(self, replacements: Array) -> Self:
         slots = type(self.native)(
             (np.arange(1, self.native.nnz + 1), self.native.indices, self.native.indptr),
             shape=self.native.shape,
         )
-        columns = np.tile(np.arange(self.n_columns), len(donors))
-        found = np.asarray(slots[donors.ravel(), columns]).reshape(donors.shape)
+        columns = np.tile(np.arange(self.n_columns), len(replacements))
+        found = np.asarray(slots[replacements.ravel(), columns]).reshape(replacements.shape)
         rows, columns = np.nonzero(found)
         return self._from_entries(
-            len(donors), [(self.native.data[found[rows, columns] - 1], rows, columns)]
+            len(replacements), [(self.native.data[found[rows, columns] - 1], rows, columns)]
         )
 
     def mix(self, first: Array, second: Array, from_first: Array) -> Self:
-        return self.swap(first, second, from_first, np.arange(len(first)))
+        return self.mix_by_mask(first, second, from_first, np.arange(len(first)))
 
-    def swap(self, first: Array, second: Array, kept: Array, masks: Array) -> Self:
+    def mix_by_mask(self, first: Array, second: Array, kept: Array, masks: Array) -> Self:
         entries = []
         for rows, wanted in ((first, True), (second, False)):
             stored = self.native[rows].tocoo()
@@ -160,8 +161,8 @@ class SparseTable(Table):
             entries.append((stored.data[taken], stored.row[taken], stored.col[taken]))
         return self._from_entries(len(first), entries)
 
-    def overwritten(self, columns: Sequence[int], source: Self, donors: Array) -> Self:
-        new = source._by_column[:, columns].tocsr()[donors].tocoo()
+    def replace_columns(self, columns: Sequence[int], source: Self, replacements: Array) -> Self:
+        new = source._by_column[:, columns].tocsr()[replacements].tocoo()
         given = new.data, new.row, np.take(columns, new.col)
         return self._from_entries(self.n_rows, [self._entries_outside(columns), given])
 

@@ -10,9 +10,9 @@ from scipy.cluster import hierarchy
 
 from sklearn_xai._data.arrays import SparseTable
 from sklearn_xai._data.table import Table, holds_identifiers, level_column, ranks
-from sklearn_xai._memory import check_fits
-from sklearn_xai._parallel import Workers
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.memory import check_fits
+from sklearn_xai._utils.types import Array
 
 STRONG = 0.7
 _MAX_ROWS = 5000

@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 
 from sklearn_xai._data.table import Table
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.types import Array, Rows
 
+SAMPLED_BACKGROUND_ROWS = 100
 _MAX_PREDICTED = 10_000
 _N_DRAWS = 32
 

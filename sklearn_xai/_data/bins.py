@@ -9,7 +9,7 @@ import numpy as np
 
 from sklearn_xai._data.arrays import DenseTable, SparseTable
 from sklearn_xai._data.table import Table, has_large_integers, hashable
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 _QUARTILES = np.array([0.25, 0.5, 0.75])
 _NEIGHBOURS = np.array([[1e-6], [1 + 1e-6]])

@@ -11,18 +11,18 @@ import pandas as pd
 
 from sklearn_xai._data.arrays import DenseTable, mix_array
 from sklearn_xai._data.table import Table, cast_if_faithful, has_large_integers
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 
 class FrameTable(Table):
     """New rows are built a column at a time, since each has a dtype of its own."""
 
     @abstractmethod
-    def _take_each(self, donors: Iterable[Array]) -> Self:
+    def _take_each(self, replacements: Iterable[Array]) -> Self:
         """New rows: each column's cells come from its own array of rows."""
 
-    def gather(self, donors: Array) -> Self:
-        return self._take_each(np.ascontiguousarray(donors.T))
+    def gather(self, replacements: Array) -> Self:
+        return self._take_each(np.ascontiguousarray(replacements.T))
 
     def mix(self, first: Array, second: Array, from_first: Array) -> Self:
         gap = first - second  # Arithmetic, because `np.where` is slow on a random mask.
@@ -81,13 +81,13 @@ class PandasTable(FrameTable):
         pairs = zip(self._series, below._series, strict=True)
         return self._from_series([_stack_series(*pair) for pair in pairs])
 
-    def gather(self, donors: Array) -> Self:
+    def gather(self, replacements: Array) -> Self:
         if self._block is not None:
-            return self._from_block(np.take_along_axis(self._block, donors, axis=0))
-        return super().gather(donors)
+            return self._from_block(np.take_along_axis(self._block, replacements, axis=0))
+        return super().gather(replacements)
 
-    def _take_each(self, donors: Iterable[Array]) -> Self:
-        return self._from_series(list(map(_take, self._series, donors)))
+    def _take_each(self, replacements: Iterable[Array]) -> Self:
+        return self._from_series(list(map(_take, self._series, replacements)))
 
     def all_codes(self) -> Array:
         return super().all_codes() if self._block is None else DenseTable(self._block).all_codes()
@@ -100,10 +100,12 @@ class PandasTable(FrameTable):
     def repeated(self, times: int) -> Self:
         return type(self)(super().repeated(times).native.reset_index(drop=True))
 
-    def overwritten(self, columns: Sequence[int], source: Self, donors: Array) -> Self:
+    def replace_columns(self, columns: Sequence[int], source: Self, replacements: Array) -> Self:
         frame = self.native.copy(deep=False)
         for position in columns:
-            frame.isetitem(position, source.column(position).take(donors).set_axis(self.index))
+            frame.isetitem(
+                position, source.column(position).take(replacements).set_axis(self.index)
+            )
         return type(self)(frame)
 
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
@@ -182,14 +184,14 @@ class PolarsTable(FrameTable):
         ]
         return self._new(nw.concat([table._frame.with_columns(wider) for table in (self, below)]))
 
-    def _take_each(self, donors: Iterable[Array]) -> Self:
-        pairs = zip(self._frame.iter_columns(), donors, strict=True)
+    def _take_each(self, replacements: Iterable[Array]) -> Self:
+        pairs = zip(self._frame.iter_columns(), replacements, strict=True)
         return self._from_series(series[rows] for series, rows in pairs)
 
-    def overwritten(self, columns: Sequence[int], source: Self, donors: Array) -> Self:
+    def replace_columns(self, columns: Sequence[int], source: Self, replacements: Array) -> Self:
         series = list(self._frame.iter_columns())
         for position in columns:
-            series[position] = source._frame.get_column(self.labels[position])[donors]
+            series[position] = source._frame.get_column(self.labels[position])[replacements]
         return self._from_series(series)
 
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_xai._data.validation import check_option
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 _MOST_COLOURS = 4
 

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from sklearn_xai._data.background import Background, draw_rows
 from sklearn_xai._data.table import Table
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.types import Array, Rows
 
 _SAFE_COUNT = 8
 """A plain sample hardly ever lacks a value of which it expects this many rows."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.types import Array, Rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,7 +58,7 @@ class Table(ABC):
 
     @property
     def cells_per_row(self) -> int:
-        """About how many values a row stores."""
+        """About how many cells of memory it takes to build a row like these."""
         return self.n_columns
 
     def take(self, rows: Array | slice) -> Self:
@@ -74,14 +74,14 @@ class Table(ABC):
         """These rows and then others, which `conform` has brought to the same container."""
 
     @abstractmethod
-    def gather(self, donors: Array) -> Self:
-        """New rows whose cell (i, j) comes from row `donors[i, j]`."""
+    def gather(self, replacements: Array) -> Self:
+        """New rows whose cell (i, j) comes from row `replacements[i, j]`."""
 
     def mix(self, first: Array, second: Array, from_first: Array) -> Self:
         """New rows: cell (i, j) is row `first[i]`'s if `from_first[i, j]`, else `second[i]`'s."""
         return self.gather(np.where(from_first, first[:, None], second[:, None]))
 
-    def swap(self, first: Array, second: Array, kept: Array, masks: Array) -> Self:
+    def mix_by_mask(self, first: Array, second: Array, kept: Array, masks: Array) -> Self:
         """`mix`, where row i has the mask `kept[masks[i]]`."""
         return self.mix(first, second, kept.take(masks, axis=0))
 
@@ -90,8 +90,8 @@ class Table(ABC):
         return self.take(np.tile(np.arange(self.n_rows), times))
 
     @abstractmethod
-    def overwritten(self, columns: Sequence[int], source: Self, donors: Array) -> Self:
-        """The same rows, except that row i has the `columns` of `source`'s row `donors[i]`."""
+    def replace_columns(self, columns: Sequence[int], source: Self, replacements: Array) -> Self:
+        """The same rows, except that row i has the `columns` of `source`'s row `replacements[i]`."""
 
     def codes(self, position: int) -> Array:
         """A non-negative integer per row, the same only where a column's cells are the same."""

@@ -13,7 +13,7 @@ from sklearn.utils import check_array
 
 from sklearn_xai._data.arrays import DenseTable, SparseTable
 from sklearn_xai._data.table import Table
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.types import Array, Rows
 
 _REMEDIES = {
     "dict": "Pass pandas.DataFrame(X), or pandas.DataFrame([X]) for one row.",
@@ -84,6 +84,25 @@ def _as_frame_table(X: Rows) -> Table:
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise ValueError(f"X has duplicate column names: {repeated}. Give each its own name.")
     return table
+
+
+def plain_numbers(X: Rows, wanted: Any = None) -> Array | None:
+    """An array or a frame as a numeric array, if its dtypes leave no doubt about how.
+
+    A pandas frame's columns go straight to the dtype `wanted`, as in XGBoost and CatBoost, or
+    else to their common one, as in scikit-learn. Rounding twice can give another float32.
+    """
+    if type(X) is np.ndarray:
+        return X if X.dtype.kind in "fiub" else None
+    if nw.dependencies.is_pandas_dataframe(X):
+        dtypes = set(X.dtypes.values)
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
+            return X.to_numpy(wanted or np.result_type(*dtypes))
+    elif nw.dependencies.is_polars_dataframe(X) and all(
+        d.is_float() or d.is_integer() for d in set(X.dtypes)
+    ):
+        return X.to_numpy()
+    return None
 
 
 def check_same_names(expected: Sequence[str], given: Sequence[str], source: str = "fit") -> None:

@@ -1,67 +1,78 @@
 """The contract of every tabular explainer."""
 
-import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.base import TransformerMixin, is_classifier
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_xai._data.background import Background
-from sklearn_xai._data.players import Players
+from sklearn_xai._data.arrays import DenseTable
+from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, Background
+from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.rare import draw_with_rare, pool_size, sample_with_rare
 from sklearn_xai._data.table import Table
-from sklearn_xai._data.validation import check_count, check_option
+from sklearn_xai._data.validation import as_table, check_count, check_option
 from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet
 from sklearn_xai._explainers.meta import ModelProxy
-from sklearn_xai._lazy import Lazy
-from sklearn_xai._memory import check_fits
+from sklearn_xai._explainers.out_of_fold import attribute_out_of_fold
+from sklearn_xai._models.fitted import FittedModel, probe_rows
 from sklearn_xai._models.inputs import conform_rows, in_training_container
-from sklearn_xai._models.outputs import class_keys
 from sklearn_xai._models.response import Response
 from sklearn_xai._models.training import learns_from_target
 from sklearn_xai._models.wrappers import as_model, needs_fit
-from sklearn_xai._parallel import Workers
 from sklearn_xai._results.explanation import Explanation, column_names
-from sklearn_xai._typing import Array, Rows
-
-SAMPLED_BACKGROUND_ROWS = 100
-_IMPORTANCE_CELLS = 2**21
-_FEWER_VALUES = "Pass fewer rows at a time, or choose one output."
+from sklearn_xai._utils.batches import TASK_CELLS, batch_size, batches
+from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.lazy import derived
+from sklearn_xai._utils.memory import check_fits
+from sklearn_xai._utils.types import Array, Rows
+from sklearn_xai.exceptions import FallbackWarning
 
 
 class BackgroundMixin:
     """Shows the background that `fit` has chosen."""
 
-    _background: Background
+    _background_rows: Rows
+    _background_weights: Array
 
     @property
     def background_(self) -> Rows:
         """Exactly the background rows that are used."""
         check_is_fitted(self)
-        return self._background.table.native
+        return self._background_rows
 
     @property
     def background_weights_(self) -> Array:
         """The weights of `background_`, which sum to one."""
         check_is_fitted(self)
-        return self._background.weights
+        return self._background_weights
+
+    def _set_background(self, background: Background) -> None:
+        self._background = background
+        self._background_rows, self._background_weights = (
+            background.table.native,
+            background.weights,
+        )
+
+    @derived
+    def _background(self) -> Background:
+        rows = self._background_rows  # An array may hold images.
+        table = DenseTable(rows) if isinstance(rows, np.ndarray) else as_table(rows)
+        return Background(table, self._background_weights)
 
 
 class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
     """`fit` takes the background, and `transform` turns rows into attributions.
 
-    A method implements `_prepare` and `_attribute`. By then `_response` is the model on the
-    chosen scale, `_players` are the features or groups, and tables are in the model's container.
+    A method implements `_learn` and `_attribute`. It keeps what it learns from `fit`'s rows as
+    plain data, which is stored. All else is `derived` from that and from `_options`, so that a
+    loaded explainer makes it again when it is needed.
     """
 
     response_method: str
@@ -78,29 +89,20 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
     _is_on_model_scale: ClassVar[bool] = True
     _explanation_type: ClassVar[type[Explanation]] = Explanation
 
-    _players: Players
-    _response: Response
-    _template: Table
-    _target_name: str | None
-    _n_given: int
-    _importance_sample: Background | None
-    """The rows that the importances' sample is drawn from on first use. A pickle has none."""
-    _importance_seed: int = 0
-    _importances: Lazy[Array]
-    _mean: Lazy[Array]
+    _importances: Array | None
 
     @abstractmethod
-    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
+    def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
         """Check the method's own parameters, call `_choose_background`, and fix all draws."""
 
     @abstractmethod
     def _attribute(self, table: Table) -> Array:
-        """The attributions of one or more rows, (n_rows, n_players, n_outputs)."""
+        """The attributions of one or more rows, (n_rows, n_groups, n_outputs)."""
 
     def _explain(self, table: Table) -> dict[str, Any]:
         """The per-row fields of an explanation, each with its output axis."""
         predictions = self._response(table.native)
-        base_values = np.tile(self._mean_output(), (len(table), 1))
+        base_values = np.tile(self._mean_output, (len(table), 1))
         values = self._attribute(table)
         return {"values": values, "base_values": base_values, "predictions": predictions}
 
@@ -132,7 +134,7 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         ndarray of shape (n_rows, n_features * n_outputs)
             Feature-major, with a group as one feature.
         """
-        return self._flat_attributions(self._conformed(X))
+        return self._flat_attributions(X)
 
     def fit_transform(
         self, X: Rows, y: Any = None, sample_weight: Any = None, **params: Any
@@ -149,41 +151,14 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         """
         data = self._training_set(X, y, sample_weight, params)
         is_auto = isinstance(self.cv, str)
-        if self.cv is None or (is_auto and (y is None or not learns_from_target(self.estimator))):
-            return self._fit(data)._flat_attributions(self._conformed(X))
-        splits, counts = self._splits_of(data), np.zeros(len(data.table))
-        for _, test in splits:
-            np.add.at(counts, test, 1)
-        left = np.flatnonzero(counts == 0)
-        if len(left) and not is_auto and not isinstance(self.cv, Integral):
-            raise ValueError(
-                f"cv leaves {len(left)} rows out of all test folds, so they would get no "
-                "attributions. Use a splitter that covers every row, such as KFold, or call fit "
-                "and then transform."
-            )
-        if not splits and len(data.table) > 1:
-            raise ValueError(
-                "No rows can be held out, which takes two rows of positive weight and, with "
-                "groups, two of them. Pass cv=None, or a fitted model."
-            )
-
-        new = copy.copy(self)  # A failure leaves this explainer as it was.
-        folds = new._fit_with_folds(data, splits)
-        shape = len(data.table), len(new._players), new._response.n_outputs
-        check_fits(shape, "The attributions", _FEWER_VALUES)
-        total = np.zeros(shape)
-        for fold in folds:
-            total[fold.split[1]] += new._attribute_held_out(data, fold)
-        if len(left):  # These are the only rows of their class, which no model can do without.
-            total[left] = new._attribute(new._conformed(data.table.take(left).native))
-        if len(left) > max(len(total) / 5, 1):
-            warnings.warn(
-                f"{len(left)} of {len(total)} rows are explained by a model that has seen them, as "
-                "their group holds all the rows of a class. Pass finer groups.",
-                stacklevel=3,
-            )
-        self.__dict__ = new.__dict__
-        return total.reshape(len(total), -1) / np.maximum(counts, 1)[:, None]
+        with self._fitting() as new:
+            if self.cv is None or (
+                is_auto and (y is None or not learns_from_target(self.estimator))
+            ):
+                values = new._fit(data)._flat_attributions(X)
+            else:
+                values = attribute_out_of_fold(new, data)
+        return values.reshape(len(values), -1)
 
     def explain(self, X: Rows) -> Explanation:
         """Attributions with their base values, predictions, names and scale.
@@ -192,12 +167,12 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         -------
         Explanation
         """
-        return self._explanation(X, self._explain)
+        return self._explanation(X, lambda explainer, table: explainer._explain(table))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of `transform`'s columns."""
         check_is_fitted(self)
-        names = self._players.names
+        names = self._groups.names
         if input_features is not None:
             given = [str(name) for name in input_features]
             if len(given) != self.n_features_in_:
@@ -215,40 +190,28 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
     def feature_importances_(self) -> Array:
         """A non-negative score per input column. A group's members repeat its score."""
         scores = self.group_importances_
-        return self._players.per_column(np.maximum(scores, 0))
+        return self._groups.per_column(np.maximum(scores, 0))
 
     @property
     def group_importances_(self) -> Array:
         """A score per feature or group, computed on first use."""
         check_is_fitted(self)
-        return self._importances.get(self._compute_importances).copy()
+        if self._importances is None:
+            self._importances = self._compute_importances()
+        return self._importances.copy()
 
     @property
     def feature_groups_(self) -> dict[str, list[str]]:
         """Each explained feature or group, with its input columns."""
         check_is_fitted(self)
-        return self._players.named_members(self._names)
+        return self._groups.named_members(self._names)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle keeps the importances in place of the rows that they are computed from."""
-        state = dict(super().__getstate__())
-        sample = state.get("_importance_sample")
-        if sample is not None and sample is not self._background:
+        if hasattr(self, "estimator_") and self._has_importance_pool:
             with suppress(Exception):  # A model that fails on these rows can still be saved.
-                self._importances.get(self._compute_importances)
-            state["_importance_sample"] = None
-        return state
-
-    # Copies stay in this process, so they keep the rows and compute nothing.
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
-        return twin
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = memo[id(self)] = object.__new__(type(self))
-        twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
-        return twin
+                self.group_importances_  # noqa: B018
+        return super().__getstate__()
 
     def _training_set(
         self, X: Rows, y: Any, sample_weight: Any, params: dict[str, Any]
@@ -263,39 +226,91 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
             )
         return self._checked_arguments(self.estimator, X, y, sample_weight, params)
 
-    def _fit(self, data: TrainingSet, players: Players | None = None) -> Self:
-        """Fit a copy and take over its state, so that a failure leaves this explainer as it was."""
-        new = copy.copy(self)
-        new._remember_columns(data.table)
-        skipped = getattr(self, "skip_features", None)
-        new._players = players or Players.of(data.table, self.feature_groups, skipped)
-        new.estimator_ = self._fitted_model(data.table.native, data.y, dict(data.model_params))
-        model = as_model(new.estimator_)
-        table = in_training_container(model, data.table)
-        new._template = table.take(np.arange(0))
-        new._target_name = data.target_name
-        new._response = Response.of(
-            model,
-            table.take(slice(2)),
-            method=self.response_method,
-            output=self.output,
-            prefer_additive=self._prefers_additive_scale,
-            target_names=data.target_names,
-        )
-        new._n_given = len(table)
-        new._importances, new._mean = Lazy(), Lazy()
-        seed = check_random_state(self.random_state).randint(2**31)
-        method_rng, sample_rng = np.random.default_rng(seed).spawn(2)
-        new._prepare(replace(data, table=table), method_rng)
-        new._importance_seed = int(sample_rng.integers(2**31))
-        new._importance_sample = new._background
-        n_weighted = len(table) if data.weights is None else np.count_nonzero(data.weights)
-        if len(new._background) < n_weighted and new._samples_importances(data):
-            new._importance_sample = sample_with_rare(
-                table, data.weights, pool_size(table), sample_rng
-            )
-        self.__dict__ = new.__dict__
+    def _fit(self, data: TrainingSet, groups: FeatureGroups | None = None) -> Self:
+        """Fit on checked arguments. `groups` take the place of `feature_groups`."""
+        with self._fitting() as new:
+            parameters = {"response_method": self.response_method, "output": self.output}
+            parameters |= self.get_params(deep=False)
+            new._options = {k: v for k, v in parameters.items() if k not in ("estimator", "cv")}
+            new._remember_columns(data.table)
+            skipped = getattr(self, "skip_features", None)
+            new._groups = groups or FeatureGroups.of(data.table, self.feature_groups, skipped)
+            new._group_names, new._group_of_column = new._groups.names, new._groups.of_column
+            new._target_name, new._target_names = data.target_name, data.target_names
+
+            new.estimator_ = self._fitted_model(data.table.native, data.y, dict(data.model_params))
+            table = in_training_container(as_model(new.estimator_), data.table)
+            new._response = new._make_response(table.take(slice(2)))
+            new._model = FittedModel(new._response, probe_rows(table))
+            new._observed, new._memory = new._response.observed, new._model.memory
+            new._n_given = len(table)
+
+            seed = check_random_state(self.random_state).randint(2**31)
+            method_rng, sample_rng = np.random.default_rng(seed).spawn(2)
+            new._importances = None
+            new._learn(replace(data, table=table), method_rng)
+            new._model.remember(new._background.table)
+
+            new._importance_seed = int(sample_rng.integers(2**31))
+            n_weighted = len(table) if data.weights is None else np.count_nonzero(data.weights)
+            is_sampled = len(new._background) < n_weighted and new._importances is None
+            new._has_importance_pool = is_sampled and data.fitted_folds is None
+            if new._has_importance_pool:
+                size = pool_size(table)
+                new._importance_pool = sample_with_rare(table, data.weights, size, sample_rng)
         return self
+
+    def _make_response(self, sample: Table, **changes: Any) -> Response:
+        arguments = {
+            "method": self._options["response_method"],
+            "output": self._options["output"],
+            "prefer_additive": self._prefers_additive_scale,
+            "target_names": self._target_names,
+        }
+        return Response.of(as_model(self.estimator_), sample, **arguments | changes)
+
+    @derived
+    def _response(self) -> Response:
+        """The model on the chosen scale."""
+        return self._make_response(self._background.table, observed=self._observed)
+
+    @derived
+    def _model(self) -> FittedModel:
+        model = FittedModel(self._response, probe_rows(self._background.table))
+        model.remember(self._background.table, stored=self._memory)
+        return model
+
+    @derived
+    def _groups(self) -> FeatureGroups:
+        return FeatureGroups(self._group_names, self._group_of_column)
+
+    @derived
+    def _template(self) -> Table:
+        """No rows, in the container and the dtypes that the model takes."""
+        return self._background.table.take(np.arange(0))
+
+    @derived
+    def _mean_output(self) -> Array:
+        return self._background.weights @ self._response(self._background.table.native)
+
+    def _verified(self, table: Table) -> Self:
+        """This explainer if it is right for these rows, and else one that asks the model itself."""
+        obstacle = self._model.check(table) if len(table) else None
+        if obstacle is None:
+            return self
+        twin = self._with_attributes(self._plain_attributes() | self._options)
+        twin._model = FittedModel(self._response, self._model.probe, obstacle)
+        rows = self._background
+        twin._learn(
+            TrainingSet(rows.table, None, rows.weights, {}, {}, []), np.random.default_rng(0)
+        )
+        warnings.warn(
+            f"These rows are explained through the model's own predictions, which is slower, "
+            f"because on some of them {obstacle}.",
+            FallbackWarning,
+            stacklevel=4,
+        )
+        return twin
 
     def _choose_background(
         self,
@@ -306,38 +321,36 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         """Set `_background`. `auto` is its size by default: None for all rows."""
         size: Any = auto if self.max_background == "auto" else self.max_background
         predict = self._response.predict_columns
-        self._background = Background.sample(data.table, data.weights, size, rng, predict)
+        self._set_background(Background.sample(data.table, data.weights, size, rng, predict))
 
     def _importance_rows(self) -> int:
         """How many rows the importances are averaged over."""
         return 1000
 
-    def _samples_importances(self, data: TrainingSet) -> bool:
-        """Whether rows must be kept for the importances. Those of a fold are never asked for."""
-        return data.fitted_folds is None
-
-    def _draw_importance_rows(self) -> Background:
-        if (pool := self._importance_sample) is None:
+    @derived
+    def _importance_pool(self) -> Background:
+        """The rows that the importances' sample is drawn from. Only `fit` can set other ones."""
+        if self._has_importance_pool:
             raise ValueError(
                 "The importances could not be computed when this explainer was pickled, and a "
                 "pickle does not keep the rows that they need. Call fit again."
             )
-        rng, size = np.random.default_rng(self._importance_seed), self._importance_rows()
-        rows, weights = draw_with_rare(pool.table, pool.weights, size, rng, self._response)
-        return Background(pool.table.take(rows), weights)
+        return self._background
 
     def _compute_importances(self) -> Array:
-        sample = self._draw_importance_rows()
-        most = _IMPORTANCE_CELLS // (len(self._players) * self._response.n_outputs)
-        total = np.zeros(len(self._players))
-        for rows in Workers(1).blocks(len(sample), most):
-            values = self._attribute(sample.table.take(rows))
-            total += sample.weights[rows] @ np.abs(values).mean(axis=2)
-        return total
+        pool, size = self._importance_pool, self._importance_rows()
+        rng = np.random.default_rng(self._importance_seed)
+        rows, weights = draw_with_rare(pool.table, pool.weights, size, rng, self._response)
+        table = pool.table.take(rows)
+        return self._verified(table)._mean_magnitudes(table, weights)
 
-    def _mean_output(self) -> Array:
-        background = self._background
-        return self._mean.get(lambda: background.weights @ self._response(background.table.native))
+    def _mean_magnitudes(self, table: Table, weights: Array) -> Array:
+        """Each group's weighted mean absolute attribution, over the rows and the outputs."""
+        size = batch_size(len(self._groups) * self._response.n_outputs, 2 * TASK_CELLS)
+        total = np.zeros(len(self._groups))
+        for rows in batches(len(table), size):
+            total += weights[rows] @ np.abs(self._attribute(table.take(rows))).mean(axis=2)
+        return total
 
     def _splits_of(self, data: TrainingSet, scored: bool = False) -> list[Split]:
         seed = check_random_state(self.random_state).randint(2**31)
@@ -359,68 +372,40 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
     def _model_input(self, X: Rows) -> Rows:
         return self._conformed(X).native
 
-    def _flat_attributions(self, table: Table) -> Array:
-        width = len(self._players) * self._response.n_outputs
-        check_fits((len(table), width), "The attributions", _FEWER_VALUES)
-        return self._attribute(table).reshape(-1, width) if len(table) else np.empty((0, width))
+    def _check_size(self, n_rows: int) -> tuple[int, int, int]:
+        """The shape of the attributions, or an error if they would not fit in memory."""
+        shape = n_rows, len(self._groups), self._response.n_outputs
+        check_fits(shape, "The attributions", "Pass fewer rows at a time, or choose one output.")
+        return shape
 
-    def _explanation(self, X: Rows, compute: Callable[[Table], dict[str, Any]]) -> Explanation:
-        """Wrap the fields that `compute` gives for a table."""
+    def _flat_attributions(self, X: Rows) -> Array:
         table = self._conformed(X)
-        shape = len(table), len(self._players), self._response.n_outputs
-        check_fits(shape, "The attributions", _FEWER_VALUES)
-        fields = compute(table if len(table) else self._background.table.take(slice(1)))
+        shape = self._check_size(len(table))
+        values = self._verified(table)._attribute(table) if len(table) else np.empty(shape)
+        return values.reshape(len(table), shape[1] * shape[2])
+
+    def _explanation(
+        self, X: Rows, compute: Callable[[Self, Table], dict[str, Any]]
+    ) -> Explanation:
+        """Wrap the fields that `compute` gives for an explainer and a table."""
+        table = self._conformed(X)
+        self._check_size(len(table))
+        explainer = self._verified(table)
+        fields = compute(explainer, table if len(table) else self._background.table.take(slice(1)))
         for name, array in fields.items():
             if isinstance(array, np.ndarray):
                 has_outputs = name in self._explanation_type._per_output
                 is_single = has_outputs and self._response.n_outputs == 1
                 fields[name] = (array[..., 0] if is_single else array)[: len(table)]
-        n_used = len(self._background)
+        n_used = len(explainer._background)
         return self._explanation_type(
             data=X,
-            feature_names=list(self._players.names),
+            feature_names=list(self._groups.names),
             output_names=self._response.outputs.names,
             scale=self._response.scale,
             method=self._method,
             background_size=(n_used, self._n_given) if n_used else None,
             target_name=self._target_name,
-            members=self._players.members,
+            members=self._groups.members,
             **fields,
         )
-
-    def _attribute_held_out(self, data: TrainingSet, fold: FittedFold) -> Array:
-        """Explain a fold's held-out rows by its model, in this explainer's features and outputs."""
-        train = replace(data.take(fold.split[0]), fitted_folds=[])
-        test, own = fold.held_out(data).table, self._response
-        twin = copy.copy(self)
-        # As frozen, the model is not trained again even if it cannot be told that it is fitted.
-        twin.estimator, twin.response_method = FrozenEstimator(fold.model), own.method
-
-        def attribute(output: Any) -> Array:
-            twin.output = output
-            return twin._fit(train, self._players)._attribute(twin._conformed(test.native))
-
-        known, all_classes = (class_keys(model) for model in (fold.model, self.estimator_))
-        if known == all_classes:
-            values = attribute(self.output)
-            if self._is_on_model_scale and twin._response.scale != own.scale:
-                raise ValueError(
-                    f"The model is explained on the scale {own.scale!r}, but a fold's model on "
-                    f"{twin._response.scale!r}. Set a response_method that all candidates share."
-                )
-        else:
-            # The fold lacks a class. Its model never predicts that one, whatever the features are.
-            values = np.zeros((len(test), len(self._players), own.n_outputs))
-            for position, output in enumerate(own.outputs.chosen):
-                if output.key in known and len(known) > 1:
-                    values[..., position] = attribute(output.key)[..., 0]
-            if self._is_on_model_scale and len(known) == 2 and own.scale == "log-odds":
-                row = self._conformed(data.table.take(slice(1)).native).native
-                margins = own.predict_columns(row)
-                if np.allclose(softmax(margins, axis=1), self.predict_proba(row), atol=1e-5):
-                    values /= 2  # In a softmax, each of two classes has half of the log-odds.
-        for column, (rows, _) in fold.unknown.items():
-            feature = self._players.of_column[column]
-            if feature >= 0 and len(self._players.members[feature]) == 1:
-                values[rows, feature] = 0  # A category that the model has not seen tells nothing.
-        return values

@@ -16,7 +16,7 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn_xai._data.table import Table
 from sklearn_xai._models.training import fit_clone
 from sklearn_xai._models.wrappers import as_model, spare_copy
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 Split = tuple[Array, Array]
 """The positions of a fold's training rows, and of its held-out rows."""
@@ -219,7 +219,7 @@ class FittedFold:
                 new = np.flatnonzero(~np.isin(held_out, seen))
                 usual = split[0][np.argmax(seen == np.bincount(seen).argmax())]
                 probe = table.take(np.full(len(new), usual))
-                if _refuses(model, probe.overwritten([column], table, split[1][new])):
+                if _refuses(model, probe.replace_columns([column], table, split[1][new])):
                     unknown[column] = new, usual
         return cls(model, split, unknown)
 
@@ -229,7 +229,7 @@ class FittedFold:
         for column, (rows, usual) in self.unknown.items():
             sources = self.split[1].copy()
             sources[rows] = usual
-            test = replace(test, table=test.table.overwritten([column], data.table, sources))
+            test = replace(test, table=test.table.replace_columns([column], data.table, sources))
         return test
 
 

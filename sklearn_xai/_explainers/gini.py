@@ -1,31 +1,23 @@
 """Importance as the impurity decrease of a tree model's splits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
-from sklearn_xai._data.background import Background
-from sklearn_xai._data.players import Players
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_option
-from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._explainers.base import TabularExplainer
 from sklearn_xai._explainers.folds import TrainingSet
-from sklearn_xai._lazy import Lazy
+from sklearn_xai._models.parsed import ParsedModel
+from sklearn_xai._models.reader import parse_splits
 from sklearn_xai._models.response import Response
-from sklearn_xai._models.splits import read_splits
-from sklearn_xai._models.structure import Term
-from sklearn_xai._parallel import Workers
 from sklearn_xai._results.explanation import Explanation
-from sklearn_xai._trees.ensemble import Ensemble
-from sklearn_xai._trees.gains import add_leaf_weights, add_path_credit, complete_reach
-from sklearn_xai._trees.nodes import LEAF
-from sklearn_xai._trees.paths import index_paths
-from sklearn_xai._typing import Array, Rows
-
-_CELLS_PER_BLOCK = 2**20
+from sklearn_xai._utils.batches import gather
+from sklearn_xai._utils.lazy import derived
+from sklearn_xai._utils.types import Array, Rows
+from sklearn_xai.exceptions import UnsupportedModelError
 
 
 class GiniImportance(TabularExplainer):
@@ -122,58 +114,66 @@ class GiniImportance(TabularExplainer):
         -------
         Explanation
         """
-        return replace(super().explain(X), scale=self._unit)
+        explanation = super().explain(X)
+        by_gain = self._options["importance_type"] == "gain"
+        return replace(explanation, scale="share of the gain" if by_gain else "share of the splits")
 
-    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
+    def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
         check_option("importance_type", self.importance_type, ["gain", "split"])
-        by_gain = self.importance_type == "gain"
-        self._unit = "share of the gain" if by_gain else "share of the splits"
-        self._splits = [_Splits.of(term, self._players, by_gain) for term in self._read(data)]
         self._choose_background(data, rng, auto=None)
-        self._credits: Lazy[list[_Splits]] = Lazy()
+        self._importances = np.sum([gains.totals() for gains in self._gains], axis=0) / self._total
 
-    def _read(self, data: TrainingSet) -> list[Term]:
-        response, table = self._response, data.table
-        if self.response_method != "auto":
-            sample = table.take(slice(2))
-            response = Response.of(
-                response.model,
-                sample,
-                output=self.output,
-                prefer_additive=True,
-                target_names=data.target_names,
+    def _make_response(self, sample: Table, **changes: Any) -> Response:
+        """A subclass of a tree model keeps its trees' outputs, to which the gains belong."""
+        return super()._make_response(sample, **changes | {"use": "splits"})
+
+    @derived
+    def _trees(self) -> ParsedModel:
+        """The model's trees on their additive scale, whichever scale `predictions` have."""
+        model, n_columns = self._model, self.n_features_in_
+        if self._options["response_method"] == "auto" and model.parsed:
+            trees = model.parsed
+        else:
+            sample = model.probe.take(slice(2))
+            additive = self._make_response(sample, method="auto")
+            try:
+                trees = parse_splits(additive.model, additive.method, n_columns)
+            except UnsupportedModelError as error:
+                raise _unreadable(str(error)) from error
+            trees = trees.times(*additive.outputs.linear_map).pruned()
+        if trees.link or not trees.offers("split_gains"):
+            raise _unreadable("it is not made of trees alone")
+        return trees
+
+    @derived
+    def _gains(self) -> list[Any]:
+        by_gain, groups = self._options["importance_type"] == "gain", self._groups
+        return [
+            member.component.split_gains(
+                groups.of_column[member.sources],
+                len(groups),
+                member.combine(np.eye(member.component.n_outputs)),
+                by_gain,
             )
-        try:
-            return read_splits(response, table)
-        except UnsupportedModelError as error:
-            raise UnsupportedModelError(
-                f"GiniImportance cannot read the splits of this model: {error}. "
-                "PermutationImportance works on any model."
-            ) from error
+            for member in self._trees.members
+        ]
 
-    def _samples_importances(self, data: TrainingSet) -> bool:
-        return False
-
-    def _compute_importances(self) -> Array:
-        totals = sum(splits.totals() for splits in self._splits)
-        return np.asarray(totals) / self._total()
-
+    @property
     def _total(self) -> float:
-        return sum(splits.weight for splits in self._splits) or 1.0
+        return sum(gains.weight for gains in self._gains) or 1.0
+
+    @derived
+    def _gains_per_row(self) -> list[Any]:
+        rows, weights = self._trees.encode_members(self._background.table), self._background.weights
+        return [gains.per_row(own, weights) for gains, own in zip(self._gains, rows, strict=True)]
 
     def _attribute(self, table: Table) -> Array:
-        credits = self._credits.get(self._share_among_background)
-        workers = self._workers
-        blocks = workers.blocks(len(table), min(splits.block_size for splits in credits), least=64)
-        work = partial(_along_paths, credits)
-        parts = workers.map(work, map(table.take, blocks), len(blocks), label="Gini")
-        out = np.empty((len(table), len(self._players), self._response.n_outputs))
-        for block, part in zip(blocks, parts, strict=True):
-            out[block] = part / self._total()
-        return out
-
-    def _share_among_background(self) -> list["_Splits"]:
-        return [splits.per_row(self._background) for splits in self._splits]
+        size = min(gains.block_size for gains in self._gains)
+        blocks = self._workers.blocks(len(table), size, least=64)
+        work = partial(_along_paths, self._trees, self._gains_per_row, self._total)
+        return gather(
+            blocks, self._workers.map(work, map(table.take, blocks), len(blocks), label="Gini")
+        )
 
     def _explain(self, table: Table) -> dict[str, Any]:
         predictions = self._response(table.native)
@@ -181,78 +181,13 @@ class GiniImportance(TabularExplainer):
         return {"values": values, "base_values": base_values, "predictions": predictions}
 
 
-@dataclass(frozen=True)
-class _Splits:
-    """One ensemble's splits, each with its share of their total worth."""
-
-    term: Term
-    worth: Array
-    """(n_nodes,)."""
-    player: Array
-    """The player of each column that the trees use."""
-    n_players: int
-    outputs: Array
-    """From a tree's first output to the explained ones. A row's mean is the ensemble's weight."""
-    parents: Array | None = None
-
-    @classmethod
-    def of(cls, term: Term, players: Players, by_gain: bool) -> Self:
-        trees: Ensemble = term.core
-        worth = trees.gain if by_gain else (trees.nodes.feature != LEAF).astype(np.float64)
-        outputs = np.abs(term.outputs)
-        # A leaf with a value for every output comes from splits that serve them all.
-        serves_all = trees.nodes.value.shape[1] > 1
-        outputs = outputs.sum(axis=0, keepdims=True) if serves_all else outputs * len(outputs)
-        player = players.of_column[term.sources[trees.used_columns]]
-        total = worth.sum()
-        return cls(term, worth / (total or 1.0), player, len(players), outputs * (total > 0))
-
-    @property
-    def weight(self) -> float:
-        return float(self.outputs.mean())
-
-    @property
-    def block_size(self) -> int:
-        return self._rows_for(max(self.n_players * max(self.outputs.shape), len(self.player)))
-
-    def _rows_for(self, cells_per_row: int) -> int:
-        """Both the walks and the dense values of a block are limited."""
-        for_walks = max(_CELLS_PER_BLOCK // max(self.term.core.n_trees, 1), 64)
-        return min(for_walks, max(_CELLS_PER_BLOCK // max(cells_per_row, 1), 16), 2048)
-
-    def totals(self) -> Array:
-        by_column = np.bincount(self.term.core.nodes.feature + 1, self.worth, len(self.player) + 1)
-        return self.weight * np.bincount(self.player, by_column[1:], self.n_players)
-
-    def per_row(self, background: Background) -> Self:
-        """Divide each split's worth by the share of the rows that reach it.
-
-        The trees' own covers would not do: they count bootstrap draws or Hessians.
-        """
-        trees: Ensemble = self.term.core
-        reach = np.zeros(len(self.worth))
-        for block in Workers(1).blocks(len(background), self._rows_for(len(self.player))):
-            columns = self._columns(background.table.take(block))
-            add_leaf_weights(
-                trees.nodes, columns, background.weights[block], _scratch(columns), reach
-            )
-        complete_reach(trees.nodes, trees.cover, reach)
-        parents = (index_paths(trees.nodes).above >> 1).view(np.uint32)
-        return replace(self, worth=self.worth / np.where(reach > 0, reach, 1.0), parents=parents)
-
-    def along_paths(self, table: Table) -> Array:
-        out = np.zeros((len(self.outputs), len(table), self.n_players))
-        columns, credits = self._columns(table), (self.parents, self.worth, self.player)
-        add_path_credit(self.term.core.nodes, columns, *credits, _scratch(columns), out)
-        return out.transpose(1, 2, 0) @ self.outputs
-
-    def _columns(self, table: Table) -> Array:
-        return self.term.core.columns(self.term.encode(table.native))
+def _along_paths(trees: ParsedModel, gains: list[Any], total: float, table: Table) -> Array:
+    pairs = zip(gains, trees.encode_members(table), strict=True)
+    return sum((own.along_paths(rows[:]) for own, rows in pairs), np.zeros(())) / total
 
 
-def _scratch(columns: Array) -> Array:
-    return np.empty((2, columns.shape[1]), dtype=np.uint32)
-
-
-def _along_paths(credits: list[_Splits], table: Table) -> Array:
-    return np.asarray(sum(splits.along_paths(table) for splits in credits))
+def _unreadable(reason: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"GiniImportance cannot read the splits of this model: {reason}. "
+        "PermutationImportance works on any model."
+    )

@@ -1,6 +1,5 @@
 """The contract of every explainer of images."""
 
-import copy
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from itertools import product
@@ -15,18 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_xai._data.images import as_images, find_channel_axis, from_tensor
 from sklearn_xai._data.validation import as_weights, check_count, check_option
 from sklearn_xai._explainers.meta import ModelProxy
-from sklearn_xai._memory import check_fits
 from sklearn_xai._models.classes import ClassChoice
-from sklearn_xai._models.wrappers import is_keras, is_torch_module, thaw
-from sklearn_xai._parallel import Workers
+from sklearn_xai._models.wrappers import is_keras, is_torch_module, unwrap_frozen
 from sklearn_xai._results.explanation import column_names
 from sklearn_xai._results.images import ImageExplanation
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.memory import check_fits
+from sklearn_xai._utils.types import Array
 
 if TYPE_CHECKING:
     from sklearn_xai._models.network import Network
-
-_LARGEST_REUSED_BYTES = 31 * 2**20
 
 
 class ImageExplainer(TransformerMixin, ModelProxy, ABC):
@@ -92,17 +89,16 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
             raise ValueError("X has 0 sample(s), but fit needs at least one image.")
         check_consistent_length(images, y)
         weights = as_weights(sample_weight, len(images))
-        model = thaw(self.estimator)
+        model = unwrap_frozen(self.estimator)
         in_doubt = 1 if is_torch_module(model) and not is_keras(model) else -1
 
-        new = copy.copy(self)  # A failure leaves this explainer as it was.
-        new.channel_axis_ = find_channel_axis(images, self.channels, in_doubt)
-        new.image_shape_, new.n_features_in_ = images.shape[1:], images[0].size
-        labels = new._load_model(X, images, y, self._route(self.estimator, weights, params)[0])
-        new._choice = ClassChoice.of(labels, self.class_names, self.output, self.top_k)
-        seed = check_random_state(getattr(self, "random_state", 0)).randint(2**31)
-        new._prepare(images, weights, np.random.default_rng(seed))
-        self.__dict__ = new.__dict__
+        with self._fitting() as new:
+            new.channel_axis_ = find_channel_axis(images, self.channels, in_doubt)
+            new.image_shape_, new.n_features_in_ = images.shape[1:], images[0].size
+            labels = new._load_model(X, images, y, self._route(self.estimator, weights, params)[0])
+            new._choice = ClassChoice.of(labels, self.class_names, self.output, self.top_k)
+            seed = check_random_state(getattr(self, "random_state", 0)).randint(2**31)
+            new._prepare(images, weights, np.random.default_rng(seed))
         return self
 
     def transform(self, X: Any) -> Array:
@@ -141,16 +137,13 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
 
     @property
     def _workers(self) -> Workers:
-        # Once glibc has freed a block this large, it reuses the memory of smaller ones. Before, a
-        # network's activations get fresh pages for every batch, which can double its time.
-        np.empty(_LARGEST_REUSED_BYTES, dtype=np.uint8)
         return Workers(self.n_jobs, self.progress)
 
     def _load_network(self, X: Any, sample: Array, y: Any) -> "Network":
         """Set `estimator_` and `_scale`."""
         from sklearn_xai._models.network import Network
 
-        self.estimator_ = thaw(self.estimator)
+        self.estimator_ = unwrap_frozen(self.estimator)
         network = Network.bare(self.estimator_, X).tried_on(sample, self.response_method)
         if network.n_columns == 1 and self._has_two_classes(network, y, sample.ndim > 2):
             network = replace(network, is_binary=True, n_columns=2)

@@ -23,13 +23,14 @@ from sklearn_xai._models.wrappers import (
     needs_fit,
     spare_copy,
     tags_of,
-    thaw,
     unfitted_twin,
+    unwrap_frozen,
 )
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.storage import Storable
+from sklearn_xai._utils.types import Array, Rows
 
 
-class ModelHolder(MetaEstimatorMixin, BaseEstimator):
+class ModelHolder(Storable, MetaEstimatorMixin, BaseEstimator):
     """An estimator whose first parameter is a model, fitted or not."""
 
     estimator: Any
@@ -70,7 +71,7 @@ class ModelHolder(MetaEstimatorMixin, BaseEstimator):
                 mapping.add(caller=caller, callee="fit")
         if hasattr(self, "score"):
             mapping.add(caller="score", callee="score")
-        router.add(estimator=thaw(self.estimator), method_mapping=mapping)
+        router.add(estimator=unwrap_frozen(self.estimator), method_mapping=mapping)
         cv = getattr(self, "cv", None)
         if not hasattr(cv, "get_n_splits"):  # "auto" and a count keep groups whole.
             cv = GroupKFold()
@@ -167,7 +168,7 @@ class ModelProxy(ModelHolder):
         """The model to explain: the user's own if it is fitted, and else a fitted clone."""
         if needs_fit(self.estimator):
             return fit_clone(self.estimator, X, y, params)
-        return thaw(self.estimator)
+        return unwrap_frozen(self.estimator)
 
     def _model_input(self, X: Rows) -> Rows:
         return X

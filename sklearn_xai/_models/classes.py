@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from sklearn_xai._data.validation import check_count
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 
 @dataclass(frozen=True, eq=False)

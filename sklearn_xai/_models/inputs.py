@@ -11,12 +11,11 @@ from scipy import sparse
 from sklearn_xai._data.arrays import DenseTable, SparseTable
 from sklearn_xai._data.table import Table, has_large_integers
 from sklearn_xai._data.validation import as_table, check_same_names
-from sklearn_xai._models.wrappers import spare_copy, unwrap
-from sklearn_xai._trees import readers
-from sklearn_xai._trees.readers.base import is_from
-from sklearn_xai._typing import Array
+from sklearn_xai._models.registry import PREDICTION_METHODS, is_from, unwrap
+from sklearn_xai._models.trees import readers
+from sklearn_xai._models.wrappers import spare_copy
+from sklearn_xai._utils.types import Array
 
-_METHODS = ("predict_proba", "decision_function", "score_samples", "predict")
 _MAX_TRIED_LEVELS = 1000
 _WARNING_FILTERS = threading.RLock()  # Two threads would restore each other's filters.
 
@@ -212,7 +211,7 @@ def _narrowed(template: Table, table: Table) -> Table:
 
 def _predictions(model: Any, table: Table) -> Array | None:
     """The model's finest predictions, or None if it does not take these rows."""
-    method = getattr(model, next(name for name in _METHODS if hasattr(model, name)))
+    method = getattr(model, next(name for name in PREDICTION_METHODS if hasattr(model, name)))
     try:
         with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
             result = method(spare_copy(table.native))

@@ -1,128 +1,191 @@
-"""Linear models and GLMs."""
+"""Linear models and GLMs.
 
-from dataclasses import dataclass
+The margin is a sum with one term for each column. So a column's Shapley value is its coefficient
+times its distance from the background's mean, and a perturbation changes only its own terms.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
 
-from sklearn_xai._trees.links import BothClasses, Link, Sigmoid, Softmax
-from sklearn_xai._trees.readers import is_linear_booster
-from sklearn_xai._trees.readers.tables import plain_numbers
-from sklearn_xai._trees.readers.xgboost import XGBoostReader
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._models import links
+from sklearn_xai._models.component import Component
+from sklearn_xai._models.parsed import ParsedModel
+from sklearn_xai._models.reader import Reader, columns_by_group, dense, partial_product
+from sklearn_xai._models.registry import register_model
+from sklearn_xai._utils.batches import BATCH_CELLS, TASK_CELLS, batch_size, batches
+from sklearn_xai._utils.compile import kernel
+from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.types import Array, Rows
+from sklearn_xai.exceptions import UnsupportedModelError
 
-_MODULES = ("linear_model", "svm", "discriminant_analysis", "cross_decomposition")
+_MODELS = """ARDRegression BayesianRidge CCA ElasticNet ElasticNetCV GammaRegressor HuberRegressor
+Lars LassoCV LinearDiscriminantAnalysis LinearRegression LinearSVC LinearSVR LogisticRegression
+MultiTaskElasticNetCV MultiTaskLassoCV NuSVC NuSVR OrthogonalMatchingPursuit
+OrthogonalMatchingPursuitCV PLSCanonical PLSRegression PassiveAggressiveClassifier
+PassiveAggressiveRegressor Perceptron PoissonRegressor QuantileRegressor Ridge RidgeCV
+RidgeClassifier RidgeClassifierCV SGDClassifier SGDRegressor SVC SVR TheilSenRegressor
+TweedieRegressor"""
 
 
 @dataclass(frozen=True)
-class Linear:
+class Linear(Component):
+    """`rows @ coefficients + intercept`."""
+
     coefficients: Array
     """(n_columns, n_outputs)."""
     intercept: Array
 
-    def predict(self, encoded: Rows) -> Array:
-        return encoded @ self.coefficients + self.intercept
+    name = "linear"
+    is_quick = True
+
+    @property
+    def n_outputs(self) -> int:  # type: ignore[override]
+        return len(self.intercept)
+
+    def predict(self, rows: Rows) -> Array:
+        return rows @ self.coefficients + self.intercept
 
     def take_outputs(self, outputs: Array) -> "Linear":
-        return Linear(self.coefficients[:, outputs], self.intercept[outputs])
+        coefficients = self.coefficients[:, outputs]
+        return replace(self, coefficients=coefficients, intercept=self.intercept[outputs])
+
+    def background_size(self, sources: Array) -> float:
+        return np.inf
+
+    def shapley_solver(self, group_of: Array, background: Rows, weights: Array) -> "_Centred":
+        blocks = batches(len(weights), batch_size(len(group_of), BATCH_CELLS, least=64))
+        mean = sum(weights[block] @ background[block] for block in blocks)
+        return _Centred(self, group_of, np.asarray(mean))
+
+    def background_means(
+        self, group_of: Array, n_groups: int, background: Rows, weights: Array
+    ) -> "_Centred":
+        return replace(self.shapley_solver(group_of, background, weights), n_groups=n_groups)
+
+    def grid_predictor(self, grid: Rows, group_of: Array) -> Callable[[Rows], Array]:
+        of_grid = partial_product(grid, self.coefficients, group_of == 0)
+        return partial(self._curves, of_grid, group_of != 0)
+
+    def predict_permuted(
+        self, rows: Rows, predictions: Array, group_of: Array, replacements: Array
+    ) -> Array:
+        changes = np.empty((*replacements.shape, self.n_outputs))
+        for group, (columns, values) in enumerate(columns_by_group(rows, group_of, len(changes))):
+            effect = values.dot(self.coefficients[columns])
+            np.subtract(effect.take(replacements[group], axis=0), effect, out=changes[group])
+        return self._add_changes(changes, rows, predictions, group_of, replacements)
+
+    def _curves(self, of_grid: Array, is_kept: Array, rows: Rows) -> Array:
+        rest = partial_product(rows, self.coefficients, is_kept) + self.intercept
+        by_output = np.add(rest.T[:, :, None], of_grid.T[:, None], order="C")  # Long rows.
+        return by_output.transpose(1, 2, 0)
 
 
-class LinearReader:
-    """A linear model's margin, with the same members as a `TreeReader`."""
+@dataclass(frozen=True)
+class _Centred:
+    """A linear component's terms, measured from the background's mean row."""
+
+    linear: Linear
+    group_of: Array
+    mean: Array
+    n_groups: int = 0
+
+    def add_to(self, out: Array, rows: Rows, workers: Workers) -> None:
+        # Nothing interacts, so of an interaction matrix only the diagonal is filled.
+        cells = self.group_of * (out.shape[1] + 1 if out.ndim == 4 else 1)
+        out, coefficients = out.reshape(len(out), -1, out.shape[-1]), self.linear.coefficients
+        is_plain = out.shape[1:] == (len(cells), 1) and (cells == np.arange(len(cells))).all()
+        for block in batches(len(out), batch_size(len(cells), TASK_CELLS)):
+            numbers = dense(rows[block])
+            if is_plain:
+                _set_terms(numbers, self.mean, coefficients[:, 0], out[block].squeeze(2))
+            else:
+                _add_terms(numbers, self.mean, coefficients, cells, out[block])
+
+    def dependence(self, rows: Rows, group: int, workers: Workers) -> Array:
+        is_own, coefficients = self.group_of == group, self.linear.coefficients
+        rest = self.mean[~is_own] @ coefficients[~is_own] + self.linear.intercept
+        return partial_product(rows, coefficients, is_own) + rest
+
+    def redrawn_change(self, rows: Rows) -> Array:
+        changes = np.empty((rows.shape[0], self.n_groups, self.linear.n_outputs))
+        places = np.arange(len(self.group_of)), self.group_of
+        for k, coefficients in enumerate(self.linear.coefficients.T):
+            sums = sparse.csr_array((coefficients, places), (len(self.group_of), self.n_groups))
+            changes[..., k] = self.mean @ sums - dense(rows @ sums)
+        return changes
+
+
+@kernel
+def _add_terms(rows: Array, mean: Array, coefficients: Array, cells: Array, out: Array) -> None:
+    """`out` is (rows, cells, outputs). A skipped column has a negative cell."""
+    for row in range(len(rows)):
+        for column in range(len(mean)):
+            if cells[column] >= 0:
+                gap, terms = rows[row, column] - mean[column], out[row, cells[column]]
+                for k in range(len(terms)):
+                    terms[k] += gap * coefficients[column, k]
+
+
+@kernel
+def _set_terms(rows: Array, mean: Array, coefficients: Array, out: Array) -> None:
+    """The same for one output and one column in each group, in a loop that compiles to SIMD."""
+    for row in range(len(rows)):
+        for column in range(len(mean)):
+            out[row, column] = (rows[row, column] - mean[column]) * coefficients[column]
+
+
+class LinearReader(Reader):
+    """Any of scikit-learn's models that has `coef_`."""
 
     def __init__(self, model: Any) -> None:
-        self.model = model
-        self.is_classifier = hasattr(model, "classes_")
-        self.has_log_link = _has_log_link(model)
-        self.scale = "log of prediction" if self.has_log_link else "prediction"
-        self.link: Link | None = np.exp if self.has_log_link else None
-        if self.is_classifier:
-            self.scale = "log-odds" if _is_logistic(model) else "decision function"
-        if self.scale == "log-odds":
-            self.link = BothClasses(Sigmoid()) if len(model.classes_) == 2 else Softmax()
+        super().__init__(model)
+        family = {kind.__name__ for kind in type(model).__mro__}
+        is_logistic = getattr(model, "loss", "log_loss") == "log_loss" and hasattr(
+            model, "predict_log_proba"
+        )
+        if "TweedieRegressor" in family:
+            has_log_link = model.link == "log" or (model.link == "auto" and model.power > 0)
+        else:
+            has_log_link = bool(family & {"PoissonRegressor", "GammaRegressor"})
+        if has_log_link:
+            self.scale, self.link = "log of prediction", np.exp
+        elif is_logistic and not hasattr(model, "kernel"):
+            several = links.NormalizedSigmoids() if "SGDClassifier" in family else links.Softmax()
+            self.scale = "log-odds"
+            self.link = links.BothClasses(links.Sigmoid()) if len(model.classes_) == 2 else several
+        elif hasattr(model, "classes_"):
+            self.scale = "decision function"
 
     def margin(self, X: Rows) -> Array:
-        if self.is_classifier:
-            return self.model.decision_function(X)
-        return np.log(self.model.predict(X)) if self.has_log_link else self.model.predict(X)
+        return np.log(self.model.predict(X)) if self.link is np.exp else super().margin(X)
 
     def read(self) -> Linear:
-        coefficients = _coefficients(self.model)
-        origin = model_input(self.model, np.zeros((1, len(coefficients))))
-        return Linear(coefficients, np.asarray(self.margin(origin), dtype=np.float64).reshape(-1))
+        coefficients = np.atleast_2d(dense(self.model.coef_)).T.copy()
+        origin = np.zeros((1, len(coefficients)))
+        if hasattr(self.model, "feature_names_in_"):
+            import pandas as pd
 
-    def encode(self, X: Rows) -> Rows:
-        return encode_numbers(X)
+            origin = pd.DataFrame(origin, columns=self.model.feature_names_in_)
+        return Linear(coefficients, dense(self.margin(origin)).reshape(-1))
 
-
-class LinearBoosterReader(LinearReader):
-    """XGBoost's "gblinear", to whose margin a missing value adds nothing."""
-
-    def __init__(self, model: Any) -> None:
-        self._booster = XGBoostReader(model)
-        self.scale, self.link = self._booster.scale, self._booster.link
-
-    def margin(self, X: Rows) -> Array:
-        return self._booster.margin(X)
-
-    def read(self) -> Linear:
-        return Linear(*self._booster.read_linear())
-
-    def encode(self, X: Rows) -> Rows:
-        numbers = self._booster.encode(X).astype(np.float64)
-        values = numbers.data if sparse.issparse(numbers) else numbers
-        values[np.isnan(values)] = 0
-        return encode_numbers(numbers)
+    def parse(self, method: str, n_columns: int) -> ParsedModel:
+        if method == "predict_proba" and self.link is None:
+            raise UnsupportedModelError("its predict_proba is not additive; its margin, 'raw', is")
+        return super().parse(method, n_columns)
 
 
-def find_linear_reader(model: Any) -> LinearReader | None:
-    if is_linear_booster(model):
-        return LinearBoosterReader(model)
-    modules = (kind.__module__.split(".") for kind in type(model).__mro__)
-    is_linear_family = any(path[0] == "sklearn" and path[1] in _MODULES for path in modules)
+def _find_reader(model: Any) -> LinearReader | None:
     # A multiclass SVC has coefficients for pairs of classes, and lets them vote.
     votes = hasattr(model, "decision_function_shape") and len(getattr(model, "classes_", ())) > 2
     predicts = hasattr(model, "decision_function") == hasattr(model, "classes_")
-    if is_linear_family and hasattr(model, "coef_") and predicts and not votes:
-        return LinearReader(model)
-    return None
+    return LinearReader(model) if hasattr(model, "coef_") and predicts and not votes else None
 
 
-def encode_numbers(X: Rows) -> Rows:
-    numbers = plain_numbers(X)  # scikit-learn's check takes far longer than explaining a row.
-    if numbers is not None and np.isfinite(numbers).all():
-        return numbers.astype(np.float64, copy=False)
-    return check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
-
-
-def model_input(model: Any, rows: Array) -> Rows:
-    """Rows of our own making, under the column names that the model was trained with."""
-    if not hasattr(model, "feature_names_in_"):
-        return rows
-    import pandas as pd
-
-    return pd.DataFrame(rows, columns=model.feature_names_in_)
-
-
-def dense(matrix: Any) -> Array:
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, dtype=np.float64)
-
-
-def _coefficients(model: Any) -> Array:
-    return np.atleast_2d(dense(model.coef_)).T.copy()
-
-
-def _has_log_link(model: Any) -> bool:
-    from sklearn.linear_model import GammaRegressor, PoissonRegressor, TweedieRegressor
-
-    if isinstance(model, TweedieRegressor):
-        return model.link == "log" or (model.link == "auto" and model.power > 0)
-    return isinstance(model, PoissonRegressor | GammaRegressor)
-
-
-def _is_logistic(model: Any) -> bool:
-    return hasattr(model, "predict_log_proba") and (
-        getattr(model, "loss", "log_loss") == "log_loss" and not hasattr(model, "kernel")
-    )
+for _name in _MODELS.split():
+    register_model(f"sklearn.{_name}", _find_reader)

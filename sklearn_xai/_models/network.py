@@ -13,9 +13,9 @@ from torch.overrides import TorchFunctionMode
 
 from sklearn_xai._data.images import from_tensor
 from sklearn_xai._data.validation import as_table, check_option
-from sklearn_xai._models.lending import borrowed
+from sklearn_xai._models.evaluation_mode import in_evaluation_mode
 from sklearn_xai._models.wrappers import is_keras
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.types import Array, Rows
 
 _LINK_SCALES = {
     "softmax": "probability",
@@ -28,7 +28,7 @@ _MOST_IN_BATCH = {"cpu": 2048, "accelerator": 2**16}
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Calling it gives a tensor (n, n_columns). That needs `borrowed`; `predict` does not."""
+    """Calling it gives a tensor (n, n_columns). That needs `in_evaluation_mode`; `predict` does not."""
 
     model: Any
     like: Tensor
@@ -71,7 +71,7 @@ class Network:
             "response_method", response_method, ["auto", "raw", "predict", "predict_proba"]
         )
         pair = sample[[0, -1]]
-        with self.borrowed(), torch.no_grad(), _Watcher() as watcher:
+        with self.in_evaluation_mode(), torch.no_grad(), _Watcher() as watcher:
             output = self(self.tensor(pair))
         expected, link = to_numpy(output), watcher.link_of(output)[0]
         if link is None and response_method == "predict_proba" and _are_probabilities(expected):
@@ -145,8 +145,8 @@ class Network:
         parts = self.module.modules() if self.module is not None else ()
         return [part for part in parts if isinstance(part, torch.jit.ScriptModule)]
 
-    def borrowed(self) -> AbstractContextManager[None]:
-        return borrowed(self.module)
+    def in_evaluation_mode(self) -> AbstractContextManager[None]:
+        return in_evaluation_mode(self.module)
 
     def tensor(self, values: Rows) -> Tensor:
         """A copy, in the model's dtype and on its device."""
@@ -186,7 +186,7 @@ class Network:
             raise ValueError("X has 0 sample(s), but a prediction needs at least one.")
         # A model that was not tried is taken to have activations 8 times the size of its input.
         size = (self if self.n_columns else replace(self, largest=8 * prod(shape))).batch_size
-        with self.borrowed(), torch.no_grad():
+        with self.in_evaluation_mode(), torch.no_grad():
             starts = range(0, n_rows, size)
             return to_numpy(torch.cat([self(self.tensor(values[i : i + size])) for i in starts]))
 
@@ -194,7 +194,7 @@ class Network:
         """Whether the model's own output for an input is the same in other company and place."""
         are_twins = np.array_equal(*pair)
         other = _made_up(pair[0]) if are_twins else pair[0]
-        with self.borrowed(), torch.no_grad():
+        with self.in_evaluation_mode(), torch.no_grad():
             output = self._forward(self.tensor(np.stack([pair[0], other])))
         again = np.stack([to_numpy(output[0]), expected[1]]) if are_twins else to_numpy(output)
         tolerance = 3 * self.precision * np.abs(expected).max() + 1e-6

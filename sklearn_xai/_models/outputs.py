@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from sklearn_xai._models.wrappers import tags_of
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 
 class Output(NamedTuple):
@@ -43,16 +43,12 @@ class Outputs:
         return [output.name for output in self.chosen]
 
     @property
-    def offsets(self) -> Array:
-        return np.array([output.offset for output in self.chosen])
-
-    @property
-    def matrix(self) -> Array:
-        """The linear part of the choice, (n_columns, K)."""
+    def linear_map(self) -> tuple[Array, Array]:
+        """The choice as a matrix, (n_columns, K), and offsets, (K,)."""
         matrix = np.zeros((self.n_columns, len(self)))
         for position, output in enumerate(self.chosen):
             matrix[output.column, position] = output.sign
-        return matrix
+        return matrix, np.array([output.offset for output in self.chosen])
 
     @classmethod
     def of_regressor(cls, n_columns: int, names: Sequence[Any] | None, output: Any) -> Self:
@@ -92,6 +88,16 @@ class Outputs:
             chosen = _shown(targets[0]) if output is None else [_find_class(output, targets[0])]
             return cls(chosen, n_columns)
         return cls(_of_targets(targets, _target_names(names, len(targets)), output), n_columns)
+
+
+def check_finite(predictions: Array) -> Array:
+    if not np.isfinite(predictions).all():
+        n_bad = np.count_nonzero(~np.isfinite(predictions).all(axis=1))
+        raise ValueError(
+            f"The model returned NaN or infinity for {n_bad} of {len(predictions)} rows. It must "
+            "give a finite number for every row, also for those that mix different rows' values."
+        )
+    return predictions
 
 
 def class_keys(model: Any) -> list[Any]:

@@ -1,20 +1,29 @@
 """A fitted model as a function from rows to the explained outputs, on one scale."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
+from sklearn.utils import _safe_indexing
 
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_option
-from sklearn_xai._models.batches import in_batches
-from sklearn_xai._models.linear import LinearReader, find_linear_reader
-from sklearn_xai._models.outputs import Outputs, are_margins, class_pairs, unsupervised_classes
-from sklearn_xai._models.wrappers import Chain, FunctionModel, spare_copy, tags_of, unwrap
-from sklearn_xai._trees.links import scale_of_probabilities
-from sklearn_xai._trees.readers import TreeReader, find_reader, is_booster
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._models.outputs import (
+    Outputs,
+    are_margins,
+    check_finite,
+    class_pairs,
+    unsupervised_classes,
+)
+from sklearn_xai._models.reader import Reader
+from sklearn_xai._models.registry import Use, find_reader, unwrap
+from sklearn_xai._models.wrappers import Chain, FunctionModel, nested_models, spare_copy, tags_of
+from sklearn_xai._utils.batches import MAX_BATCH_ROWS, batch_size, in_batches
+from sklearn_xai._utils.types import Array, Rows
 
 _SCALES = {
     "predict_proba": "probability",
@@ -29,12 +38,18 @@ class Response:
     """Calling it gives float64 (n_rows, K), checked to be finite."""
 
     model: Any
+    steps: list[Any]
+    predictor: Any
+    """What follows `steps`. With them, it is the model without its wrappers."""
+    reader: Reader | None
     method: str
     """The `response_method`, with "auto" resolved."""
     scale: str
     outputs: Outputs
     predict_columns: "_Checked"
     """All the model's columns on this scale, before `outputs` chooses among them."""
+    observed: dict[str, Any]
+    """What calling the model has shown. With this, the response can be made again without rows."""
 
     @classmethod
     def of(
@@ -46,26 +61,32 @@ class Response:
         output: Any = None,
         prefer_additive: bool = False,
         target_names: Sequence[Any] | None = None,
+        use: Use = "scores",
+        observed: dict[str, Any] | None = None,
     ) -> Self:
-        """`model` comes from `as_model`; `sample` is a row or two that it can predict."""
+        """`model` comes from `as_model`, and `sample` is a row or two that it can predict."""
         check_option("response_method", method, ["auto", "raw", *_SCALES])
-        steps, predictor = unwrap(model)
-        reader = margin_reader(predictor)
-        method = _resolve(model, reader, method, prefer_additive)
-        classes, predicts_labels = _target_classes(model, predictor, sample)
-        if not hasattr(predictor, "classes_") and method != "predict":
-            classes = []  # The scores of clusterers and outlier detectors are plain numbers.
-        gives_labels = predicts_labels and method == "predict"
-        function = Chain(steps, reader.margin) if reader and method == "raw" else None
-        predict = _Checked(function or getattr(model, method), classes if gives_labels else [])
-        n_columns = predict(sample.native).shape[1]
+        use = "labels" if method == "predict" and use == "scores" else use
+        steps, predictor = unwrap(model, use)
+        reader = find_reader(predictor, use)
+        margin_scale = reader and reader.scale
+        method = _resolve(model, margin_scale, method, prefer_additive)
+        seen = dict(observed or {})
+        if not seen:
+            seen["classes"], seen["predicts_labels"] = _target_classes(model, predictor, sample)
+            seen["widest_table"] = widest_table(model, sample)
+        # The scores of clusterers and outlier detectors are plain numbers.
+        classes = seen["classes"] if hasattr(predictor, "classes_") or method == "predict" else []
+        gives_labels = seen["predicts_labels"] and method == "predict"
+        function = Chain(steps, reader.margin) if method == "raw" else getattr(model, method)
+        predict = _Checked(function, classes if gives_labels else [], seen["widest_table"])
+        n_columns = seen["n_columns"] = seen.get("n_columns") or predict(sample.native).shape[1]
 
         scale = _SCALES.get(method, "")
-        is_margin = method == "decision_function" and not getattr(reader, "sums_in_library", False)
-        if reader and (method == "raw" or (is_margin and classes)):
-            scale = reader.scale
-        elif reader and method == "predict_proba" and is_booster(predictor):
-            scale = scale_of_probabilities(reader.link)
+        if reader and method in reader.method_scales:
+            scale = reader.method_scales[method]
+        elif margin_scale and (method == "raw" or (method == "decision_function" and classes)):
+            scale = margin_scale
         elif classes and method == "predict":
             scale = "predicted class" if gives_labels else "score"
 
@@ -81,7 +102,7 @@ class Response:
             )
         else:
             outputs = Outputs.of_regressor(n_columns, target_names, output)
-        return cls(model, method, scale, outputs, predict)
+        return cls(model, steps, predictor, reader, method, scale, outputs, predict, seen)
 
     def __call__(self, X: Rows) -> Array:
         predictions = self.predict_columns(X)
@@ -96,32 +117,49 @@ class Response:
     def n_outputs(self) -> int:
         return len(self.outputs)
 
-    def after_steps(self, count: int) -> "Response":
+    def after_steps(self, count: int) -> Self:
         """The same response, as a function of what the model's first `count` steps make."""
-        steps, predictor = unwrap(self.model)
-        reader = margin_reader(predictor)
-        last = reader.margin if reader and self.method == "raw" else getattr(predictor, self.method)
-        checked = replace(self.predict_columns, function=Chain(steps[count:], last))
-        return replace(self, predict_columns=checked)
+        is_margin, rest = self.reader and self.method == "raw", self.steps[count:]
+        last = (
+            self.reader.margin
+            if self.reader and is_margin
+            else getattr(self.predictor, self.method)
+        )
+        checked = replace(self.predict_columns, function=Chain(rest, last))
+        return replace(self, steps=rest, predict_columns=checked)
 
 
-def margin_reader(predictor: Any) -> TreeReader | LinearReader | None:
-    """What knows a final predictor's additive scale, if it has one."""
-    return find_reader(predictor) or find_linear_reader(predictor)
+def predict_in_batches(predict: Callable[[Rows], Any], X: Rows, width: int = 1) -> Array:
+    """`predict(X)`, where that has an entry for each row, and makes tables of up to this width."""
+    size = min(batch_size(width), MAX_BATCH_ROWS)
+    if X.shape[0] <= size:
+        return predict(X)
+    return in_batches(lambda rows: np.asarray(predict(_safe_indexing(X, rows))), X.shape[0], size)
 
 
-def linked_method(model: Any) -> str:
-    """The method whose output a margin's link gives."""
-    return next(m for m in ("predict_proba", "score_samples", "predict") if hasattr(model, m))
+def widest_table(model: Any, sample: Table) -> int:
+    """The most dense columns that any part of a model takes, or makes as a kernel matrix."""
+    widths = {1}
+    for part in nested_models(model):
+        attributes = getattr(part, "__dict__", {})
+        kernel_rows = attributes.get("X_fit_", attributes.get("X_train_"))
+        widths.add(getattr(kernel_rows, "shape", [1])[0])
+        with suppress(Exception):  # It may be a property, which fails for an unfitted parameter.
+            widths.add(int(part.n_features_in_))
+    if batch_size(max(widths)) < MAX_BATCH_ROWS:  # A sparse table's width says nothing of its size.
+        steps = unwrap(model)[0]
+        tables = accumulate(
+            steps, lambda X, step: step.transform(X), initial=spare_copy(sample.native)
+        )
+        widths -= {X.shape[1] for X in tables if sparse.issparse(X)} - {1}
+    return int(max(widths))
 
 
-def _resolve(
-    model: Any, reader: TreeReader | LinearReader | None, method: str, prefer_additive: bool
-) -> str:
+def _resolve(model: Any, margin_scale: str | None, method: str, prefer_additive: bool) -> str:
     available = [name for name in _SCALES if hasattr(model, name)]
-    if reader and (method == "raw" or (method == "auto" and prefer_additive)):
+    if margin_scale and (method == "raw" or (method == "auto" and prefer_additive)):
         # Where the margin is what the model predicts, ask the model itself.
-        return {"prediction": "predict", "probability": "predict_proba"}.get(reader.scale, "raw")
+        return {"prediction": "predict", "probability": "predict_proba"}.get(margin_scale, "raw")
     if method == "auto":
         return available[0]
     if method == "raw" and "decision_function" in available:
@@ -169,9 +207,10 @@ class _Checked:
     function: Callable[[Rows], Any]
     classes: list[Array]
     """If there are any, the function returns labels, which become one indicator per class."""
+    widest_table: int
 
     def __call__(self, X: Rows) -> Array:
-        return in_batches(self._predict, X)
+        return predict_in_batches(self._predict, X, self.widest_table)
 
     def _predict(self, X: Rows) -> Array:
         n_rows = X.shape[0]
@@ -196,10 +235,4 @@ class _Checked:
                 f"The model returned {result[0, 0]!r}, but only numbers can be explained. "
                 "Let it return scores or probabilities."
             ) from error
-        if not np.isfinite(numbers).all():
-            n_bad = np.count_nonzero(~np.isfinite(numbers).all(axis=1))
-            raise ValueError(
-                f"The model returned NaN or infinity for {n_bad} of {n_rows} rows. It must give a "
-                "finite number for every row, also for those that mix different rows' values."
-            )
-        return numbers
+        return check_finite(numbers)

@@ -13,7 +13,7 @@ from sklearn.model_selection import TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 
 from sklearn_xai._models.wrappers import is_search, needs_fit, spare_copy, tags_of, unfitted_twin
-from sklearn_xai._typing import Rows
+from sklearn_xai._utils.types import Rows
 
 _UNSUPERVISED = ("clusterer", "outlier_detector", "density_estimator", "DensityEstimator")
 

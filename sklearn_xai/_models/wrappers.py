@@ -1,10 +1,11 @@
-"""Seeing through what a model is wrapped in, and telling whether it is fitted."""
+"""What users pass as a model: seeing through its wrappers, and telling whether it is fitted."""
 
 import copy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from numbers import Number
 from typing import Any
 
 import narwhals as nw
@@ -15,10 +16,14 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 
-from sklearn_xai._trees import readers
-from sklearn_xai._typing import Rows
-
-_KNOWN_LIBRARIES = ("sklearn", "sklearn_xai", "imblearn", "xgboost", "lightgbm", "catboost")
+from sklearn_xai._models.registry import (
+    PREDICTION_METHODS,
+    adapted,
+    is_from,
+    is_library_class,
+    register_wrapper,
+)
+from sklearn_xai._utils.types import Rows
 
 
 @dataclass(frozen=True)
@@ -28,8 +33,11 @@ class FunctionModel:
     predict: Callable[[Rows], Any]
 
 
-def thaw(estimator: Any) -> Any:
-    while isinstance(estimator, FrozenEstimator):
+def unwrap_frozen(estimator: Any) -> Any:
+    """The model inside a `FrozenEstimator`, unless a subclass of that changes its predictions."""
+    while isinstance(estimator, FrozenEstimator) and not any(
+        name in vars(kind) for kind in type(estimator).__mro__ for name in PREDICTION_METHODS
+    ):
         estimator = estimator.estimator
     return estimator
 
@@ -48,12 +56,11 @@ def _predict_keras(model: Any, X: Rows) -> Any:
 
 def as_model(estimator: Any) -> Any:
     """A fitted estimator, native booster or function, with scikit-learn's prediction methods."""
-    model = readers.as_estimator(thaw(estimator))
-    methods = ("predict", "predict_proba", "decision_function", "score_samples")
+    model = adapted(unwrap_frozen(estimator))
     if is_keras(model):  # Its `predict` prints a bar, and builds a data pipeline at every call.
         return FunctionModel(partial(_predict_keras, model))
     if not isinstance(model, type):
-        if any(hasattr(model, method) for method in methods):
+        if any(hasattr(model, method) for method in PREDICTION_METHODS):
             return model
         if is_torch_module(model):
             from sklearn_xai._models.network import Network
@@ -68,7 +75,7 @@ def as_model(estimator: Any) -> Any:
 
 
 def tags_of(estimator: Any) -> Tags | None:
-    model = readers.as_estimator(thaw(estimator))
+    model = adapted(unwrap_frozen(estimator))
     has_tags = hasattr(model, "__sklearn_tags__") and not isinstance(model, type)
     return get_tags(model) if has_tags else None
 
@@ -77,7 +84,7 @@ def can_be_refitted(estimator: Any) -> bool:
     """Whether `clone` would give an unfitted twin: not so for frozen models and native boosters."""
     if isinstance(estimator, Pipeline):
         return any(can_be_refitted(step) for step in active_steps(estimator))
-    is_native = readers.as_estimator(estimator) is not estimator
+    is_native = adapted(estimator) is not estimator
     if is_native or isinstance(estimator, FrozenEstimator | type):
         return False
     tags = tags_of(estimator)
@@ -90,13 +97,13 @@ def needs_fit(estimator: Any) -> bool:
         return False
     if isinstance(estimator, Pipeline):  # A stateless or frozen last step says nothing.
         return needs_fit([step for step in active_steps(estimator) if can_be_refitted(step)][-1])
-    if (is_fitted := readers.is_fitted(estimator)) is not None:
-        return not is_fitted
+    if is_from(estimator, "catboost", "CatBoost"):
+        return not estimator.is_fitted()
     if hasattr(estimator, "__sklearn_is_fitted__"):
         return not estimator.__sklearn_is_fitted__()
     if any(name.endswith("_") and not name.startswith("__") for name in vars(estimator)):
         return False
-    return _is_known(type(estimator)) or not _has_learnt(estimator)
+    return is_library_class(type(estimator)) or not _has_learnt(estimator)
 
 
 def _has_learnt(estimator: Any) -> bool:
@@ -110,20 +117,9 @@ def _has_learnt(estimator: Any) -> bool:
     )
 
 
-def _is_known(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] in _KNOWN_LIBRARIES
-
-
-def overrides(model: Any, method: str) -> bool:
-    """Whether a library's model has had this method replaced, as by a subclass that clips it."""
-    owners = [kind for kind in type(model).__mro__ if method in vars(kind)]
-    is_replaced = method in getattr(model, "__dict__", ()) or not all(map(_is_known, owners))
-    return is_replaced and any(map(_is_known, owners))
-
-
 def unfitted_twin(estimator: Any) -> Any:
     """`clone`, which by itself refuses a CatBoost model that has a list as a parameter."""
-    if readers.is_fitted(estimator) is not None:
+    if is_from(estimator, "catboost", "CatBoost"):
         return type(estimator)(**estimator.get_params())
     if not isinstance(estimator, Pipeline):
         return clone(estimator, safe=False)
@@ -145,18 +141,33 @@ def active_steps(pipeline: Pipeline) -> list[Any]:
     return [s for s in steps if hasattr(s, "transform") or not hasattr(s, "fit_resample")]
 
 
-def unwrap(model: Any) -> tuple[list[Any], Any]:
-    """A fitted model's transformers and final predictor, through pipelines and searches."""
-    model = thaw(model)
-    if is_search(model) and hasattr(model, "best_estimator_"):
-        return unwrap(model.best_estimator_)
-    if not isinstance(model, Pipeline):
-        return [], readers.as_estimator(model)
-    steps = []
-    for step in active_steps(model):
-        inner, last = unwrap(step)
-        steps += [*inner, last]
-    return steps[:-1], steps[-1]
+def nested_models(model: Any) -> Iterator[Any]:
+    """A fitted model, and the transformers and models that it holds, however deep they lie."""
+    pending, seen = [model], set()
+    while pending:
+        part = pending.pop()
+        if isinstance(part, list | tuple) and not (part and isinstance(part[-1], str | Number)):
+            pending += part
+        elif id(part) not in seen and _is_model(part):
+            seen.add(id(part))
+            yield part
+            pending += [] if hasattr(part, "tree_") else getattr(part, "__dict__", {}).values()
+
+
+def _is_model(part: Any) -> bool:
+    is_data = isinstance(part, type | str | Number | dict) or hasattr(type(part), "shape")
+    return not is_data and any(hasattr(part, name) for name in ("transform", *PREDICTION_METHODS))
+
+
+def runs_unknown_code(model: Any) -> bool:
+    """Whether a model holds a function or a class that is not from one of the known libraries."""
+    for part in nested_models(model):
+        function = getattr(part, "func", None)
+        is_own_function = not (function is None or isinstance(function, np.ufunc))
+        is_own_class = isinstance(part, FunctionModel) or not is_library_class(type(part))
+        if is_own_function or is_own_class or "predict" in getattr(part, "__dict__", ()):
+            return True
+    return False
 
 
 def spare_copy(X: Rows) -> Rows:
@@ -178,3 +189,16 @@ class Chain:
         for step in self.steps:
             X = step.transform(X)
         return X if self.then is None else self.then(X)
+
+
+def _best_model(search: Any) -> list[Any] | None:
+    return [search.best_estimator_] if hasattr(search, "best_estimator_") else None
+
+
+register_wrapper(
+    FrozenEstimator,
+    lambda frozen: [frozen.estimator] if unwrap_frozen(frozen) is not frozen else None,
+)
+register_wrapper(Pipeline, active_steps)
+for _name in ("sklearn.BaseSearchCV", "optuna.OptunaSearchCV", "optuna_integration.OptunaSearchCV"):
+    register_wrapper(_name, _best_model)

@@ -16,18 +16,17 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.association import correlated_clusters
-from sklearn_xai._data.background import Background
+from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, Background
 from sklearn_xai._data.validation import check_count, check_option, find_columns
-from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.permutation.scorers import ONLY, named_scorings
-from sklearn_xai._explainers.shap import SHAPExplainer
+from sklearn_xai._explainers.shap.explainer import SHAPExplainer
 from sklearn_xai._models.wrappers import as_model, needs_fit, tags_of, unfitted_twin
-from sklearn_xai._parallel import Workers
+from sklearn_xai._reports.evaluation import Evaluation
 from sklearn_xai._reports.findings import Findings
 from sklearn_xai._reports.folds import Fold, make_folds, with_importance_rows
-from sklearn_xai._reports.trials import Trial
-from sklearn_xai._typing import Rows
+from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.types import Rows
 
 MAX_CLUSTERED_COLUMNS = 1000
 _MAX_MODELS = 10
@@ -162,7 +161,7 @@ class ModelComparison(BaseEstimator):
         seed = check_random_state(self.random_state).randint(2**31)
         rng, workers = np.random.default_rng(seed), Workers(self.n_jobs, self.progress)
         folds = make_folds(data, self.cv, self.max_rows, classifies, seed)
-        trial = Trial(
+        evaluation = Evaluation(
             models=self.estimators,
             data=sets,
             scorings=scorings,
@@ -174,12 +173,12 @@ class ModelComparison(BaseEstimator):
             seed=seed,
             workers=workers if len(folds) == 1 else Workers(),
         ).stratified(folds[-1], workers)
-        folds = with_importance_rows(folds, data, seed, trial.last_predictions)
-        results = workers.map(trial, folds, len(folds), label="Folds", calls_model=True)
-        found = self._findings = Findings.of(trial, folds, list(results))
+        folds = with_importance_rows(folds, data, seed, evaluation.last_predictions)
+        results = workers.map(evaluation, folds, len(folds), label="Folds", calls_model=True)
+        found = self._findings = Findings.of(evaluation, folds, list(results))
         self.scores_, self.fold_scores_ = found.scores, found.fold_scores
         self.importances_, self.explanations_ = found.importances, found.explanations
-        self.best_model_, self.background_ = found.ranking[0], trial.background.table.native
+        self.best_model_, self.background_ = found.ranking[0], evaluation.background.table.native
         self.fit_times_ = found.fit_times
         return self
 

@@ -10,11 +10,11 @@ from scipy import stats
 from sklearn_xai._explainers.dependence.axes import Axis, ordered_values
 from sklearn_xai._explainers.dependence.partial import PartialDependence
 from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._reports.evaluation import N_DISPUTED, Evaluation, Outcome
 from sklearn_xai._reports.folds import Fold
-from sklearn_xai._reports.trials import N_DISPUTED, Outcome, Trial
 from sklearn_xai._results.curves import Curves
 from sklearn_xai._results.explanation import Explanation
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 CROWD = 10
 """A value is nobody's own if this many rows share it."""
@@ -60,12 +60,14 @@ class Findings:
     n_held_out: int
 
     @classmethod
-    def of(cls, trial: Trial, folds: list[Fold], results: list[dict[str, Outcome]]) -> Self:
-        outcomes = {name: [result[name] for result in results] for name in trial.models}
-        data = next(iter(trial.data.values()))
+    def of(
+        cls, evaluation: Evaluation, folds: list[Fold], results: list[dict[str, Outcome]]
+    ) -> Self:
+        outcomes = {name: [result[name] for result in results] for name in evaluation.models}
+        data = next(iter(evaluation.data.values()))
         names, weights = data.table.names, data.weights
         weights = np.ones(len(data.table)) if weights is None else weights
-        scores, fold_scores = _scores(outcomes, list(trial.scorings))
+        scores, fold_scores = _scores(outcomes, list(evaluation.scorings))
         first = scores.columns[0]
         ranking = scores[first].sort_values(ascending=False, kind="stable").index.tolist()
 
@@ -96,10 +98,10 @@ class Findings:
             disputed_keys=data.table.index[disputed_rows].tolist(),
             mean_gap=float(np.average(np.ptp(predictions, axis=0), weights=weights[held_out])),
             feature_gaps=pd.Series(shares @ np.ptp(values, axis=0), index=names),
-            dependences=_dependences(trial, data, table["shap"].mean(axis=1)),
+            dependences=_dependences(evaluation, data, table["shap"].mean(axis=1)),
             cluster_drops={
                 tuple(names[j] for j in cluster): drops.iloc[position]
-                for position, cluster in enumerate(trial.clusters, start=len(names))
+                for position, cluster in enumerate(evaluation.clusters, start=len(names))
             },
             n_rows=len(data.table),
             n_folds=len(folds),
@@ -173,11 +175,11 @@ def _joined(outcomes: list[Outcome], rows: Array, data: TrainingSet) -> Explanat
     )
 
 
-def _dependences(trial: Trial, data: TrainingSet, sizes: pd.Series) -> list[Dependence]:
+def _dependences(evaluation: Evaluation, data: TrainingSet, sizes: pd.Series) -> list[Dependence]:
     """The leading features' curves, by the last fold's models and on one grid."""
     explainers = {
-        name: trial.on_background(PartialDependence, model)
-        for name, (model, _) in trial.last_fits.items()
+        name: evaluation.on_background(PartialDependence, model)
+        for name, (model, _) in evaluation.last_fits.items()
     }
     table = data.table if data.weights is None else data.table.take(data.weights.nonzero()[0])
     found = []

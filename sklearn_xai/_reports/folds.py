@@ -8,7 +8,7 @@ import pandas as pd
 
 from sklearn_xai._data.rare import draw_with_rare
 from sklearn_xai._explainers.folds import TrainingSet
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.types import Array, Rows
 
 _LEAST_IMPORTANCE_ROWS = 100
 

@@ -6,15 +6,14 @@ from typing import Any
 import pandas as pd
 
 from sklearn_xai._data.validation import as_table, check_option
-from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._explainers.gini import GiniImportance
 from sklearn_xai._explainers.lime.explainer import LIMEExplainer
 from sklearn_xai._explainers.permutation.explainer import PermutationImportance
-from sklearn_xai._explainers.shap import SHAPExplainer
-from sklearn_xai._memory import TooLargeError
+from sklearn_xai._explainers.shap.explainer import SHAPExplainer
 from sklearn_xai._models.wrappers import needs_fit
 from sklearn_xai._selection.boruta import BorutaSelector
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.types import Array, Rows
+from sklearn_xai.exceptions import TooLargeError, UnsupportedModelError
 
 _METHODS: dict[str, Any] = {
     "shap": SHAPExplainer,
@@ -150,5 +149,5 @@ def _chosen(methods: Any, has_target: bool) -> Mapping[str, Mapping[str, Any]]:
 def _signed_scores(step: Any) -> Array:
     """Unlike `feature_importances_`, this keeps the drops below zero, which show the noise."""
     if isinstance(step, PermutationImportance):
-        return step._players.per_column(step.group_importances_)
+        return step._groups.per_column(step.group_importances_)
     return step.feature_importances_

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from sklearn_xai._data.validation import check_count
-from sklearn_xai._memory import check_fits
 from sklearn_xai._results.explanation import describe_scale, find_output, output_label
 from sklearn_xai._results.labels import as_levels
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.memory import check_fits
+from sklearn_xai._utils.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd

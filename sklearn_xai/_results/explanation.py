@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 
-from sklearn_xai._data.players import Players
+from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table, check_count, find_columns
 from sklearn_xai._results.labels import as_levels, row_positions
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.types import Array, Rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -135,13 +135,13 @@ class Explanation:
 
         Notes
         -----
-        A sum of Shapley values is not the Shapley value of the group as one player: for that,
+        A sum of Shapley values is not the Shapley value of the group as a whole: for that,
         give the explainer `feature_groups`. The standard errors of a sum are the sums of its
         parts', which is an upper bound whatever their correlation.
         """
-        players = Players.from_names(self.feature_names, groups)
-        order = np.argsort(players.of_column, kind="stable")
-        starts = np.searchsorted(players.of_column[order], np.arange(len(players)))
+        merged = FeatureGroups.from_names(self.feature_names, groups)
+        order = np.argsort(merged.of_column, kind="stable")
+        starts = np.searchsorted(merged.of_column[order], np.arange(len(merged)))
 
         def summed(array: Array) -> Array:
             for axis in (1, 2) if self.has_interactions else (1,):
@@ -154,8 +154,8 @@ class Explanation:
         shared.update(
             values=summed(self.values),
             standard_errors=None if self.standard_errors is None else summed(self.standard_errors),
-            feature_names=players.names,
-            members=[[j for part in parts for j in columns[part]] for parts in players.members],
+            feature_names=merged.names,
+            members=[[j for part in parts for j in columns[part]] for parts in merged.members],
         )
         return Explanation(**shared)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from sklearn_xai._results.explanation import Explanation, column_names
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sklearn_xai._results.labels import row_positions
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from narwhals.dependencies import is_pandas_index, is_pandas_series
 
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd

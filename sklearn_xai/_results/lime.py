@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from sklearn_xai._results.explanation import Explanation
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.types import Array, Rows
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 
 from sklearn_xai._data.validation import check_count, find_columns
 from sklearn_xai._results.labels import as_levels
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 if TYPE_CHECKING:
     from sklearn_xai._results.explanation import Explanation

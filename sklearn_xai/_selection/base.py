@@ -1,6 +1,5 @@
 """What the selectors share: they keep columns, in the container that those came in."""
 
-import copy
 import warnings
 from abc import abstractmethod
 from typing import Any, Self
@@ -13,12 +12,12 @@ from sklearn.utils import Tags, _safe_indexing, assert_all_finite, check_random_
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.arrays import DenseTable
-from sklearn_xai._data.players import Players
+from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.validation import check_option
 from sklearn_xai._explainers.folds import Split as Split
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.meta import ModelHolder
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.types import Array, Rows
 
 
 class Selector(SelectorMixin, ModelHolder):
@@ -35,7 +34,7 @@ class Selector(SelectorMixin, ModelHolder):
     def _check_parameters(self) -> None: ...
 
     @abstractmethod
-    def _select(self, data: TrainingSet, players: Players) -> None:
+    def _select(self, data: TrainingSet, groups: FeatureGroups) -> None:
         """Set `support_` and the method's other attributes."""
 
     def fit(self, X: Rows, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
@@ -58,15 +57,14 @@ class Selector(SelectorMixin, ModelHolder):
         check_option("progress", self.progress, ["auto", True, False])
         self._check_parameters()
         data = self._checked_arguments(self.estimator, X, y, sample_weight, params)
-        new = copy.copy(self)  # A failure leaves this selector as it was.
-        new._remember_columns(data.table)
-        players = Players.of(data.table, self.feature_groups)
-        new.feature_groups_ = players.named_members(data.table.names)
-        new._select(data, players)
-        # Wrappers, above all pipelines, say that they take no NaN even where they do.
-        takes_nan = get_tags(self).input_tags.allow_nan or isinstance(self.estimator, Pipeline)
-        new._needs_finite = not takes_nan and _is_float_array(X) and np.isfinite(X).all()
-        self.__dict__ = new.__dict__
+        with self._fitting() as new:
+            new._remember_columns(data.table)
+            groups = FeatureGroups.of(data.table, self.feature_groups)
+            new.feature_groups_ = groups.named_members(data.table.names)
+            new._select(data, groups)
+            # Wrappers, above all pipelines, say that they take no NaN even where they do.
+            takes_nan = get_tags(self).input_tags.allow_nan or isinstance(self.estimator, Pipeline)
+            new._needs_finite = not takes_nan and _is_float_array(X) and np.isfinite(X).all()
         self._warn_if_empty()
         return self
 

@@ -10,15 +10,15 @@ from scipy.special import bdtr
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.utils import Tags, check_random_state
 
-from sklearn_xai._data.players import Players
+from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.validation import check_count, check_option
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._models.wrappers import as_model, needs_fit
-from sklearn_xai._parallel import Workers, with_progress
 from sklearn_xai._selection.base import Selector, ranks
 from sklearn_xai._selection.forest import DefaultForest
 from sklearn_xai._selection.rounds import Rounds
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.jobs import Workers, with_progress
+from sklearn_xai._utils.types import Array
 
 _REJECTED, _TENTATIVE, _CONFIRMED = range(3)
 _DECISIONS = np.array(["rejected", "tentative", "confirmed"])
@@ -144,15 +144,15 @@ class BorutaSelector(Selector):
             )
         return super()._route(estimator, weights, params)
 
-    def _select(self, data: TrainingSet, players: Players) -> None:
-        state = np.full(len(players), _TENTATIVE)
-        played = self._play(self._rounds(data, players), state)
+    def _select(self, data: TrainingSet, groups: FeatureGroups) -> None:
+        state = np.full(len(groups), _TENTATIVE)
+        played = self._play(self._rounds(data, groups), state)
         scores, shadows = zip(
             *with_progress(played, self.max_iter, "Boruta", self.progress), strict=True
         )
         history = np.array(scores)
         means, n_rounds = np.nanmean(history, axis=0), np.isfinite(history).sum(axis=0)
-        of_column = players.of_column
+        of_column = groups.of_column
         self.support_ = state[of_column] >= (_TENTATIVE if self.keep_tentative else _CONFIRMED)
         self.decision_ = _DECISIONS[state[of_column]]
         self.feature_importances_ = np.maximum(means, 0)[of_column]
@@ -162,7 +162,7 @@ class BorutaSelector(Selector):
         if _TENTATIVE in state and _CONFIRMED in state and not self.keep_tentative:
             warnings.warn(f"Boruta drops undecided features: {self._undecided()}", stacklevel=3)
 
-    def _rounds(self, data: TrainingSet, players: Players) -> Rounds:
+    def _rounds(self, data: TrainingSet, groups: FeatureGroups) -> Rounds:
         if data.y is None:
             raise ValueError("BorutaSelector requires y to be passed, but the target y is None.")
         estimator = model = self.estimator
@@ -171,7 +171,7 @@ class BorutaSelector(Selector):
             model = DummyClassifier() if estimator.classifies else DummyRegressor()  # For `cv`.
         splits = [] if self.cv is None else self._splits(data, model)
         seed = check_random_state(self.random_state).randint(2**31)
-        return Rounds(estimator, self.importance, data, players.members, splits, seed)
+        return Rounds(estimator, self.importance, data, groups.members, splits, seed)
 
     def _play(self, rounds: Rounds, state: Array) -> Iterator[tuple[Array, list[float]]]:
         """Each round's importances and its shadows' summary. The decisions go into `state`."""

@@ -12,7 +12,7 @@ from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 from sklearn_xai._data.arrays import DenseTable
 from sklearn_xai._data.table import Table, ranks
 from sklearn_xai._explainers.folds import TrainingSet
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.types import Array, Rows
 
 _MAX_NUMBERED_CLASSES = 20
 _CELLS_PER_LEVEL = 500_000

@@ -8,23 +8,23 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 
-from sklearn_xai._data.players import Players
-from sklearn_xai._errors import UnsupportedModelError
+from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.gini import GiniImportance
 from sklearn_xai._explainers.permutation.explainer import PermutationImportance
-from sklearn_xai._explainers.shap import SHAPExplainer
+from sklearn_xai._explainers.shap.explainer import SHAPExplainer
 from sklearn_xai._models.training import fit_clone
 from sklearn_xai._models.wrappers import unfitted_twin
 from sklearn_xai._selection.base import Split
 from sklearn_xai._selection.forest import DefaultForest
 from sklearn_xai._selection.settings import Rearrangement
 from sklearn_xai._selection.shadows import with_shadows
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
+from sklearn_xai.exceptions import UnsupportedModelError
 
 _MIN_SHADOWS = 5
 _MIN_DEFAULT_SHADOWS = 16
-_EVALS_PER_PLAYER = 20
+_EVALS_PER_GROUP = 20
 """Where SHAP must sample. The shadows' values are as noisy, and the rounds do the averaging."""
 
 
@@ -42,7 +42,7 @@ class Rounds:
     seed: int
 
     def __call__(self, play: tuple[Array, int]) -> tuple[Array, Array]:
-        """The importances of the standing players, and those of their shadows."""
+        """The importances of the standing groups, and those of their shadows."""
         standing, number = play
         rng = np.random.default_rng([self.seed, number])
         least = _MIN_SHADOWS
@@ -52,7 +52,7 @@ class Rounds:
         entrants = np.resize(standing, len(standing) + max(len(standing), least))
         # In a random order, as some models settle ties in favour of the earlier column.
         order = rng.permutation(len(entrants))
-        blocks = [self.members[player] for player in entrants[order]]
+        blocks = [self.members[group] for group in entrants[order]]
         sources, of_column = np.concatenate(blocks), np.repeat(order, list(map(len, blocks)))
         shadowed = partial(with_shadows, blocks=blocks, is_shadow=order >= len(standing), rng=rng)
         data = replace(self.data, table=shadowed(self.data.table))
@@ -79,14 +79,14 @@ class Rounds:
             model = fit_clone(model, rows.table.native, rows.y, params)
 
         measured = replace(data if test is None else data.take(test), model_params={})
-        players = Players(list(map(str, range(len(order)))), of_column)
-        scores = self._measure(model, measured, players, seed)
+        groups = FeatureGroups(list(map(str, range(len(order)))), of_column)
+        scores = self._measure(model, measured, groups, seed)
         return scores[: len(standing)], scores[len(standing) :]
 
-    def _measure(self, model: Any, data: TrainingSet, players: Players, seed: int) -> Array:
+    def _measure(self, model: Any, data: TrainingSet, groups: FeatureGroups, seed: int) -> Array:
         def by(kind: Any, **options: Any) -> Array:
             explainer = kind(model, random_state=seed, progress=False, **options)
-            return explainer._fit(data, players).group_importances_
+            return explainer._fit(data, groups).group_importances_
 
         if self.importance == "gini":
             return by(GiniImportance)
@@ -97,7 +97,7 @@ class Rounds:
         except UnsupportedModelError:
             if sparse.issparse(data.table.native):  # The default counts only stored entries.
                 return by(SHAPExplainer)
-            return by(SHAPExplainer, max_evals=_EVALS_PER_PLAYER * len(players))
+            return by(SHAPExplainer, max_evals=_EVALS_PER_GROUP * len(groups))
 
 
 def _reseed(model: Any, seed: int) -> None:

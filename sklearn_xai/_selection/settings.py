@@ -15,7 +15,7 @@ from sklearn.utils import _safe_indexing
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table, check_same_names, find_columns
 from sklearn_xai._models.wrappers import active_steps
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 # The names in scikit-learn, XGBoost, CatBoost and LightGBM, with LightGBM's aliases.
 _COLUMN_LISTS = {

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.types import Array, Rows
 
 
 def with_shadows(
@@ -26,9 +26,9 @@ def with_shadows(
         frame = nw.from_native(X, eager_only=True)
         columns = [frame[:, int(source)] for source in sources]
     for shadow in shadows:
-        donors = rng.permutation(len(table))
+        replacements = rng.permutation(len(table))
         for position in shadow:
-            columns[position] = columns[position][donors]
+            columns[position] = columns[position][replacements]
     if table.labels is None:
         return as_table(columns.T)
     # `from_dict` would lose pandas' categories and nullable types.

@@ -15,15 +15,15 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_memory
 
 from sklearn_xai._data.background import Background
-from sklearn_xai._data.players import Players
+from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.validation import check_count
 from sklearn_xai._explainers.folds import FittedFold, TrainingSet
-from sklearn_xai._explainers.shap import SHAPExplainer
+from sklearn_xai._explainers.shap.explainer import SHAPExplainer
 from sklearn_xai._models.wrappers import as_model, needs_fit
-from sklearn_xai._parallel import Workers
 from sklearn_xai._selection.base import Selector, Split, held_out_weight, ranks
 from sklearn_xai._selection.cache import cache_key
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.types import Array
 
 _RULE = re.compile(r"(?:((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\*)?(mean|median)")
 _SHAP_PARAMETERS = ("value_function", "response_method", "output", "max_background", "random_state")
@@ -129,33 +129,33 @@ class SHAPSelector(Selector):
             )
         self._threshold(np.zeros(1))
 
-    def _select(self, data: TrainingSet, players: Players) -> None:
-        count = self._count(len(players))
+    def _select(self, data: TrainingSet, groups: FeatureGroups) -> None:
+        count = self._count(len(groups))
         options = {name: getattr(self, name) for name in _SHAP_PARAMETERS}
         splits = None if self.cv is None else self._splits(data, self.estimator)
         explainer = SHAPExplainer(self.estimator, **options)
         compute, key = _cached(self.memory, explainer)
         workers = Workers(self.n_jobs, self.progress)
-        by_fold, self.scale_ = compute(explainer, key, data, players, splits, workers)
+        by_fold, self.scale_ = compute(explainer, key, data, groups, splits, workers)
         weights = [held_out_weight(data, split) for split in splits] if splits else None
         scores = np.average(by_fold, axis=1, weights=weights)
         ranking, self.threshold_ = ranks(scores), self._threshold(scores)
         # The mean of equal scores may round to just above them.
         is_kept = (ranking <= count) & (scores * (1 + 1e-12) >= self.threshold_)
-        self.support_, self.ranking_ = is_kept[players.of_column], ranking[players.of_column]
-        self.feature_importances_ = scores[players.of_column]
-        self.importances_ = by_fold[players.of_column]
+        self.support_, self.ranking_ = is_kept[groups.of_column], ranking[groups.of_column]
+        self.feature_importances_ = scores[groups.of_column]
+        self.importances_ = by_fold[groups.of_column]
         self.importances_std_ = self.importances_.std(axis=1)
 
-    def _count(self, n_players: int) -> int:
-        most: Any = n_players if self.max_features is None else self.max_features
+    def _count(self, n_groups: int) -> int:
+        most: Any = n_groups if self.max_features is None else self.max_features
         if isinstance(most, Integral):
-            if 0 <= int(most) <= n_players and not isinstance(most, bool):
+            if 0 <= int(most) <= n_groups and not isinstance(most, bool):
                 return int(most)
         elif isinstance(most, Real) and 0 < float(most) <= 1:
-            return max(int(round(float(most) * n_players, 6)), 1)
+            return max(int(round(float(most) * n_groups, 6)), 1)
         raise ValueError(
-            f"max_features must be a count of at most the {n_players} feature(s) or groups, a "
+            f"max_features must be a count of at most the {n_groups} feature(s) or groups, a "
             f"share in (0, 1], or None; got {most!r}."
         )
 
@@ -200,26 +200,26 @@ def _importances_by_fold(
     explainer: SHAPExplainer,
     key: Any,
     data: TrainingSet,
-    players: Players,
+    groups: FeatureGroups,
     splits: list[Split] | None,
     workers: Workers,
 ) -> tuple[Array, str]:
-    """(n_players, n_folds), and their scale. In the cache, `key` stands for the explainer."""
+    """(n_groups, n_folds), and their scale. In the cache, `key` stands for the explainer."""
     if splits is None:
         explainer.set_params(n_jobs=workers.n_jobs, progress=workers.progress)
-        return explainer._fit(data, players).group_importances_[:, None], explainer._response.scale
-    work = partial(_held_out_importances, explainer.set_params(progress=False), data, players)
+        return explainer._fit(data, groups).group_importances_[:, None], explainer._response.scale
+    work = partial(_held_out_importances, explainer.set_params(progress=False), data, groups)
     folds = workers.map(work, splits, len(splits), label="Folds", calls_model=True)
     importances, scales = zip(*folds, strict=True)
     return np.column_stack(importances), scales[0]
 
 
 def _held_out_importances(
-    explainer: SHAPExplainer, data: TrainingSet, players: Players, split: Split
+    explainer: SHAPExplainer, data: TrainingSet, groups: FeatureGroups, split: Split
 ) -> tuple[Array, str]:
     fitted = FittedFold.of(explainer.estimator, data, split)
     fold, test = copy.copy(explainer), fitted.held_out(data)
     fold.estimator = FrozenEstimator(fitted.model)
-    fold._fit(replace(data.take(split[0]), fitted_folds=[]), players)
-    fold._importance_sample = Background.of(fold._conformed(test.table.native), test.weights)
+    fold._fit(replace(data.take(split[0]), fitted_folds=[]), groups)
+    fold._importance_pool = Background.of(fold._conformed(test.table.native), test.weights)
     return fold.group_importances_, fold._response.scale

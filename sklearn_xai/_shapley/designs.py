@@ -9,8 +9,8 @@ from typing import Protocol
 
 import numpy as np
 
-from sklearn_xai._quadrature import order_chances
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.quadrature import order_chances
+from sklearn_xai._utils.types import Array
 
 
 class Design(Protocol):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 
 class Game(ABC):

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from sklearn_xai._quadrature import gauss_legendre
 from sklearn_xai._shapley.designs import apply_to_games
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.quadrature import gauss_legendre
+from sklearn_xai._utils.types import Array
 
 # Kinds of game, from smooth to noise: the typical order of an interaction, whether the grade
 # applies, and the kind's share in the prior.

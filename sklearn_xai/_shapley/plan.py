@@ -13,7 +13,7 @@ import numpy as np
 
 from sklearn_xai._shapley.designs import Chain, Design, Enumeration
 from sklearn_xai._shapley.paired import paired_design
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 PART_CELLS = 2**22
 _MIN_SAMPLED_REFERENCES = 10

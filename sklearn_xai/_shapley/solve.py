@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_xai._parallel import Workers
 from sklearn_xai._shapley.game import Game, Solution
 from sklearn_xai._shapley.plan import PART_CELLS, Part, Plan, least_budget
 from sklearn_xai._shapley.tally import Tally
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.types import Array
 
 MAX_ENUMERATED = 2**30
 _MIN_CHUNK = 16

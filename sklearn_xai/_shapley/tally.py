@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from sklearn_xai._shapley.designs import Chain
 from sklearn_xai._shapley.plan import Part, Plan
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 _MIN_REPEATED_REFERENCES = 8
 

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_xai._simd import WIDE, aligned_zeros, padded
 from sklearn_xai._surrogate.forward import LEAST_SCATTER, select, shortlist
 from sklearn_xai._surrogate.moments import (
     BLOCK,
@@ -12,7 +11,8 @@ from sklearn_xai._surrogate.moments import (
     add_moments,
     shift_and_scale,
 )
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.simd import WIDE, aligned_zeros, padded
+from sklearn_xai._utils.types import Array
 
 _RIDGE = 1e-10  # On the scale of correlations: it only settles ties between equal columns.
 _ROUNDING = 1e-13

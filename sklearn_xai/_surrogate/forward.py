@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 LEAST_SCATTER = 1e-280
 """A feature with no more than this is constant."""

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_xai._compile import helper, kernel
-from sklearn_xai._simd import NARROW, WIDE, add_to, load, splat, store, total
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.compile import helper, kernel
+from sklearn_xai._utils.simd import NARROW, WIDE, add_to, load, splat, store, total
+from sklearn_xai._utils.types import Array
 
 BLOCK = 4
 _TILE = 512

@@ -14,10 +14,10 @@ from sklearn_xai._data.images import as_images, check_planar, from_tensor, plane
 from sklearn_xai._explainers.images import ImageExplainer
 from sklearn_xai._models.outputs import Outputs
 from sklearn_xai._models.response import Response
-from sklearn_xai._models.wrappers import as_model, is_torch_module, thaw
-from sklearn_xai._parallel import gather
+from sklearn_xai._models.wrappers import as_model, is_torch_module, unwrap_frozen
 from sklearn_xai._results.images import ImageExplanation
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.batches import gather
+from sklearn_xai._utils.types import Array
 from sklearn_xai.images._hiding import Filler, MaskedModel, Masking
 from sklearn_xai.images._segments import Segmenter, as_labels
 
@@ -81,7 +81,7 @@ class SuperpixelExplainer(ImageExplainer):
     def _load_model(self, X: Any, images: Array, y: Any, params: dict[str, Any]) -> list[Any]:
         check_planar(images)
         self._dtype, self._is_flat = images.dtype, False
-        if is_torch_module(thaw(self.estimator)):
+        if is_torch_module(unwrap_frozen(self.estimator)):
             network = self._load_network(X, images, y)
             self._masked_model = MaskedModel(
                 network.predict, self.channel_axis_, network.batch_size, network.channels_last

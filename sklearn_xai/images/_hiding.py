@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sklearn_xai._compile import kernel
 from sklearn_xai._data.images import colours_last
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.compile import kernel
+from sklearn_xai._utils.types import Array
 
 _NAMES = ("mean", "grey", "blur", "segment_mean")
 

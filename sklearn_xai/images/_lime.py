@@ -9,7 +9,7 @@ from sklearn.utils import check_scalar
 
 from sklearn_xai._data.validation import check_count
 from sklearn_xai._surrogate.fit import fit_surrogate
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.images._base import Design, SuperpixelExplainer
 
 _LEAST_SAMPLES_PER_SEGMENT = 2

@@ -9,7 +9,7 @@ import numpy as np
 
 from sklearn_xai._data.images import colours_last, from_tensor
 from sklearn_xai._data.validation import check_count
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 _NAMES = ("slic", "quickshift", "felzenszwalb", "grid")
 

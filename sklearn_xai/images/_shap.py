@@ -7,7 +7,7 @@ import numpy as np
 from sklearn_xai._data.validation import check_count
 from sklearn_xai._shapley.plan import Plan, least_budget
 from sklearn_xai._shapley.tally import Tally
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.images._base import Design, SuperpixelExplainer
 
 _ONE_REFERENCE = np.ones(1)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_xai._models.network import Network
-from sklearn_xai._parallel import Workers
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.types import Array
 
 
 class Batch(NamedTuple):

@@ -1,6 +1,5 @@
 """What Deep SHAP and Gradient SHAP share: a background, and tables beside images."""
 
-import copy
 from abc import abstractmethod
 from typing import Any, Self
 
@@ -9,12 +8,12 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.arrays import DenseTable
-from sklearn_xai._data.background import Background
+from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, Background
 from sklearn_xai._data.images import from_tensor
 from sklearn_xai._data.validation import as_table, check_count
-from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS, BackgroundMixin
+from sklearn_xai._explainers.base import BackgroundMixin
 from sklearn_xai._models.classes import ClassChoice
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._averaging import Average
 from sklearn_xai.neural._base import NetworkExplainer
 from sklearn_xai.neural._continuity import GradientCheck
@@ -54,14 +53,13 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
         self
         """
         check_count("max_background", self.max_background, also=["auto", None])
-        new = copy.copy(self)  # A failure leaves this explainer as it was.
-        for name in ("feature_names_in_", "image_shape_", "channel_axis_"):
-            new.__dict__.pop(name, None)
-        if _is_table(X):
-            new._fit_table(X, y, sample_weight, params)
-        else:
-            NetworkExplainer.fit(new, X, y, sample_weight, **params)
-        self.__dict__ = new.__dict__
+        with self._fitting() as new:
+            for name in ("feature_names_in_", "image_shape_", "channel_axis_"):
+                new.__dict__.pop(name, None)
+            if _is_table(X):
+                new._fit_table(X, y, sample_weight, params)
+            else:
+                NetworkExplainer.fit(new, X, y, sample_weight, **params)
         return self
 
     def transform(self, X: Any) -> Array:
@@ -73,7 +71,7 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
             The `values` of `explain`, flattened.
         """
         if tables := self._for_tables():
-            return tables._flat_attributions(tables._conformed(self._rows(X)))
+            return tables._flat_attributions(self._rows(X))
         return self._flat_values(X)
 
     def explain(self, X: Any) -> Any:
@@ -177,7 +175,7 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
         self._remember_columns(table)
 
     def _use(self, background: Background, references: Array, rng: np.random.Generator) -> None:
-        self._background = background
+        self._set_background(background)
         self._means = background.weights @ self._network.predict(references)
         self._average = self._average_over(references, background.weights, rng)
         self._average.rehearse()

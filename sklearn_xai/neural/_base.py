@@ -11,8 +11,8 @@ from torch import Tensor
 from sklearn_xai._explainers.images import ImageExplainer
 from sklearn_xai._models.network import Network
 from sklearn_xai._models.wrappers import FunctionModel, as_model
-from sklearn_xai._parallel import gather
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.batches import gather
+from sklearn_xai._utils.types import Array
 
 _CUT_OFF = (
     "The model's output has no gradient with respect to {}. Its forward pass must not use "

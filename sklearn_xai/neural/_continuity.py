@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._models.network import Network, operation_name, to_numpy
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
+from sklearn_xai.exceptions import UnsupportedModelError
 from sklearn_xai.neural._base import gradients
 from sklearn_xai.neural._tape import hides_input
 
@@ -49,7 +49,7 @@ class GradientCheck:
         cls, network: Network, outputs: Sequence[int] | None, sample: Array, tolerated: float = 0.02
     ) -> Self:
         """Watch a forward pass for operations that may pass no gradient."""
-        with network.borrowed():
+        with network.in_evaluation_mode():
             inputs = network.tensor(sample[[0, -1]]).requires_grad_()
             with _Watcher() as watcher:
                 network(inputs)
@@ -123,7 +123,7 @@ class GradientCheck:
         network, outputs, slopes = self.network, [], []
         # One random mixture of the outputs stands for them all.
         mixture = np.random.default_rng(0).normal(size=len(self.outputs))
-        with network.borrowed():
+        with network.in_evaluation_mode():
             for start in range(0, len(fractions), network.batch_size):
                 along = fractions[start : start + network.batch_size]
                 points = network.tensor(first + np.multiply.outer(along, last - first))

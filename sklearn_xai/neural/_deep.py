@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._averaging import Average
 from sklearn_xai.neural._background import BackgroundExplainer
 from sklearn_xai.neural._deeplift import DeepLiftAverage

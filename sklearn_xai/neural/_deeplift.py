@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_xai._errors import UnsupportedModelError
 from sklearn_xai._models.network import Network, to_numpy
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
+from sklearn_xai.exceptions import UnsupportedModelError
 from sklearn_xai.neural._audit import REMEDY, operations_without_rule
 from sklearn_xai.neural._averaging import Average, Batch, Sums
 from sklearn_xai.neural._base import IN_TORCHSCRIPT, check_differentiable, gradients
@@ -64,7 +64,7 @@ class _Worker:
         return type(self), (self.average,)
 
     def __call__(self, batch: Batch) -> Sums:
-        with self.network.borrowed():
+        with self.network.in_evaluation_mode():
             n_copies, background = self._background_for(batch)
             padded = np.minimum(np.arange(n_copies), len(batch.inputs) - 1)
             inputs = self.network.tensor(batch.inputs[padded])

@@ -14,7 +14,7 @@ from sklearn_xai._data.images import check_planar, plane_shape
 from sklearn_xai._data.validation import check_option
 from sklearn_xai._models.classes import ClassChoice
 from sklearn_xai._models.network import Network, to_numpy
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._base import NetworkExplainer, gradients
 from sklearn_xai.neural._layers import Layer, find_layers, tapped
 
@@ -165,7 +165,7 @@ class Maps:
     normalize: bool
 
     def __call__(self, images: Array) -> dict[str, Array]:
-        with self.network.borrowed():
+        with self.network.in_evaluation_mode():
             # With frozen weights, autograd records nothing below the first of the layers.
             return self.fields(*self.forward(self.network.tensor(images)))
 

@@ -9,7 +9,7 @@ import torch
 
 from sklearn_xai._data.validation import check_count
 from sklearn_xai._models.network import to_numpy
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._averaging import Average, Batch, Sums
 from sklearn_xai.neural._background import BackgroundExplainer
 from sklearn_xai.neural._base import gradients
@@ -132,7 +132,7 @@ class _PathAverage(Average):
 
     def _sum(self, batch: Batch) -> Sums:
         network, ones = self.network, (1,) * (batch.inputs.ndim - 1)
-        with network.borrowed():
+        with network.in_evaluation_mode():
             origins = network.tensor(self.references[self.origins[batch.terms]])
             steps = network.tensor(batch.inputs)[:, None] - origins
             fractions = origins.new_tensor(self.fractions[batch.terms]).reshape(-1, 2, *ones)

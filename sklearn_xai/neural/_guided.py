@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from sklearn_xai._models.classes import ClassChoice
 from sklearn_xai._models.network import Network, is_rectifier, operation_name, to_numpy
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._base import IN_TORCHSCRIPT, NetworkExplainer, gradients
 from sklearn_xai.neural._continuity import GradientCheck
 from sklearn_xai.neural._gradcam import GradCAM, Maps
@@ -109,7 +109,7 @@ class GuidedGradCAM(GradCAM):
 
 
 def _guided_fields(network: Network, choice: ClassChoice, images: Array) -> dict[str, Array]:
-    with network.borrowed():
+    with network.in_evaluation_mode():
         inputs = network.tensor(images).requires_grad_()
         with _Guide() as guide:
             scores = network(inputs)
@@ -121,7 +121,7 @@ def _guided_fields(network: Network, choice: ClassChoice, images: Array) -> dict
 
 def _guided_maps(maps: Maps, channel_axis: int | None, images: Array) -> dict[str, Array]:
     """One forward pass serves both Grad-CAM's plain gradients and the guided ones."""
-    with maps.network.borrowed():
+    with maps.network.in_evaluation_mode():
         inputs = maps.network.tensor(images).requires_grad_()
         with _Guide() as guide:
             scores, activations = maps.forward(inputs)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from sklearn_xai._models.network import Network
 from sklearn_xai._models.wrappers import is_keras
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._base import IN_TORCHSCRIPT, check_differentiable
 
 Arrange = Callable[[Tensor], Tensor]
@@ -76,7 +76,7 @@ def find_layers(
     # A traced part counts as one layer, but a scripted one refuses hooks.
     if any(isinstance(module, torch.jit.RecursiveScriptModule) for module in modules):
         raise TypeError(IN_TORCHSCRIPT.format("Grad-CAM"))
-    with network.borrowed(), tapped(modules, lambda *_: True) as outputs:
+    with network.in_evaluation_mode(), tapped(modules, lambda *_: True) as outputs:
         scores = network(network.tensor(sample[[0, -1]]))
         layers = _spatial_layers(outputs, names, plane, is_keras(network.model), reshape)
         if not is_automatic:

@@ -14,7 +14,8 @@ from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._models.classes import ClassChoice
 from sklearn_xai._models.network import Network
 from sklearn_xai._models.outputs import Output, Outputs
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._models.response import Response
+from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.neural._averaging import Average
 from sklearn_xai.neural._continuity import GradientCheck
 
@@ -41,10 +42,13 @@ class NetworkTables(TabularExplainer):
         )
         return tables
 
-    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
+    def _make_response(self, sample: Table, **changes: Any) -> Response:
         chosen = list(map(Output, self.choice.slot_names, self.choice.fixed or ()))
         outputs = Outputs(chosen, self.network.n_columns)
-        self._response = replace(self._response, scale=self.network.scale, outputs=outputs)
+        response = super()._make_response(sample, **changes)
+        return replace(response, scale=self.network.scale, outputs=outputs)
+
+    def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
         self._choose_background(data, rng)
 
     def _attribute(self, table: Table) -> Array:
@@ -53,7 +57,7 @@ class NetworkTables(TabularExplainer):
     def _explain(self, table: Table) -> dict[str, Any]:
         return {
             **self._estimate(table),
-            "base_values": np.tile(self._mean_output(), (len(table), 1)),
+            "base_values": np.tile(self._mean_output, (len(table), 1)),
             "predictions": self._response(table.native),
         }
 
@@ -66,10 +70,10 @@ class NetworkTables(TabularExplainer):
             is_new = (rows.min(axis=0) < known.min(axis=0)) | (rows.max(axis=0) > known.max(axis=0))
             columns = np.flatnonzero(is_new).tolist()
             self.gradient_check.check_columns(np.vstack([known, rows]), table.names, columns)
-        if len(self._players) == table.n_columns:
+        if len(self._groups) == table.n_columns:
             return fields
         return {
-            name: np.stack([array[:, group].sum(axis=1) for group in self._players.members], axis=1)
+            name: np.stack([array[:, group].sum(axis=1) for group in self._groups.members], axis=1)
             for name, array in fields.items()
         }
 

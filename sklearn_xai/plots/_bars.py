@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from sklearn_xai._results.explanation import Explanation, output_label
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._select import Leading, check_explanation, largest, value_label
 from sklearn_xai.plots._text import format_amounts

@@ -8,7 +8,7 @@ from matplotlib.colors import Normalize, to_rgba, to_rgba_array
 
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._results.patterns import sample_rows
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._columns import Column
 from sklearn_xai.plots._select import Leading, single, value_label

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import AsinhLocator, FuncFormatter, NullLocator
 from matplotlib.transforms import offset_copy
 
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._importances import input_names, one_per_group
 from sklearn_xai.plots._select import largest

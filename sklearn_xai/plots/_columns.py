@@ -11,7 +11,7 @@ from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from sklearn_xai._results.labels import as_levels
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._text import MISSING, format_value
 

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from sklearn_xai._data.validation import check_count
 from sklearn_xai._results.curves import Curves
 from sklearn_xai._results.explanation import output_label
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._columns import Column, place
 from sklearn_xai.plots._grids import curve_label, draw_rug, draw_surface, grid_column

@@ -9,7 +9,7 @@ from sklearn_xai._data.validation import check_option
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._results.labels import row_positions
 from sklearn_xai._results.patterns import sample_rows, similarity_order
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._columns import Column
 from sklearn_xai.plots._select import Leading, single

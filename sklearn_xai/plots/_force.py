@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from sklearn_xai._results.explanation import Explanation
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._rows import name_row_axis, ordered_rows
 from sklearn_xai.plots._select import Leading, single

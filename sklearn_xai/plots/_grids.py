@@ -10,7 +10,7 @@ from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.patheffects import withStroke
 
 from sklearn_xai._results.curves import Curves
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._columns import Column, place
 from sklearn_xai.plots._select import largest

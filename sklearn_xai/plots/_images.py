@@ -11,7 +11,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize, to_rgba
 from sklearn_xai._data.images import as_images, colours_last, find_channel_axis
 from sklearn_xai._data.validation import check_count
 from sklearn_xai._results.images import ImageExplanation
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._select import check_output_chosen, check_result
 from sklearn_xai.plots._text import LETTER, SIZE, fit, format_amounts, literal

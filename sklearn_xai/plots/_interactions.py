@@ -11,7 +11,7 @@ from matplotlib.colors import ListedColormap, Normalize
 
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._results.patterns import find_feature, sample_rows
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._columns import Column, paint, place_apart
 from sklearn_xai.plots._select import largest, single, value_label

@@ -10,7 +10,7 @@ from sklearn_xai._data.validation import as_table, find_columns
 from sklearn_xai._results.explanation import describe_scale, find_output
 from sklearn_xai._results.lime import LIMEExplanation, Neighborhood
 from sklearn_xai._results.patterns import bin_codes, explained_spread, sample_rows
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._bars import signed_bars
 from sklearn_xai.plots._columns import Column, place, place_apart

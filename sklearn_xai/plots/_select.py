@@ -9,7 +9,7 @@ import numpy as np
 from sklearn_xai._data.validation import check_count
 from sklearn_xai._results.curves import Curves
 from sklearn_xai._results.explanation import Explanation
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.plots._style import NEUTRAL
 from sklearn_xai.plots._text import fit, fit_all, format_value
 

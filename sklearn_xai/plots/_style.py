@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator, ScalarFormatter
 from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 from scipy.optimize import isotonic_regression
 
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.plots._text import LETTER, SIZE, fit, fit_all, literal, width_of
 
 BLUE, RED, TEAL, OCHRE = "#2673b8", "#d1453b", "#00795f", "#c98400"

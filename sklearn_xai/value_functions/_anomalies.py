@@ -1,31 +1,26 @@
 """Value functions that compare a row with the normal rows near it."""
 
 from abc import abstractmethod
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from sklearn_xai._data.background import Background
-from sklearn_xai._data.players import expand_coalitions
+from sklearn_xai._data.groups import expand_masks
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_count, check_option
-from sklearn_xai._errors import UnsupportedModelError
-from sklearn_xai._explainers.shap_routes.additive import AdditiveRoute
-from sklearn_xai._explainers.shap_routes.base import BlockRoute, Problem, Route
-from sklearn_xai._explainers.shap_routes.custom import ValueFunction
-from sklearn_xai._explainers.shap_routes.games import GameRoute
-from sklearn_xai._explainers.shap_routes.marginal import marginal_route
-from sklearn_xai._models.mixing import Mixer
-from sklearn_xai._models.structure import read_structure
-from sklearn_xai._parallel import Workers
+from sklearn_xai._explainers.shap.base import Algorithm, BlockAlgorithm, Problem
+from sklearn_xai._explainers.shap.custom import ValueFunction
+from sklearn_xai._explainers.shap.marginal import choose_algorithm
+from sklearn_xai._explainers.shap.sampled import SampledAlgorithm
 from sklearn_xai._shapley.game import Game, Solution
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.batches import BATCH_CELLS, batch_size, batches
+from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.types import Array
 from sklearn_xai.value_functions._cells import Cells
 
 _N_TRIED = 5
-_SEARCH_CELLS = 2**22
 
 
 class NearestBackground(ValueFunction):
@@ -54,8 +49,8 @@ class NearestBackground(ValueFunction):
     def __init__(self, n_neighbors: int = 20) -> None:
         self.n_neighbors = n_neighbors
 
-    def _route(self, problem: Problem, names: list[str]) -> Route:
-        return _NearestRoute(problem, self.n_neighbors)
+    def _algorithm(self, problem: Problem, names: list[str]) -> Algorithm:
+        return _NearestAlgorithm(problem, self.n_neighbors)
 
 
 class MinimumScore(ValueFunction):
@@ -93,14 +88,14 @@ class MinimumScore(ValueFunction):
         self.n_sweeps = n_sweeps
         self.higher_is_normal = higher_is_normal
 
-    def _route(self, problem: Problem, names: list[str]) -> Route:
+    def _algorithm(self, problem: Problem, names: list[str]) -> Algorithm:
         check_count("n_sweeps", self.n_sweeps, least=0)
         check_option("higher_is_normal", self.higher_is_normal, ["auto", True, False])
-        return _MinimumRoute(problem, self)
+        return _MinimumAlgorithm(problem, self)
 
 
-class _LocalRoute(BlockRoute):
-    """Each row has a route of its own, with its neighbours as the background."""
+class _LocalAlgorithm(BlockAlgorithm):
+    """Each row has a algorithm of its own, with its neighbours as the background."""
 
     def __init__(self, problem: Problem, n_neighbors: int) -> None:
         check_count("n_neighbors", n_neighbors)
@@ -108,10 +103,10 @@ class _LocalRoute(BlockRoute):
         self._cells = Cells(problem.background)
 
     @abstractmethod
-    def _local(self, problem: Problem, rows: Array) -> Route:
-        """The route for a problem whose background is these `rows` of the whole one."""
+    def _local(self, problem: Problem, rows: Array) -> Algorithm:
+        """The algorithm for a problem whose background is these `rows` of the whole one."""
 
-    def _among(self, rows: Array) -> Route:
+    def _among(self, rows: Array) -> Algorithm:
         whole = self._problem.background
         near = Background.of(whole.table.take(rows), whole.weights[rows])
         return self._local(replace(self._problem, background=near), rows)
@@ -125,36 +120,33 @@ class _LocalRoute(BlockRoute):
         return self._among(nearest).solve(table, workers, pairs)
 
 
-class _NearestRoute(_LocalRoute):
+class _NearestAlgorithm(_LocalAlgorithm):
     def __init__(self, problem: Problem, n_neighbors: int) -> None:
         super().__init__(problem, n_neighbors)
-        self._structure = None
-        with suppress(UnsupportedModelError):
-            self._structure = read_structure(problem.response, problem.background.table)
         self.name = self._among(np.arange(self._count)).name
 
-    def _local(self, problem: Problem, rows: Array) -> Route:
-        structure = self._structure
-        is_additive = structure is not None and structure.link is None
-        if structure and is_additive and problem.algorithm == "auto":
-            return AdditiveRoute(problem, structure)
-        return marginal_route(problem, None if is_additive else structure, problem.background.table)
+    def _local(self, problem: Problem, rows: Array) -> Algorithm:
+        return choose_algorithm(problem)
 
 
-class _MinimumRoute(_LocalRoute):
+class _MinimumAlgorithm(_LocalAlgorithm):
     def __init__(self, problem: Problem, options: MinimumScore) -> None:
         super().__init__(problem, options.n_neighbors)
-        self.mixer = Mixer.of(problem.response, problem.background.table)
+        self.model = problem.model.for_predictions
         self.n_sweeps, higher = options.n_sweeps, options.higher_is_normal
-        if higher == "auto" and problem.response.method != "score_samples":
+        if higher == "auto" and problem.model.response.method != "score_samples":
             self.signs = self._observed_signs()
         else:
-            self.signs = np.full(problem.response.n_outputs, -1.0 if higher else 1.0)
+            self.signs = np.full(problem.model.response.n_outputs, -1.0 if higher else 1.0)
         self.name = self._among(np.arange(self._count)).name
 
     def _observed_signs(self) -> Array:
         """1 for an output that is unusually high on rows made of extreme cells; -1 if low."""
-        response, table, cells = self._problem.response, self._problem.background.table, self._cells
+        response, table, cells = (
+            self._problem.model.response,
+            self._problem.background.table,
+            self._cells,
+        )
         filled = np.where(np.isnan(cells.background), cells.means, cells.background)
         extremes = filled.argmin(axis=0), filled.argmax(axis=0)
         rng = np.random.default_rng(0)
@@ -169,47 +161,49 @@ class _MinimumRoute(_LocalRoute):
             )
         return np.sign(votes)
 
-    def _local(self, problem: Problem, rows: Array) -> Route:
+    def _local(self, problem: Problem, rows: Array) -> Algorithm:
         ranked = np.argsort(self._cells.background[rows], axis=0)
         tried = ranked[np.linspace(0, len(rows) - 1, _N_TRIED).round().astype(np.intp)]
         tried = np.vstack([tried, np.full(tried.shape[1], len(rows))])
         cost = (len(rows) + 1 + self.n_sweeps * tried.size) * len(self.signs)
-        return GameRoute(problem, partial(_Search, self, problem, tried), 1, cost=cost)
+        return SampledAlgorithm(problem, partial(_Search, self, problem, tried), 1, cost=cost)
 
 
 class _Search(Game):
     """One row's game. A point is a row of the pool for each column: the neighbours, then itself."""
 
-    def __init__(self, route: _MinimumRoute, problem: Problem, tried: Array, row: Table) -> None:
-        self.n_rows, self.n_players, self.weights = 1, len(problem.players), np.ones(1)
-        self._route, self._of_column, self._tried = route, problem.players.of_column, tried
-        self._pool = route.mixer.encode(problem.background.table.stack(row))
+    def __init__(
+        self, algorithm: _MinimumAlgorithm, problem: Problem, tried: Array, row: Table
+    ) -> None:
+        self.n_rows, self.n_players, self.weights = 1, len(problem.groups), np.ones(1)
+        self._algorithm, self._of_column, self._tried = algorithm, problem.groups.of_column, tried
+        self._pool = algorithm.model.encode(problem.background.table.stack(row))
 
     def values(self, rows: Array, references: Array, coalitions: Array) -> Array:
-        present = expand_coalitions(coalitions, self._of_column)
-        n_parts = 1 + present.size * len(self._pool) // _SEARCH_CELLS
-        parts = np.array_split(present, min(n_parts, len(present)))
-        outputs = range(len(self._route.signs))
+        present = expand_masks(coalitions, self._of_column)
+        size = batch_size(present.shape[1] * len(self._pool), BATCH_CELLS)
+        parts = (present[block] for block in batches(len(present), size))
+        outputs = range(len(self._algorithm.signs))
         return np.vstack([np.transpose([self._search(part, k) for k in outputs]) for part in parts])
 
     def _search(self, present: Array, output: int) -> Array:
         own = len(self._pool) - 1
         starts = np.where(present[:, None], own, np.arange(own + 1)[:, None])
         points, scores = self._best(starts, output)
-        for column in np.tile(np.flatnonzero(~present.all(axis=0)), self._route.n_sweeps):
+        for column in np.tile(np.flatnonzero(~present.all(axis=0)), self._algorithm.n_sweeps):
             free = np.flatnonzero(~present[:, column])
             trials = points[free, None].repeat(len(self._tried), axis=1)
             trials[..., column] = self._tried[:, column]
             found, lowest = self._best(trials, output)
             better = lowest < scores[free]
             points[free[better]], scores[free[better]] = found[better], lowest[better]
-        return scores * self._route.signs[output]
+        return scores * self._algorithm.signs[output]
 
     def _best(self, trials: Array, output: int) -> tuple[Array, Array]:
         """Of each coalition's trials (m, t, n_columns), the least anomalous, and its score."""
-        mixer, flat = self._route.mixer, trials.reshape(-1, trials.shape[2])
-        scores = mixer.predict(
-            len(flat), lambda some: self._pool.gather(flat[some][:, mixer.sources])
+        model, flat = self._algorithm.model, trials.reshape(-1, trials.shape[2])
+        scores = model.predict_built(
+            len(flat), lambda some: self._pool.gather(flat[some][:, model.sources]), self._pool
         )
-        scores = scores[:, output].reshape(len(trials), -1) * self._route.signs[output]
+        scores = scores[:, output].reshape(len(trials), -1) * self._algorithm.signs[output]
         return trials[np.arange(len(trials)), scores.argmin(axis=1)], scores.min(axis=1)

@@ -8,8 +8,8 @@ import pandas as pd
 from sklearn_xai._data.background import Background
 from sklearn_xai._data.bins import is_numeric_matrix
 from sklearn_xai._data.table import Table, level_column
-from sklearn_xai._memory import check_fits
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.memory import check_fits
+from sklearn_xai._utils.types import Array
 
 
 class Cells:

@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_xai._data.players import Players
+from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.validation import (
     categorical_columns,
     check_count,
     check_option,
     find_columns,
 )
-from sklearn_xai._explainers.shap_routes.base import Problem, Route
-from sklearn_xai._explainers.shap_routes.custom import ValueFunction
-from sklearn_xai._typing import Array
-from sklearn_xai.value_functions._drawing import DrawingRoute
-from sklearn_xai.value_functions._law import Law
+from sklearn_xai._explainers.shap.base import Algorithm, Problem
+from sklearn_xai._explainers.shap.custom import ValueFunction
+from sklearn_xai._utils.types import Array
+from sklearn_xai.value_functions._distribution import Distribution
+from sklearn_xai.value_functions._drawing import DrawingAlgorithm
 from sklearn_xai.value_functions._mixture import Ordering
 
 
@@ -58,9 +58,9 @@ class Conditional(ValueFunction):
         self.categorical_features = categorical_features
         self.n_samples = n_samples
 
-    def _route(self, problem: Problem, names: list[str]) -> Route:
+    def _algorithm(self, problem: Problem, names: list[str]) -> Algorithm:
         components = np.zeros(len(names), dtype=np.intp)
-        return _drawing_route(self, problem, names, components, np.zeros(1, dtype=bool), False)
+        return _drawing_algorithm(self, problem, names, components, np.zeros(1, dtype=bool), False)
 
 
 class Causal(ValueFunction):
@@ -109,7 +109,7 @@ class Causal(ValueFunction):
         self.categorical_features = categorical_features
         self.n_samples = n_samples
 
-    def _route(self, problem: Problem, names: list[str]) -> Route:
+    def _algorithm(self, problem: Problem, names: list[str]) -> Algorithm:
         check_option("asymmetric", self.asymmetric, [False, True, np.False_, np.True_])
         components = _components(self.order, names)
         confounded = np.asarray(self.confounded)
@@ -119,24 +119,26 @@ class Causal(ValueFunction):
                 f"{len(self.order)} components; got {self.confounded!r}."
             )
         confounded = np.full(len(self.order), confounded)
-        return _drawing_route(self, problem, names, components, confounded, self.asymmetric)
+        return _drawing_algorithm(self, problem, names, components, confounded, self.asymmetric)
 
 
-def _drawing_route(
+def _drawing_algorithm(
     options: Conditional | Causal,
     problem: Problem,
     names: list[str],
     components: Array,
     confounded: Array,
     asymmetric: bool,
-) -> Route:
+) -> Algorithm:
     check_option("method", options.method, ["auto", "gaussian", "copula", "mixed"])
     check_count("n_samples", options.n_samples, also=["auto"], least=16)
-    teams = _teams(problem.players, components * asymmetric)
+    teams = _teams(problem.groups, components * asymmetric)
     categorical = categorical_columns(options.categorical_features, names)
-    law = Law(problem.background, options.method, categorical, np.random.default_rng(problem.seed))
-    ordering = Ordering.of(components[law.columns], confounded)
-    return DrawingRoute(problem, law, ordering, teams, options.n_samples)
+    distribution = Distribution(
+        problem.background, options.method, categorical, np.random.default_rng(problem.seed)
+    )
+    ordering = Ordering.of(components[distribution.columns], confounded)
+    return DrawingAlgorithm(problem, distribution, ordering, teams, options.n_samples)
 
 
 def _components(order: Any, names: list[str]) -> Array:
@@ -159,12 +161,12 @@ def _components(order: Any, names: list[str]) -> Array:
     return np.where(components < 0, rest, components)
 
 
-def _teams(players: Players, components: Array) -> list[Array]:
-    for name, members in zip(players.names, players.members, strict=True):
+def _teams(groups: FeatureGroups, components: Array) -> list[Array]:
+    for name, members in zip(groups.names, groups.members, strict=True):
         if np.ptp(components[members]):
             raise ValueError(
                 f"The group {name!r} spans several components of order, so it has no place in an "
                 "asymmetric order. Put its columns in one component."
             )
-    places = components[[members[0] for members in players.members]]
+    places = components[[members[0] for members in groups.members]]
     return [np.flatnonzero(places == place) for place in np.unique(places)]

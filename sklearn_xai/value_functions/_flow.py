@@ -11,10 +11,9 @@ from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_count, check_option
 from sklearn_xai._explainers.base import TabularExplainer
 from sklearn_xai._explainers.folds import TrainingSet
-from sklearn_xai._explainers.shap_routes.custom import rows_to_learn_from
-from sklearn_xai._models.mixing import Mixer
+from sklearn_xai._explainers.shap.custom import rows_to_learn_from
 from sklearn_xai._results.flow import FlowExplanation
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 from sklearn_xai.value_functions._cells import Cells
 from sklearn_xai.value_functions._graph import Graph, fit_mechanisms
 from sklearn_xai.value_functions._updates import System, Updates
@@ -115,24 +114,24 @@ class ShapleyFlow(TabularExplainer):
     def expected_value_(self) -> Any:
         """The background's mean output."""
         check_is_fitted(self)
-        mean = self._mean_output()
+        mean = self._mean_output
         return mean.item() if mean.size == 1 else mean.copy()
 
-    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
+    def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
         check_option("algorithm", self.algorithm, ["auto", "exact", "sampling"])
         check_count("max_evals", self.max_evals, also=["auto"])
-        players, graph = self._players, Graph(self.graph, self._players.names)
+        groups, graph = self._groups, Graph(self.graph, self._groups.names)
         self._choose_background(data, rng)
         self._references = _distinct(self._background)
         rows = Background.sample(data.table, data.weights, rows_to_learn_from(data.table), rng)
-        mixer, cells = Mixer.whole(self._response, data.table), Cells(rows)
-        self._system = System(graph, {}, players, cells, mixer)
+        model, cells = self._model.on_input_rows, Cells(rows)
+        self._system = System(graph, {}, groups, cells, model)
         self._plan()
         labels = data.table.labels or (self._names if self._has_labels else None)
-        mechanisms = fit_mechanisms(self.mechanisms, graph, players, labels, rows, cells)
+        mechanisms = fit_mechanisms(self.mechanisms, graph, groups, labels, rows, cells)
         del cells.background  # No rows are kept but the background's.
         self._system.mechanisms.update(mechanisms)
-        self.mechanisms_ = {players.names[node]: made.model for node, made in mechanisms.items()}
+        self.mechanisms_ = {groups.names[node]: made.model for node, made in mechanisms.items()}
         self._seed = int(rng.integers(2**31))
 
     def _plan(self) -> None:
@@ -158,17 +157,17 @@ class ShapleyFlow(TabularExplainer):
             )
         self.algorithm_ = "exact" if is_exact else "sampling"
         self._n_orders = 1 if is_exact else 2 * max(budget // (2 * one), 2)
-        widest = every if is_exact else 2 * len(self._players) + len(self._system.graph.edges)
+        widest = every if is_exact else 2 * len(self._groups) + len(self._system.graph.edges)
         self._batch = max(_BATCH_CELLS // (widest * self.n_features_in_), 1)
 
     def _importance_rows(self) -> int:
         return 100
 
     def _attribute(self, table: Table) -> Array:
-        return self._credit(table)[0, :, : len(self._players)]
+        return self._credit(table)[0, :, : len(self._groups)]
 
     def _explain(self, table: Table) -> dict[str, Any]:
-        names, predictions = self._players.names, self._response(table.native)
+        names, predictions = self._groups.names, self._response(table.native)
         values, direct, flows = np.split(self._credit(table), [len(names), 2 * len(names)], axis=2)
         fields = {"values": values[0], "direct": direct[0], "flows": flows[0]}
         if self.algorithm_ == "sampling":

@@ -1,4 +1,4 @@
-"""A causal graph over the players, and the mechanisms by which causes move their effects."""
+"""A causal graph over the groups, and the mechanisms by which causes move their effects."""
 
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
@@ -10,12 +10,12 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import Pipeline
 
 from sklearn_xai._data.background import Background
-from sklearn_xai._data.players import Players
+from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import find_columns
 from sklearn_xai._models.training import fit_clone, weight_parameter
 from sklearn_xai._models.wrappers import as_model, needs_fit
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.value_functions._cells import Cells
 
 _MAX_LEVELS = 100
@@ -82,17 +82,22 @@ class Mechanism:
         if needs_fit(model):
             cells = self._cells.background
             rows = np.flatnonzero(~np.isnan(cells[:, self.columns]).any(axis=1))
-            donors, weights = rows[:, None].repeat(len(self.inputs), axis=1), data.weights[rows]
-            X = self._arguments(data.table, donors, cells[donors, self.inputs])
+            replacements, weights = (
+                rows[:, None].repeat(len(self.inputs), axis=1),
+                data.weights[rows],
+            )
+            X = self._arguments(data.table, replacements, cells[replacements, self.inputs])
             y = cells[rows[:, None], self.columns]
             params = {weight_parameter(model): weights / weights.mean()} if np.ptp(weights) else {}
             model = fit_clone(model, X, y[:, 0] if y.shape[1] == 1 else y, params)
         self.model = as_model(model)
         return self
 
-    def __call__(self, pool: Table, donors: Array, cells: Array) -> Array:
+    def __call__(self, pool: Table, replacements: Array, cells: Array) -> Array:
         """The inputs are given both as `Cells` and, for the categories, as rows of the pool."""
-        expected = np.asarray(self.model.predict(self._arguments(pool, donors, cells)), np.float64)
+        expected = np.asarray(
+            self.model.predict(self._arguments(pool, replacements, cells)), np.float64
+        )
         if expected.size != len(cells) * len(self.columns):
             raise ValueError(
                 f"The mechanism of {self._name!r} returned shape {expected.shape} for "
@@ -100,7 +105,7 @@ class Mechanism:
             )
         return expected.reshape(len(cells), -1)
 
-    def _arguments(self, pool: Table, donors: Array, cells: Array) -> Rows:
+    def _arguments(self, pool: Table, replacements: Array, cells: Array) -> Rows:
         if self._is_encoded:
             filled = np.where(np.isnan(cells), self._cells.means[self.inputs], cells)
             return np.column_stack([
@@ -109,7 +114,7 @@ class Mechanism:
             ]).astype(np.float64)  # fmt: skip
         labels = self._labels or range(pool.n_columns)
         frame = pd.DataFrame({
-            labels[j]: pool.column(j).array.take(donors[:, i]) if j in self._common else cells[:, i]
+            labels[j]: pool.column(j).array.take(replacements[:, i]) if j in self._common else cells[:, i]
             for i, j in enumerate(self.inputs)
         })  # fmt: skip
         if hasattr(self.model, "feature_names_in_"):
@@ -118,20 +123,20 @@ class Mechanism:
 
 
 def fit_mechanisms(
-    given: Any, graph: Graph, players: Players, labels: Any, data: Background, cells: Cells
+    given: Any, graph: Graph, groups: FeatureGroups, labels: Any, data: Background, cells: Cells
 ) -> dict[int, Mechanism]:
     """One for each effect, causes first."""
     default, chosen = LinearRegression() if given is None else given, {}
     if isinstance(given, Mapping):
-        nodes = find_columns(given, players.names, "mechanisms")
+        nodes = find_columns(given, groups.names, "mechanisms")
         default, chosen = LinearRegression(), dict(zip(nodes, given.values(), strict=True))
-    if roots := [players.names[node] for node in chosen if not graph.causes[node]]:
+    if roots := [groups.names[node] for node in chosen if not graph.causes[node]]:
         raise ValueError(f"mechanisms names {roots}, which have no causes in graph.")
     return {
         node: Mechanism(
-            players.names[node],
-            players.members[node],
-            [j for cause in graph.causes[node] for j in players.members[cause]],
+            groups.names[node],
+            groups.members[node],
+            [j for cause in graph.causes[node] for j in groups.members[cause]],
             labels,
             cells,
         ).fit(chosen.get(node, default), data)

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import ndtr, softmax
 
-from sklearn_xai._compile import helper, kernel
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.compile import helper, kernel
+from sklearn_xai._utils.types import Array
 
 _RIDGE = 1e-10
 _KERNEL_PRODUCTS = 2**29
@@ -88,16 +88,16 @@ class Mixture(NamedTuple):
 
 @kernel
 def _complete(
-    law: Mixture, ordering: Ordering, known: Array, noise: Array, draws: Array, scratch: tuple,
+    distribution: Mixture, ordering: Ordering, known: Array, noise: Array, draws: Array, scratch: tuple,
     out: Array,
 ) -> None:  # fmt: skip
     for row in range(len(known)):
         n_pivots = _arrange(ordering, known[row], scratch[0], scratch[1])
-        _eliminate(law.covariance, scratch[1], n_pivots, scratch[2])
+        _eliminate(distribution.covariance, scratch[1], n_pivots, scratch[2])
         for side in range(2):
             sign = 1.0 - 2.0 * side
             _draw(
-                law,
+                distribution,
                 ordering,
                 known[row],
                 noise[draws[row]],
@@ -151,16 +151,16 @@ def _add(target: Array, source: Array, factor: float) -> None:
 
 @helper
 def _draw(
-    law: Mixture, ordering: Ordering, known: Array, noise: Array, sign: float, n_pivots: int,
+    distribution: Mixture, ordering: Ordering, known: Array, noise: Array, sign: float, n_pivots: int,
     scratch: tuple, out: Array,
 ) -> None:  # fmt: skip
     """`centres` holds each class's conditional means and, last, what is left of the noise."""
     order, scores, rest, centres, odds = scratch
-    n_classes, n_scores = law.means.shape
+    n_classes, n_scores = distribution.means.shape
     for k in range(n_classes):
         odds[0, k] = 0.0
         for i in range(n_scores):
-            centres[k, i] = law.means[k, scores[i]]
+            centres[k, i] = distribution.means[k, scores[i]]
     for i in range(n_scores):
         centres[n_classes, i] = sign * noise[scores[i]]
     i = start = 0
@@ -169,7 +169,9 @@ def _draw(
         for variable in order[start : ordering.ends[component]]:
             value = known[variable]
             if np.isnan(value) and chosen < 0:
-                chosen = _pick_class(law.priors, odds, 0.5 + sign * noise[len(known) + component])
+                chosen = _pick_class(
+                    distribution.priors, odds, 0.5 + sign * noise[len(known) + component]
+                )
             if variable < n_scores:
                 if np.isnan(value):
                     value = centres[chosen, i] + centres[n_classes, i]
@@ -181,10 +183,15 @@ def _draw(
                             odds[0, k] -= gap * gap / (2 * rest[i, i])
                 i += 1
             else:
-                first, stop = law.starts[variable - n_scores], law.starts[variable - n_scores + 1]
+                first, stop = (
+                    distribution.starts[variable - n_scores],
+                    distribution.starts[variable - n_scores + 1],
+                )
                 if np.isnan(value):
-                    value = _pick(law.chances[first:stop, chosen], 0.5 + sign * noise[variable])
-                _add(odds[0], law.log_chances[first + int(value)], 1.0)
+                    value = _pick(
+                        distribution.chances[first:stop, chosen], 0.5 + sign * noise[variable]
+                    )
+                _add(odds[0], distribution.log_chances[first + int(value)], 1.0)
             out[variable] = value
         start = ordering.ends[component]
 

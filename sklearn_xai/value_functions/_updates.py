@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_xai._data.players import Players
+from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.table import Table
-from sklearn_xai._models.mixing import Mixer
-from sklearn_xai._quadrature import order_chances
-from sklearn_xai._typing import Array
+from sklearn_xai._models.parsed import ParsedModel
+from sklearn_xai._utils.quadrature import order_chances
+from sklearn_xai._utils.types import Array
 from sklearn_xai.value_functions._cells import Cells
 from sklearn_xai.value_functions._graph import Graph, Mechanism
 
@@ -29,20 +29,20 @@ Edge = tuple[int, int]
 class System:
     graph: Graph
     mechanisms: dict[int, Mechanism]
-    players: Players
+    groups: FeatureGroups
     cells: Cells
-    mixer: Mixer
+    model: ParsedModel
 
     @property
     def edges(self) -> list[Edge]:
         """Those from the start, those into the model, and then the graph's own."""
-        nodes = range(len(self.players))
+        nodes = range(len(self.groups))
         inner = [(cause, effect) for cause, effect in self.graph.edges]
         return [(START, node) for node in nodes] + [(node, MODEL) for node in nodes] + inner
 
     def children(self, node: int) -> list[int]:
         return (
-            list(range(len(self.players))) if node == START else [*self.graph.effects[node], MODEL]
+            list(range(len(self.groups))) if node == START else [*self.graph.effects[node], MODEL]
         )
 
     def n_states(self, exact: bool) -> int:
@@ -100,7 +100,7 @@ class Updates:
         self._moved = np.array([j for m in system.mechanisms.values() for j in m.columns], np.intp)
         self._numbers = {j: pool.numbers(j) for j in self._moved}
         self._places = {edge: place for place, edge in enumerate(system.edges)}
-        self.credit = np.zeros((len(rows), len(self._places), system.mixer.response.n_outputs))
+        self.credit = np.zeros((len(rows), len(self._places), system.model.n_outputs))
         state = _State(np.arange(len(rows)), {}, {})
         self._visit(START, state, references[:, None], rows[:, None], np.ones(len(rows)))
 
@@ -154,7 +154,7 @@ class Updates:
             if changed == START or stale.intersection(causes):
                 stale.add(node)
                 own = state.held[START, node]
-                value = np.zeros((len(own), 1 + len(system.players.members[node])))
+                value = np.zeros((len(own), 1 + len(system.groups.members[node])))
                 value[:, :1] = own
                 if causes:
                     self._move(node, value, [state.seen(cause, node) for cause in causes])
@@ -163,34 +163,39 @@ class Updates:
     def _move(self, node: int, value: Array, causes: list[Array]) -> None:
         """A cell keeps its own noise, and moves as much as its expectation does."""
         mechanism, own = self._system.mechanisms[node], value[:, 0].astype(np.intp)
-        donors, shifts = _unpack(causes)
-        moved = ((donors != own[:, None]) | (shifts != 0)).any(axis=1)
+        replacements, shifts = _unpack(causes)
+        moved = ((replacements != own[:, None]) | (shifts != 0)).any(axis=1)
         if moved.any():
-            inputs = self._cells[donors[moved], mechanism.inputs] + shifts[moved]
-            shift = mechanism(self._pool, donors[moved], inputs) - self._expected[node][own[moved]]
+            inputs = self._cells[replacements[moved], mechanism.inputs] + shifts[moved]
+            shift = (
+                mechanism(self._pool, replacements[moved], inputs)
+                - self._expected[node][own[moved]]
+            )
             value[moved, 1:] = np.where(np.isfinite(shift), shift, 0)
 
     def _predict(self, state: _State) -> Array:
-        system, members = self._system, self._system.players.members
+        system, members = self._system, self._system.groups.members
         columns = np.concatenate(members)
-        donors = self._rows[state.pairs, None].repeat(self._pool.n_columns, axis=1)
-        shifts = np.zeros(donors.shape)
+        replacements = self._rows[state.pairs, None].repeat(self._pool.n_columns, axis=1)
+        shifts = np.zeros(replacements.shape)
         seen = [state.seen(node, MODEL) for node in range(len(members))]
-        donors[:, columns], shifts[:, columns] = _unpack(seen)
+        replacements[:, columns], shifts[:, columns] = _unpack(seen)
 
         def build(some: slice) -> Table:
-            table = self._pool.gather(donors[some])
-            numbers = [self._numbers[j][donors[some, j]] + shifts[some, j] for j in self._moved]
+            table = self._pool.gather(replacements[some])
+            numbers = [
+                self._numbers[j][replacements[some, j]] + shifts[some, j] for j in self._moved
+            ]
             return (
                 system.cells.overwrite(table, self._moved, np.array(numbers).T)
                 if numbers
                 else table
             )
 
-        return system.mixer.predict(len(donors), build)
+        return system.model.predict_built(len(replacements), build, self._pool)
 
 
 def _unpack(values: list[Array]) -> tuple[Array, Array]:
     """The pool's row and the shift for each column of some nodes."""
-    donors = np.hstack([value[:, :1].repeat(value.shape[1] - 1, axis=1) for value in values])
-    return donors.astype(np.intp), np.hstack([value[:, 1:] for value in values])
+    replacements = np.hstack([value[:, :1].repeat(value.shape[1] - 1, axis=1) for value in values])
+    return replacements.astype(np.intp), np.hstack([value[:, 1:] for value in values])

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_xai import PermutationImportance, SHAPExplainer, compare_importances, plots
 from sklearn_xai._data import association
-from sklearn_xai._memory import TooLargeError
+from sklearn_xai.exceptions import TooLargeError
 from tests.support.memory import peak_bytes, sparse_table
 from tests.support.pictures import row_names
 

@@ -2,7 +2,7 @@
 
 `TREE_CASES` and `UNSUPPORTED_CASES` map a name to a function that returns `(model, X)`. Each call
 fits anew. A case skips the test where its library is absent or too old. Native boosters come as
-they are: `as_estimator` gives them `predict`.
+they are: `adapted` gives them `predict`.
 """
 
 import warnings

@@ -5,7 +5,7 @@ import pytest
 from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sklearn_xai._simd import (
+from sklearn_xai._utils.simd import (
     NARROW,
     WIDE,
     add_to,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,11 +15,10 @@ from sklearn_xai._explainers.dependence.axes import ordered_values
 from sklearn_xai._explainers.dependence.base import CurveExplainer
 from sklearn_xai._explainers.dependence.effects import Effect, LevelSteps, NumericSteps
 from sklearn_xai._explainers.folds import TrainingSet
-from sklearn_xai._lazy import Lazy
-from sklearn_xai._models.overwriting.base import Encoded, Overwriter
-from sklearn_xai._models.overwriting.structure import StructureOverwriter
+from sklearn_xai._models.parsed import ParsedModel
 from sklearn_xai._results.curves import Curves
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.lazy import derived
+from sklearn_xai._utils.types import Array
 
 _MAX_PROFILE_COLUMNS = 100
 
@@ -128,47 +127,49 @@ class AccumulatedLocalEffects(CurveExplainer):
             Its `individual` is None.
         """
         columns = self._find_features(feature, most=1)
-        (effect,) = self._accumulator()(columns)
-        n_rows = len(self._background)
+        explainer = self._verified(self._background.table)
+        (effect,), n_rows = explainer._accumulator(columns), len(explainer._background)
         return self._curves(columns, [effect.axis], effect.values, centered=True, n_rows=n_rows)
 
-    def _auto_background(self, fast: StructureOverwriter | None) -> int:
-        return 5000 if fast is None else 100_000
+    def _default_background(self, is_quick: bool) -> int:
+        return 100_000 if is_quick else 5000
 
     def _choose_background(
         self, data: TrainingSet, rng: np.random.Generator, auto: int | None = None
     ) -> None:
         """A level that the background lacks has no effect, so by default none is left out."""
         if self.max_background == "auto" and auto is not None and len(data.table) > auto:
-            self._background = sample_with_rare(data.table, data.weights, auto, rng)
+            self._set_background(sample_with_rare(data.table, data.weights, auto, rng))
         else:
             super()._choose_background(data, rng, auto)
 
-    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
-        super()._prepare(data, rng)
-        self._effects: Lazy[list[Effect]] = Lazy()
-        self._prepared: Lazy[_Accumulator] = Lazy(pickled=False)
+    def _verified(self, table: Table) -> Self:
+        """The curves come from the background alone, so the model never sees the explained rows."""
+        return super()._verified(self._background.table)
 
-    def _by_player(self, table: Table) -> Iterator[Array]:
-        effects = self._effects.get(self._accumulate_all)
-        for columns in self._players.members:
-            yield reduce(np.add, (effects[j].at(table.column(j)) for j in columns))
+    def _by_group(self, table: Table) -> Iterator[Array]:
+        for columns in self._groups.members:
+            yield reduce(np.add, (self._effects[j].at(table.column(j)) for j in columns))
 
+    @derived
     def _accumulator(self) -> "_Accumulator":
-        def prepare() -> _Accumulator:
-            rows = self._overwriter.encode(self._background.table)
-            settings = self._background, self._as_levels, self.grid_resolution
-            return _Accumulator(self._overwriter, rows, self._overwriter.predict(rows), *settings)
+        model = self._model.holding(self._perturbed, len(self._background))
+        rows = model.encode(self._background.table)
+        settings = self._background, self._as_levels, self._options["grid_resolution"]
+        return _Accumulator(model, rows, model.margin(rows), *settings)
 
-        return self._prepared.get(prepare)
-
-    def _accumulate_all(self) -> list[Effect]:
-        columns, workers = list(range(self.n_features_in_)), self._workers
-        most = self._overwriter.players_per_task(2 * len(self._background))
-        tasks = [columns[block] for block in workers.blocks(len(columns), most)]
-        calls_model = self._overwriter.calls_model
-        parts = workers.map(
-            self._accumulator(), tasks, len(tasks), label="Local effects", calls_model=calls_model
+    @derived
+    def _effects(self) -> list[Effect]:
+        columns, model = list(range(self.n_features_in_)), self._accumulator.model
+        blocks = self._workers.blocks(
+            len(columns), model.groups_per_task(2 * len(self._background))
+        )
+        parts = self._workers.map(
+            self._accumulator,
+            [columns[block] for block in blocks],
+            len(blocks),
+            label="Local effects",
+            calls_model=model.component.calls_model,
         )
         return [effect for part in parts for effect in part]
 
@@ -177,18 +178,22 @@ class AccumulatedLocalEffects(CurveExplainer):
 class _Accumulator:
     """From columns to their effects."""
 
-    overwriter: Overwriter
-    rows: Encoded
-    predictions: Array
+    model: ParsedModel
+    rows: Table
+    margin: Array
     background: Background
     as_levels: set[int]
     n_bins: int
 
     def __call__(self, columns: list[int]) -> list[Effect]:
         steps = [self._steps(column) for column in columns]
-        donors, players = np.stack([step.donors for step in steps]), [[j] for j in columns]
-        moved = self.overwriter.swapped(self.rows, self.predictions, players, donors)
-        return [step.accumulate(x, self.predictions) for step, x in zip(steps, moved, strict=True)]
+        replacements, groups = (
+            np.stack([step.replacements for step in steps]),
+            [[j] for j in columns],
+        )
+        moved = self.model.predict_permuted(self.rows, self.margin, groups, replacements)
+        predictions = self.model.finish(self.margin)
+        return [step.accumulate(x, predictions) for step, x in zip(steps, moved, strict=True)]
 
     def _steps(self, position: int) -> NumericSteps | LevelSteps:
         column, weights = self.background.table.column(position), self.background.weights

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn_xai._data.arrays import SparseTable
 from sklearn_xai._data.table import Table, has_large_integers, hashable, holds_identifiers
 from sklearn_xai._data.validation import as_table
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,39 +11,39 @@ from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import categorical_columns, check_count, find_columns
 from sklearn_xai._explainers.dependence.axes import Axis
 from sklearn_xai._explainers.folds import TrainingSet
-from sklearn_xai._explainers.overwriting import OverwritingExplainer
+from sklearn_xai._explainers.perturbation import PerturbationExplainer
 from sklearn_xai._results.curves import Curves
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.batches import batch_size, batches
+from sklearn_xai._utils.types import Array
 
 
-class CurveExplainer(OverwritingExplainer, ABC):
+class CurveExplainer(PerturbationExplainer, ABC):
     grid_resolution: int
     categorical_features: Any
 
     @abstractmethod
-    def _by_player(self, table: Table) -> Iterator[Array]:
-        """Each player's attributions in turn, (n_rows, n_outputs)."""
+    def _by_group(self, table: Table) -> Iterator[Array]:
+        """Each group's attributions in turn, (n_rows, n_outputs)."""
 
     def _attribute(self, table: Table) -> Array:
-        out = np.empty((len(table), len(self._players), self._response.n_outputs))
-        for player, values in enumerate(self._by_player(table)):
-            out[:, player] = values
+        out = np.empty((len(table), len(self._groups), self._response.n_outputs))
+        for block in batches(len(table), batch_size(self._observed["widest_table"])):
+            for group, values in enumerate(self._by_group(table.take(block))):
+                out[block, group] = values
         return out
 
-    def _compute_importances(self) -> Array:
-        sample = self._draw_importance_rows()
-        sizes = (np.abs(values).mean(axis=1) for values in self._by_player(sample.table))
-        return np.array([sample.weights @ size for size in sizes])
+    def _mean_magnitudes(self, table: Table, weights: Array) -> Array:
+        return np.array([weights @ np.abs(values).mean(axis=1) for values in self._by_group(table)])
 
-    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
+    def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
         check_count("grid_resolution", self.grid_resolution, least=2)
         self._as_levels = set(categorical_columns(self.categorical_features, self._names))
-        self._choose_route(data, rng)
+        super()._learn(data, rng)
 
     def _find_features(self, feature: Any, most: int) -> list[int]:
         check_is_fitted(self)
         for key in [feature] if isinstance(feature, str) else np.array(feature, object).flat:
-            if key in self._players.names and key not in self._names:
+            if key in self._groups.names and key not in self._names:
                 raise ValueError(
                     f"{key!r} is a group, but a curve runs along a column. Choose among "
                     f"{self.feature_groups_[key]}."

@@ -1,4 +1,4 @@
-"""One column's accumulated local effect: which donors each row needs, and what they add up to."""
+"""One column's accumulated local effect: which replacements each row needs, and what they add up to."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from sklearn_xai._explainers.dependence.axes import (
     like_column,
     ordered_values,
 )
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,13 +65,13 @@ class NumericSteps:
         self.middle = int(np.searchsorted(self.edges, median))
         upper = np.searchsorted(self.edges[1:-1], numbers) + 1
         is_missing = np.isnan(numbers)
-        self.donors = edge_rows.take([upper - 1, upper], mode="clip")
-        self.donors[0, is_missing] = edge_rows[self.middle]
-        self.donors[1, is_missing] = np.flatnonzero(is_missing)
+        self.replacements = edge_rows.take([upper - 1, upper], mode="clip")
+        self.replacements[0, is_missing] = edge_rows[self.middle]
+        self.replacements[1, is_missing] = np.flatnonzero(is_missing)
         self.bins = np.where(is_missing, 0, upper)
 
     def accumulate(self, moved: Array, predictions: Array) -> NumericEffect:
-        """`moved` (2, n, K) is the response with the column from `donors`."""
+        """`moved` (2, n, K) is the response with the column from `replacements`."""
         sums, mass = _sum_by(self.bins, self.weights, moved[1] - moved[0], len(self.edges) + 1)
         steps = sums / np.where(mass > 0, mass, 1)
         values = np.cumsum(steps[:-1], axis=0) - steps[0]
@@ -93,7 +93,7 @@ class LevelSteps:
         if len(rows) > 2 and not getattr(column.dtype, "ordered", False):
             self.line = _by_similarity(*_sum_by(levels, weights, profiles(), len(rows)))
         self.places = np.argsort(self.line)[levels]
-        self.donors = rows[self.line].take([self.places - 1, self.places + 1], mode="clip")
+        self.replacements = rows[self.line].take([self.places - 1, self.places + 1], mode="clip")
 
     def accumulate(self, moved: Array, predictions: Array) -> LevelEffect:
         arriving, mass = _sum_by(self.places, self.weights, predictions - moved[0], len(self.line))

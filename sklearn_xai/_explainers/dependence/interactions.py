@@ -1,4 +1,4 @@
-"""Friedman's H² statistic."""
+"""Friedman's H² statistic: the share of a pair's partial dependence that its two curves leave."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,39 +7,41 @@ from itertools import combinations, islice
 import numpy as np
 
 from sklearn_xai._data.background import Background
-from sklearn_xai._models.overwriting.averaging import Averages, Members
-from sklearn_xai._models.overwriting.base import Encoded, Overwriter
-from sklearn_xai._parallel import Workers
-from sklearn_xai._typing import Array
+from sklearn_xai._data.table import Table
+from sklearn_xai._models.averages import Averages
+from sklearn_xai._models.parsed import Groups, ParsedModel
+from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.types import Array
 
 _ROUNDING = 1e-12
 
 
 def most_active(
-    overwriter: Overwriter, sample: Background, players: Members, count: int, workers: Workers
+    model: ParsedModel, sample: Background, groups: Groups, count: int, workers: Workers
 ) -> list[int]:
-    """The players whose redrawing moves the output most, which a pure interaction does too."""
-    if len(players) <= count:
-        return list(range(len(players)))
-    averages = Averages.of(overwriter, sample, players)
+    """The groups whose redrawing moves the output most, which a pure interaction does too."""
+    if len(groups) <= count:
+        return list(range(len(groups)))
+    averages = Averages(model, sample, groups)
     sizes = averages.redrawn_size(averages.rows, sample.weights, 2, workers)
     return sorted(np.argsort(-sizes, kind="stable")[:count].tolist())
 
 
 def pair_strengths(
-    overwriter: Overwriter, sample: Background, players: Members, normalize: bool, workers: Workers
+    model: ParsedModel, sample: Background, groups: Groups, normalize: bool, workers: Workers
 ) -> Array:
-    """For each of the players' `combinations`, what the two curves leave of the pair's variance."""
-    rows, weights = overwriter.encode(sample.table), sample.weights
-    pairs = list(combinations(range(len(players)), 2))
-    groups = [*players, *([*players[first], *players[second]] for first, second in pairs)]
-    curves = workers.map_outer(partial(_centred, overwriter, sample), rows, groups, label="Pairs")
+    """For each of the groups' `combinations`, what the two curves leave of the pair's variance."""
+    rows, weights = model.encode(sample.table), sample.weights
+    pairs = list(combinations(range(len(groups)), 2))
+    sets = [*groups, *([*groups[first], *groups[second]] for first, second in pairs)]
+    work = partial(_centred, model.after_encoding(), weights)
+    curves = workers.map_outer(work, rows, sets, label="Pairs")
 
     def variance(values: Array) -> float:
         return weights @ np.square(values).sum(axis=1)
 
-    noise = _ROUNDING**2 * variance(overwriter.predict(rows))
-    alone = list(islice(curves, len(players)))
+    noise = _ROUNDING**2 * variance(model.finish(model.margin(rows)))
+    alone = list(islice(curves, len(groups)))
     strengths = []
     for (first, second), joint in zip(pairs, curves, strict=True):
         left, total = variance(joint - alone[first] - alone[second]), variance(joint)
@@ -49,11 +51,7 @@ def pair_strengths(
 
 
 def _centred(
-    overwriter: Overwriter,
-    sample: Background,
-    rows: Encoded,
-    columns: Sequence[int],
-    workers: Workers,
+    model: ParsedModel, weights: Array, rows: Table, columns: Sequence[int], workers: Workers
 ) -> Array:
-    values = Averages.of(overwriter, sample, [columns], rows).dependence(rows, 0, workers)
-    return values - sample.weights @ values
+    values = Averages(model, Background(rows, weights), [columns]).dependence(rows, 0, workers)
+    return values - weights @ values

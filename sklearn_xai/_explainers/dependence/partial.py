@@ -1,7 +1,7 @@
 """Partial dependence and individual conditional expectation."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 from itertools import combinations
 from math import prod
@@ -18,21 +18,20 @@ from sklearn_xai._explainers.dependence.axes import Axis, check_percentiles, wit
 from sklearn_xai._explainers.dependence.base import CurveExplainer
 from sklearn_xai._explainers.dependence.interactions import most_active, pair_strengths
 from sklearn_xai._explainers.folds import TrainingSet
-from sklearn_xai._lazy import Lazy
-from sklearn_xai._models.overwriting.averaging import Averages, crossed_blocks
-from sklearn_xai._models.overwriting.base import Encoded, Overwriter
-from sklearn_xai._parallel import Workers
+from sklearn_xai._models.averages import Averages, ice_blocks
+from sklearn_xai._models.parsed import ParsedModel
 from sklearn_xai._results.curves import Curves
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.batches import BATCH_CELLS, TASK_CELLS, batch_size, batches
+from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.lazy import derived
+from sklearn_xai._utils.types import Array, Rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _MAX_GRID_POINTS = 10**6
-_FEW_VALUES = 2**18
-_MAX_KEPT_VALUES = 2**24
 _MAX_CENTRING_ROWS = 1000
-_PAIRED_PLAYERS = 10
+_PAIRED_GROUPS = 10
 
 
 class PartialDependence(CurveExplainer):
@@ -166,22 +165,24 @@ class PartialDependence(CurveExplainer):
         rows = self._rows_to_average(X, sample_weight)
         axes = self._axes(columns, None if X is None else rows.table, grid)
         shape = tuple(len(axis.values) for axis in axes)
-        donors = self._overwriter.encode(_grid_rows(rows.table, columns, axes))
-        if X is None and columns in self._players.members:
-            averages, player = self._averages, self._players.members.index(columns)
-        else:
-            averages, player = Averages.of(self._overwriter, rows, [columns]), 0
-        workers = self._workers
-        trace: Any = _Trace(
-            self._overwriter, averages.rows, donors, columns, shape, centered, workers
-        )
+        points = _grid_rows(rows.table, columns, axes)
+        explainer = self._verified(self._background.table if X is None else self._conformed(X))
+        if rows.table.is_like(self._template):
+            explainer = explainer._verified(points)
+        model, workers = explainer._perturbed, self._workers
+        rows, points = explainer._background if X is None else rows, model.encode(points)
+        trace: Any = _Trace(model, rows.table, points, columns, shape, centered, workers)
         # Where the mean costs as much as the individual curves, keep those.
-        n_values = len(rows) * len(donors) * self._response.n_outputs
-        if n_values <= (_FEW_VALUES if self._overwriter.has_cheap_means else _MAX_KEPT_VALUES):
+        kept_cells = TASK_CELLS // 4 if model.offers("background_means") else 4 * BATCH_CELLS
+        if len(rows) <= batch_size(len(points) * model.n_outputs, kept_cells, least=0):
             individual = trace(np.arange(len(rows)))
             average, trace = np.tensordot(rows.weights, individual, 1), partial(_kept, individual)
         else:
-            average = averages.dependence(donors, player, workers)
+            if X is None and columns in self._groups.members:
+                averages, group = explainer._averages, self._groups.members.index(columns)
+            else:
+                averages, group = Averages(model, rows, [columns]), 0
+            average = averages.dependence(points, group, workers)
             average = average - average[0] if centered else average
         return self._curves(
             columns,
@@ -217,49 +218,52 @@ class PartialDependence(CurveExplainer):
 
         check_is_fitted(self)
         check_count("max_rows", max_rows, also=["auto", None], least=2)
-        size: Any = (1000 if self._is_additive else 200) if max_rows == "auto" else max_rows
+        size: Any = (1000 if self._has_cheap_means else 200) if max_rows == "auto" else max_rows
         background, rng = self._background, np.random.default_rng(self._seed)
         sample = Background.sample(background.table, background.weights, size, rng)
-        names, members, workers = self._players.names, self._players.members, self._workers
+        names, members, workers = self._groups.names, self._groups.members, self._workers
+        model = self._verified(sample.table)._perturbed
         if features is None:
-            chosen = most_active(self._overwriter, sample, members, _PAIRED_PLAYERS, workers)
+            chosen = most_active(model, sample, members, _PAIRED_GROUPS, workers)
         elif len(chosen := sorted(set(find_columns(features, names, "features")))) < 2:
             raise ValueError(f"features must name two or more to pair; got {features!r}.")
-        players = [members[player] for player in chosen]
-        strengths = pair_strengths(self._overwriter, sample, players, normalize, workers)
-        pairs = list(combinations([names[player] for player in chosen], 2))
+        groups = [members[group] for group in chosen]
+        strengths = pair_strengths(model, sample, groups, normalize, workers)
+        pairs = list(combinations([names[group] for group in chosen], 2))
         index = pd.MultiIndex.from_tuples(pairs, names=["first", "second"])
         series = pd.Series(strengths, index, name="H²" if normalize else "variance")
         return series.sort_values(ascending=False, kind="stable")
 
-    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
+    def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
         check_percentiles(self.percentiles)
-        super()._prepare(data, rng)
-        self._seed = rng.integers(2**31)
-        self._averages = Averages.of(self._overwriter, self._background, self._players.members)
-        self._centres: Lazy[Array] = Lazy()
+        super()._learn(data, rng)
+        self._seed = int(rng.integers(2**31))
         # Rows outside the background are not kept, so their grids must be taken now.
-        self._known_axes: list[Axis] = []
+        self._known_axes: list[tuple[Array, Array, bool]] = []
         if len(self._background) < len(data.table) and not isinstance(data.table, SparseTable):
             table = (
                 data.table if data.weights is None else data.table.take(data.weights.nonzero()[0])
             )
-            self._known_axes = [self._axis(table, j) for j in range(table.n_columns)]
+            self._known_axes = [astuple(self._axis(table, j)) for j in range(table.n_columns)]
 
-    def _by_player(self, table: Table) -> Iterator[Array]:
-        centres = self._centres.get(self._find_centres)
-        return map(np.subtract, self._dependence(table), centres)
+    def _by_group(self, table: Table) -> Iterator[Array]:
+        return map(np.subtract, self._dependences(table), self._centres)
 
-    def _dependence(self, table: Table) -> Iterator[Array]:
-        """For each player, the mean response (n_rows, K) with its values from each row."""
-        return self._averages.dependences(self._overwriter.encode(table), self._workers)
+    def _dependences(self, table: Table) -> Iterator[Array]:
+        """For each group, the mean response (n_rows, K) with its values from each row."""
+        return self._averages.dependences(self._perturbed.encode(table), self._workers)
 
-    def _find_centres(self) -> Array:
-        rows = self._background
-        if not self._is_additive:  # The cost is the rows' square.
+    @derived
+    def _centres(self) -> Array:
+        """Each group's mean partial dependence over the background."""
+        rows, total = self._background, np.zeros(())
+        if not self._has_cheap_means:  # The cost is the rows' square.
             rng = np.random.default_rng(self._seed)
             rows = Background.sample(rows.table, rows.weights, _MAX_CENTRING_ROWS, rng)
-        return np.array([rows.weights @ means for means in self._dependence(rows.table)])
+        for block in batches(len(rows), batch_size(self._observed["widest_table"])):
+            curves = self._dependences(rows.table.take(block))
+            total = total + np.array([rows.weights[block] @ means for means in curves])
+        return total
 
     def _rows_to_average(self, X: Rows, sample_weight: Any) -> Background:
         if X is None:
@@ -278,11 +282,16 @@ class PartialDependence(CurveExplainer):
 
     def _axis(self, table: Table, column: int) -> Axis:
         as_levels = column in self._as_levels
-        return Axis.of(table.column(column), as_levels, self.grid_resolution, self.percentiles)
+        return Axis.of(
+            table.column(column),
+            as_levels,
+            self._options["grid_resolution"],
+            self._options["percentiles"],
+        )
 
     def _axes(self, columns: list[int], table: Table | None, grid: Any) -> list[Axis]:
         if table is None and self._known_axes:
-            axes = [self._known_axes[column] for column in columns]
+            axes = [Axis(*self._known_axes[column]) for column in columns]
         else:
             axes = [self._axis(table or self._background.table, column) for column in columns]
         if grid is None:
@@ -314,20 +323,24 @@ def _kept(individual: Array, positions: Array) -> Array:
 class _Trace:
     """From row positions to their individual curves."""
 
-    overwriter: Overwriter
-    rows: Encoded
-    donors: Encoded
+    model: ParsedModel
+    rows: Table
+    points: Table
+    """The grid, encoded."""
     columns: list[int]
     shape: tuple[int, ...]
     centered: bool
     workers: Workers
 
     def __call__(self, positions: Array) -> Array:
-        rows, n_outputs = self.rows.take(positions), self.overwriter.n_outputs
-        out = np.empty((len(rows), len(self.donors), n_outputs))
-        blocks = crossed_blocks(self.overwriter, rows, self.donors, self.columns, self.workers)
-        for block, chosen, crossed in blocks:
-            out[block, chosen] = crossed
+        model, n_outputs = self.model, self.model.n_outputs
+        out = np.empty((len(positions), len(self.points), n_outputs))
+        for some in batches(len(positions), batch_size(model.cells_per_row)):
+            rows = model.encode(self.rows.take(positions[some]))
+            for block, points, curves in ice_blocks(
+                model, rows, self.points, self.columns, self.workers
+            ):
+                out[some][block, points] = curves
         if self.centered:
             out -= out[:, :1].copy()
         return out.reshape(len(out), *self.shape, *[n_outputs] * (n_outputs > 1))

@@ -1,38 +1,30 @@
 """LIME as a transformer."""
 
 from numbers import Real
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
-from sklearn_xai._data.background import Background
+from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, Background
 from sklearn_xai._data.table import Table
-from sklearn_xai._data.validation import (
-    categorical_columns,
-    check_count,
-    check_option,
-)
-from sklearn_xai._errors import UnsupportedModelError
-from sklearn_xai._explainers.base import SAMPLED_BACKGROUND_ROWS, TabularExplainer
+from sklearn_xai._data.validation import categorical_columns, check_count, check_option
+from sklearn_xai._explainers.base import TabularExplainer
 from sklearn_xai._explainers.folds import TrainingSet
-from sklearn_xai._explainers.lime.exact import ExactRoute
-from sklearn_xai._explainers.lime.law import Law
-from sklearn_xai._explainers.lime.parsing import fastest, why_not_trees
-from sklearn_xai._explainers.lime.sampling import Sample
+from sklearn_xai._explainers.lime.exact import ExactWeights
 from sklearn_xai._explainers.lime.surrogates import Surrogates
-from sklearn_xai._lazy import Lazy
-from sklearn_xai._models.columnwise import trace_steps
-from sklearn_xai._models.mixing import Mixer
-from sklearn_xai._models.wrappers import unwrap
-from sklearn_xai._parallel import gather
+from sklearn_xai._models.black_box import on_input_rows
+from sklearn_xai._models.registry import trace_steps
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._results.lime import LIMEExplanation, Neighborhood
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._surrogate.distribution import Distribution
+from sklearn_xai._surrogate.sampling import Sample
+from sklearn_xai._utils.batches import BATCH_CELLS, TASK_CELLS, batch_size, gather
+from sklearn_xai._utils.lazy import derived
+from sklearn_xai._utils.types import Array, Rows
+from sklearn_xai.exceptions import UnsupportedModelError
 
 _BACKGROUND_CELLS = 2**21
 _MAX_SAMPLE_CELLS = 2**26
-_BLOCK_SAMPLE_CELLS = 2**26
-_BLOCK_WEIGHTS = 2**18
 _FEWER_FEATURES = "use feature_groups, or explain a Pipeline after its selection step"
 
 
@@ -172,7 +164,7 @@ class LIMEExplainer(TabularExplainer):
         table = self._conformed(_as_one_row(x))
         if len(table) != 1:
             raise ValueError(f"neighborhood takes one row, such as X[:1]; got {len(table)}.")
-        row, sample = self._law.encode(table), self._get_sample()
+        row, sample = self._distribution.encode(table), self._verified(table)._sample
         design, weights, predictions = next(sample.around_each(table, row))
         own, samples = self.explain(table.native), sample.rows_around(table, row).native
         if self._exact is not None:  # Show the model's own rounding, and not the parsed trees'.
@@ -204,43 +196,70 @@ class LIMEExplainer(TabularExplainer):
         table, others = self._conformed(X), self._conformed(samples)
         out = np.empty((len(table), len(others), self._response.n_outputs))
         if out.size:
-            fields, sample = self._surrogates(table, with_quality=False), self._get_sample()
-            coded = self._law.encode(table.stack(others))  # Together, to match unseen levels.
+            fields, sample = self._surrogates(table, with_quality=False), self._sample
+            coded = self._distribution.encode(
+                table.stack(others)
+            )  # Together, to match unseen levels.
             for row, weights in enumerate(fields["values"]):
                 own, rest = coded.take(slice(row, row + 1)), coded.take(slice(len(table), None))
                 out[row] = fields["base_values"][row] + sample.design(own, rest) @ weights
         return out[..., 0] if out.shape[2] == 1 else out
 
-    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
+    def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
         self._check_parameters()
-        table, self._max_features = data.table, self.max_features
-        self._draws = int(self.n_samples), int(rng.integers(2**63))
-        is_sampled = self.algorithm == "sampling" or (
-            self.algorithm == "auto" and why_not_trees(self._response)
-        )
-        if is_sampled:  # Before the bins are cut, which takes seconds in a very wide table.
+        self._seed = int(rng.integers(2**63))
+        obstacle = self._why_not_exact()
+        if (
+            obstacle and self.algorithm != "exact"
+        ):  # Cutting a very wide table's bins takes seconds.
             self._check_sample_size()
-        self.kernel_width_ = float(self.kernel_width or 0.75 * np.sqrt(len(self._players)))
+        self.kernel_width_ = float(self.kernel_width or 0.75 * np.sqrt(len(self._groups)))
         if self.max_background == "auto":  # So many rows need no stratifying by prediction.
-            size = max(_BACKGROUND_CELLS // table.n_columns, SAMPLED_BACKGROUND_ROWS)
-            self._background = Background.sample(table, data.weights, size, rng)
+            size = max(_BACKGROUND_CELLS // data.table.n_columns, SAMPLED_BACKGROUND_ROWS)
+            self._set_background(Background.sample(data.table, data.weights, size, rng))
         else:
             self._choose_background(data, rng)
-        sources = trace_steps(unwrap(self._response.model)[0], table.n_columns)[1]
-        n_encoded = np.bincount(sources, minlength=table.n_columns)
-        self._law = Law.of(
-            self._background,
-            self._players,
-            categorical_columns(self.categorical_features, self._names),
-            n_encoded,
-            self.discretize,
-        )
-        self._exact = None if is_sampled else self._exact_route()
-        self.algorithm_ = "sampling" if self._exact is None else "exact"
-        self._sample: Lazy[Sample] = Lazy()
-        if self._exact is None:
+        if len(self._distribution.continuous):
+            obstacle = "continuous surrogates are always sampled"
+        try:
+            self.algorithm_ = "sampling" if obstacle else "exact"
+            self._exact  # noqa: B018
+        except UnsupportedModelError as error:
+            self.algorithm_, obstacle = "sampling", str(error)
+        if obstacle and self.algorithm == "exact":
+            raise UnsupportedModelError(
+                f"algorithm='exact' cannot explain this model: {obstacle}. 'sampling' can."
+            )
+        if obstacle:
             self._check_sample_size()
-            self._get_sample()
+            self._sample  # noqa: B018
+
+    def _why_not_exact(self) -> str | None:
+        reader, scale = self._response.reader, self._response.scale
+        if self.algorithm == "sampling":
+            return "algorithm='sampling' was chosen"
+        if reader and reader.link and reader.scale not in (None, scale):  # No parsing is needed.
+            return "its margin adds up only with response_method='raw'"
+        if self._model.parsed is None:
+            return self._model.obstacle
+        return None if self._model.parsed.offers("lime_solver") else "it is not a sum of trees"
+
+    @derived
+    def _distribution(self) -> Distribution:
+        """The distribution of the samples."""
+        sources = trace_steps(self._response.steps, self.n_features_in_)[1]
+        return Distribution.of(
+            self._background,
+            self._groups,
+            categorical_columns(self._options["categorical_features"], self._names),
+            np.bincount(sources, minlength=self.n_features_in_),
+            self._options["discretize"],
+        )
+
+    @derived
+    def _exact(self) -> ExactWeights | None:
+        model = self._model.parsed if self.algorithm_ == "exact" else None
+        return ExactWeights(model, self._distribution, self.kernel_width_) if model else None
 
     def _check_parameters(self) -> None:
         check_count("n_samples", self.n_samples, least=2)
@@ -252,45 +271,39 @@ class LIMEExplainer(TabularExplainer):
             raise ValueError(f"kernel_width must be a positive number or None; got {width!r}.")
 
     def _check_sample_size(self) -> None:
-        n_players = len(self._players)
-        if n_players**2 > _MAX_SAMPLE_CELLS:
+        n_groups = len(self._groups)
+        if n_groups**2 > _MAX_SAMPLE_CELLS:
             raise ValueError(
-                f"Sampling {n_players:,} features takes {n_players**2:,} cells or more, and the "
+                f"Sampling {n_groups:,} features takes {n_groups**2:,} cells or more, and the "
                 f"limit is {_MAX_SAMPLE_CELLS:,}. Have fewer features: {_FEWER_FEATURES}."
             )
-        n_weights = min(self.max_features or n_players, n_players)
+        n_weights = min(self.max_features or n_groups, n_groups)
         if self.n_samples < n_weights + 2:
             raise ValueError(
                 f"n_samples={self.n_samples} cannot determine {n_weights:,} weights. Raise it "
                 "to several times as many, or set max_features or feature_groups."
             )
 
-    def _exact_route(self) -> ExactRoute | None:
-        try:
-            return ExactRoute.of(self._law, self.kernel_width_, self._response)
-        except UnsupportedModelError as error:
-            if self.algorithm == "auto":
-                return None
-            raise UnsupportedModelError(
-                f"algorithm='exact' cannot explain this model: {error}. 'sampling' can."
-            ) from error
-
-    def _get_sample(self) -> Sample:
-        return self._sample.get(self._draw_sample)
-
-    def _draw_sample(self) -> Sample:
-        size, n_players = self._draws[0], len(self._players)
-        n_cells = n_players * size
+    @derived
+    def _sample(self) -> Sample:
+        size, n_groups = int(self._options["n_samples"]), len(self._groups)
+        n_cells = n_groups * size
         if n_cells > _MAX_SAMPLE_CELLS:
             raise ValueError(
-                f"{size:,} samples of {n_players:,} features take {n_cells:,} cells, and the "
+                f"{size:,} samples of {n_groups:,} features take {n_cells:,} cells, and the "
                 f"limit is {_MAX_SAMPLE_CELLS:,}. Lower n_samples to "
-                f"{_MAX_SAMPLE_CELLS // n_players:,}, or have fewer features: {_FEWER_FEATURES}."
+                f"{_MAX_SAMPLE_CELLS // n_groups:,}, or have fewer features: {_FEWER_FEATURES}."
             )
-        table = self._background.table
-        response = self._exact.response if self._exact else fastest(self._response, table, size)
-        mixer = Mixer.whole(response, table)
-        return Sample.draw(self._law, mixer, self.kernel_width_, *self._draws, self._workers)
+        model = self._model.on_input_rows
+        if self._exact:  # The trees are parsed already, and beat most libraries' own predictions.
+            model = on_input_rows(self._exact.model, self._response, self.n_features_in_)
+        arguments = self.kernel_width_, size, self._seed, self._workers
+        return Sample.draw(self._distribution, model.predict_built, *arguments)
+
+    def _verified(self, table: Table) -> Self:
+        if len(self._distribution.continuous):  # Refuse an infinity by name, before the model does.
+            self._distribution.encode(table)
+        return super()._verified(table)
 
     def _attribute(self, table: Table) -> Array:
         if self._exact is None:  # The bins would take rows that the model refuses.
@@ -300,24 +313,26 @@ class LIMEExplainer(TabularExplainer):
     def _explain(self, table: Table) -> dict[str, Any]:
         return self._surrogates(table, with_quality=True) | {
             "predictions": self._response(table.native),
-            "conditions": self._law.conditions(table, self._names),
+            "conditions": self._distribution.conditions(table, self._names),
         }
 
     def _surrogates(self, table: Table, *, with_quality: bool) -> dict[str, Array]:
-        sample = self._get_sample() if with_quality or self._exact is None else None
-        work = Surrogates(self._law, self._exact, sample, self._max_features, with_quality)
+        sample = self._sample if with_quality or self._exact is None else None
+        work = Surrogates(
+            self._distribution, self._exact, sample, self._options["max_features"], with_quality
+        )
         workers = self._workers
         blocks = workers.blocks(len(table), self._block_rows(sample is not None), least=8)
         parts = workers.map(work, map(table.take, blocks), len(blocks), label="LIME")
         return gather(blocks, parts)
 
     def _block_rows(self, uses_sample: bool) -> int:
-        n_players = len(self._players)
-        most = min(_BLOCK_WEIGHTS // n_players, 256)
-        cells = self._draws[0] * n_players
+        n_groups = len(self._groups)
+        most = min(batch_size(4 * n_groups, TASK_CELLS), 256)
+        cells = self._options["n_samples"] * n_groups
         if self._exact is None:  # The regression is quadratic in the features.
-            cells *= 1 + n_players // 100
-        return min(_BLOCK_SAMPLE_CELLS // cells, most) if uses_sample else most
+            cells *= 1 + n_groups // 100
+        return min(batch_size(cells / 16, BATCH_CELLS), most) if uses_sample else most
 
 
 def _as_one_row(x: Rows) -> Rows:

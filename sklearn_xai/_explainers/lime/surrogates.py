@@ -5,19 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_xai._data.table import Table
-from sklearn_xai._explainers.lime.exact import ExactRoute
-from sklearn_xai._explainers.lime.law import Coded, Law
-from sklearn_xai._explainers.lime.sampling import Sample
+from sklearn_xai._explainers.lime.exact import ExactWeights
+from sklearn_xai._surrogate.distribution import Coded, Distribution
 from sklearn_xai._surrogate.fit import fit_surrogate, weighted_r2
-from sklearn_xai._typing import Array
+from sklearn_xai._surrogate.sampling import Sample
+from sklearn_xai._utils.types import Array
 
 
 @dataclass(frozen=True)
 class Surrogates:
     """Calling it gives an explanation's fields, each with a row axis first and an output axis."""
 
-    law: Law
-    exact: ExactRoute | None
+    distribution: Distribution
+    exact: ExactWeights | None
     sample: Sample | None
     """The exact route needs it only for the fidelity."""
     max_features: int | None
@@ -25,7 +25,7 @@ class Surrogates:
     """Whether the fidelity and the standard errors are wanted."""
 
     def __call__(self, table: Table) -> dict[str, Array]:
-        rows = self.law.encode(table)
+        rows = self.distribution.encode(table)
         distinct, places = self._distinct(rows)
         fit = self._sampled if self.exact is None else self._exact
         fields = fit(table.take(distinct), rows.take(distinct))
@@ -33,7 +33,7 @@ class Surrogates:
 
     def _distinct(self, rows: Coded) -> tuple[Array, Array]:
         """Rows in the same bins have the same surrogate, unless it uses their own values."""
-        uses_own = (self.law.shares(rows.codes) == 0).any(axis=0) | bool(len(rows.scores))
+        uses_own = (self.distribution.shares(rows.codes) == 0).any(axis=0) | bool(len(rows.scores))
         keys = np.vstack([rows.codes, uses_own * np.arange(1, len(uses_own) + 1)])
         first: dict[bytes, int] = {}
         twins = [first.setdefault(key.tobytes(), row) for row, key in enumerate(keys.T)]

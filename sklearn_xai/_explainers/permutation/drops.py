@@ -1,4 +1,4 @@
-"""How far a fitted model's scores fall when each player is shuffled."""
+"""How far a fitted model's scores fall when each group is shuffled."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.metrics import get_scorer
 
 from sklearn_xai._data.table import Table
-from sklearn_xai._explainers.permutation.answers import METHODS, Answers
+from sklearn_xai._explainers.permutation.predictions import METHODS, Predictions
 from sklearn_xai._explainers.permutation.scorers import (
     ONLY,
     PredictionScorer,
@@ -24,15 +24,15 @@ from sklearn_xai._explainers.permutation.scorers import (
     lacks_method,
     sees_only_predictions,
 )
-from sklearn_xai._memory import check_fits
-from sklearn_xai._models.batches import in_batches
 from sklearn_xai._models.outputs import are_margins, unsupervised_classes
-from sklearn_xai._models.wrappers import spare_copy, unwrap
-from sklearn_xai._parallel import Workers
-from sklearn_xai._trees.readers import query_column
-from sklearn_xai._typing import Array
-
-_MAX_TASK_VALUES = 2**24
+from sklearn_xai._models.registry import unwrap
+from sklearn_xai._models.response import predict_in_batches, widest_table
+from sklearn_xai._models.trees.readers import query_column
+from sklearn_xai._models.wrappers import spare_copy
+from sklearn_xai._utils.batches import BATCH_CELLS, batch_size, batches
+from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.memory import check_fits
+from sklearn_xai._utils.types import Array
 
 Scores = dict[Any, Any]
 
@@ -40,32 +40,36 @@ Scores = dict[Any, Any]
 @dataclass(frozen=True)
 class Shuffling:
     scorings: Mapping[Any, Any]
-    players: Sequence[Sequence[int]]
+    groups: Sequence[Sequence[int]]
     n_repeats: int
     seed: int
-    may_read: bool
+    may_parse: bool
     """Whether to work on the model's structure where it has one."""
 
     def drops(
         self, model: Any, table: Table, y: Any, weights: Array | None, workers: Workers
     ) -> tuple[Scores, Scores]:
-        """Each scorer's own score, and its drops (n_players, n_repeats)."""
+        """Each scorer's own score, and its drops (n_groups, n_repeats)."""
         check_fits((self.n_repeats, len(table)), "The permutations", "Lower n_repeats.")
-        trial = _Trial(model, table, y, weights)
+        scoring_task = _Scoring(model, table, y, weights)
         for key, scoring in self.scorings.items():
             scoring = default_scoring(model, table) if scoring is None else scoring
-            trial.add(key, scoring, self.may_read)
-        donors = self._permutations(len(table))
-        repeats = Workers(1).blocks(self.n_repeats, _MAX_TASK_VALUES // trial.n_values)
-        most = trial.players_per_task(len(table) * (repeats[0].stop - repeats[0].start))
-        tasks = list(product(workers.blocks(len(self.players), most), repeats))
-        items = ((self.players[players], donors[draws]) for players, draws in tasks)
-        parts = workers.map(trial, items, len(tasks), label="Shuffling", calls_model=trial.is_slow)
-        drops = {key: np.empty((len(self.players), self.n_repeats)) for key in trial.baselines}
+            scoring_task.add(key, scoring, self.may_parse)
+        replacements = self._permutations(len(table))
+        repeats = batches(self.n_repeats, batch_size(scoring_task.n_values, 4 * BATCH_CELLS))
+        most = scoring_task.groups_per_task(len(table) * (repeats[0].stop - repeats[0].start))
+        tasks = list(product(workers.blocks(len(self.groups), most), repeats))
+        items = ((self.groups[groups], replacements[draws]) for groups, draws in tasks)
+        parts = workers.map(
+            scoring_task, items, len(tasks), label="Shuffling", calls_model=scoring_task.is_slow
+        )
+        drops = {
+            key: np.empty((len(self.groups), self.n_repeats)) for key in scoring_task.baselines
+        }
         for task, part in zip(tasks, parts, strict=True):
             for key, values in part.items():
                 drops[key][task] = values.reshape(drops[key][task].shape)
-        for key, label in trial.sole_classes.items():
+        for key, label in scoring_task.sole_classes.items():
             if not drops[key].any() or (np.ravel(y) != np.ravel(y)[0]).any():
                 warnings.warn(
                     f"The model predicts the class {label} for every row, so a score of its "
@@ -74,20 +78,20 @@ class Shuffling:
                     stacklevel=2,
                 )
                 break
-        return trial.baselines, drops
+        return scoring_task.baselines, drops
 
     def _permutations(self, n_rows: int) -> Array:
         """Those that `sklearn.inspection.permutation_importance` makes of the same seed."""
         rng, order = np.random.RandomState(self.seed), np.arange(n_rows)
-        donors = [order.copy()]
+        replacements = [order.copy()]
         for _ in range(self.n_repeats):
             rng.shuffle(order)
-            donors.append(donors[-1][order])
-        return np.array(donors[1:])
+            replacements.append(replacements[-1][order])
+        return np.array(replacements[1:])
 
 
-class _Trial:
-    """From (players, permutations) to each scorer's drops. A method predicts once for all."""
+class _Scoring:
+    """From (groups, permutations) to each scorer's drops. A method predicts once for all."""
 
     def __init__(self, model: Any, table: Table, y: Any, weights: Array | None) -> None:
         self.table, self.y, self.weights = table, y, weights
@@ -97,25 +101,27 @@ class _Trial:
         """For each scorer of predicted classes, the class that every row gets, if there is one."""
         self._predictor = unwrap(model)[1]
         self._query = query_column(self._predictor, table.names)
-        self._answers: dict[str, Answers] = {}
-        self._on_answers: dict[Any, tuple[PredictionScorer, float]] = {}
+        self._predictions: dict[str, Predictions] = {}
+        self._on_predictions: dict[Any, tuple[PredictionScorer, float]] = {}
         self._on_rows: dict[Any, Any] = {}
 
     @property
     def is_slow(self) -> bool:
-        return bool(self._on_rows) or any(a.overwriter.calls_model for a in self._answers.values())
+        return bool(self._on_rows) or any(
+            a.model.component.calls_model for a in self._predictions.values()
+        )
 
     @property
     def n_values(self) -> int:
         """About how many numbers are held for each shuffle."""
-        return max([4 * len(self.table), *(a.predictions.size for a in self._answers.values())])
+        return max([4 * len(self.table), *(a.margin.size for a in self._predictions.values())])
 
-    def players_per_task(self, n_rows: int) -> int:
+    def groups_per_task(self, n_rows: int) -> int:
         if self._on_rows:
             return 1
-        return min(a.overwriter.players_per_task(n_rows) for a in self._answers.values())
+        return min(a.model.groups_per_task(n_rows) for a in self._predictions.values())
 
-    def add(self, key: Any, scoring: Any, may_read: bool) -> None:
+    def add(self, key: Any, scoring: Any, may_parse: bool) -> None:
         """Take a scorer's baseline, and choose the quickest way to score the shuffled rows."""
         scorer = get_scorer(scoring)
         result, method, own = self._baseline(scorer, scoring)
@@ -136,20 +142,22 @@ class _Trial:
         if not is_quick:
             self._on_rows[key] = scorer
             return
-        if method not in self._answers:
+        if method not in self._predictions:
             own = np.asarray(own)
-            self._answers[method] = Answers.of(self.model, method, own, self.table, may_read)
-        answers = self._answers[method]
-        if not answers.are_known(answers.unshuffled[None])[0]:
+            self._predictions[method] = Predictions.of(
+                self.model, method, own, self.table, may_parse
+            )
+        predictions = self._predictions[method]
+        if not predictions.are_known(predictions.unshuffled[None])[0]:
             self._on_rows[key] = scorer
-            del self._answers[method]
+            del self._predictions[method]
             return
-        score = PredictionScorer(scorer, self.model, answers, self.y, self.weights)
+        score = PredictionScorer(scorer, self.model, predictions, self.y, self.weights)
         if (metric := find_metric(scoring, self.model, self.y, self.weights)) is not None:
             # scikit-learn has conventions for degenerate targets, such as a constant one.
-            agrees = np.isclose(metric(answers.unshuffled[None])[0], scores[key], 1e-4, 1e-6)
+            agrees = np.isclose(metric(predictions.unshuffled[None])[0], scores[key], 1e-4, 1e-6)
             score = replace(score, metric=metric if agrees else None)
-        self._on_answers[key] = score, score(answers.unshuffled[None])[0]
+        self._on_predictions[key] = score, score(predictions.unshuffled[None])[0]
 
     def _baseline(self, scorer: Any, scoring: Any) -> tuple[Any, str, Any]:
         """The score of the rows as they are; and the method and predictions behind it, if known."""
@@ -163,7 +171,12 @@ class _Trial:
             method, predict, X = name, getattr(self.model, name), spare_copy(self.table.native)
             if name == "predict":
                 check_labels(self.model, self.y)
-            own = predict(X) if self._has_several_targets() else in_batches(predict, X)
+            if self._has_several_targets():
+                own = predict(X)
+            else:
+                own = predict_in_batches(
+                    predict, X, widest_table(self.model, self.table.take(slice(2)))
+                )
             return spare_copy(own)
 
         try:
@@ -186,14 +199,14 @@ class _Trial:
         shuffles = list(product(*item))
         drops = {key: np.zeros(len(shuffles)) for key in self.baselines}
         left = [dict(self._on_rows) for _ in shuffles]
-        for answers in self._answers.values():
-            shuffled = answers.shuffled(*item)
-            known = answers.are_known(shuffled)
-            differs = (shuffled != answers.unshuffled).reshape(len(shuffled), -1).any(axis=1)
+        for predictions in self._predictions.values():
+            shuffled = predictions.shuffled(*item)
+            known = predictions.are_known(shuffled)
+            differs = (shuffled != predictions.unshuffled).reshape(len(shuffled), -1).any(axis=1)
             differs &= known
             changed = shuffled if differs.all() else shuffled[differs]
-            for key, (score, baseline) in self._on_answers.items():
-                if score.answers is answers:
+            for key, (score, baseline) in self._on_predictions.items():
+                if score.predictions is predictions:
                     drops[key][differs] = baseline - score(changed) if len(changed) else 0
                     for position in np.flatnonzero(~known).tolist():
                         left[position][key] = score.scorer
@@ -202,12 +215,16 @@ class _Trial:
                 drops[name][position] = self.baselines[name] - value
         return drops
 
-    def _score_rows(self, scorers: dict[Any, Any], columns: Sequence[int], donors: Array) -> Scores:
+    def _score_rows(
+        self, scorers: dict[Any, Any], columns: Sequence[int], replacements: Array
+    ) -> Scores:
         """Let scorers ask the real model about the real shuffled rows."""
         columns = [column for column in columns if column != self._query]  # It is no feature.
         is_needed = scorers and columns
         X = (
-            self.table.overwritten(columns, self.table, donors) if is_needed else self.table
+            self.table.replace_columns(columns, self.table, replacements)
+            if is_needed
+            else self.table
         ).native
         scores: Scores = {}
         for key, scorer in scorers.items():

@@ -13,16 +13,16 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_count
 from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet
-from sklearn_xai._explainers.overwriting import OverwritingExplainer
 from sklearn_xai._explainers.permutation.drops import Scores, Shuffling
 from sklearn_xai._explainers.permutation.scorers import ONLY, named_scorings
-from sklearn_xai._models.overwriting.averaging import Averages
+from sklearn_xai._explainers.perturbation import PerturbationExplainer
 from sklearn_xai._models.wrappers import as_model, needs_fit
-from sklearn_xai._parallel import Workers
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._utils.batches import batch_size, batches
+from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.types import Array, Rows
 
 
-class PermutationImportance(OverwritingExplainer):
+class PermutationImportance(PerturbationExplainer):
     """How far a model's score falls when a feature, or a group of them, is shuffled.
 
     `fit(X, y)` measures that. `transform` is its counterpart for single rows, and needs no `y`:
@@ -183,32 +183,30 @@ class PermutationImportance(OverwritingExplainer):
     def _each_fold(self, work: Callable[[Any], Any], folds: Sequence[Any]) -> list[Any]:
         return list(self._workers.map(work, folds, len(folds), label="Folds", calls_model=True))
 
-    def _prepare(self, data: TrainingSet, rng: np.random.Generator) -> None:
-        self._choose_route(data, rng)
-        self._averages = Averages.of(self._overwriter, self._background, self._players.members)
+    def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
+        super()._learn(data, rng)
         folds = [] if data.y is None and self.scoring is None else self._score(data)
         keys = folds[0][0] if folds else []
         self._baselines = {key: np.mean([fold[0][key] for fold in folds]) for key in keys}
         self._drops = {key: np.hstack([fold[1][key] for fold in folds]) for key in keys}
+        if self._drops:
+            self._importances = next(iter(self._drops.values())).mean(axis=1)
 
     def _attribute(self, table: Table) -> Array:
-        change = self._averages.redrawn_change(self._overwriter.encode(table), self._workers)
-        return np.subtract(0, change, out=change)
+        out = np.empty((len(table), len(self._groups), self._response.n_outputs))
+        for block in batches(len(table), batch_size(self._observed["widest_table"])):
+            rows = self._perturbed.encode(table.take(block))
+            for some, groups, change in self._averages.redrawn_changes(rows, self._workers):
+                np.subtract(0, change, out=out[block][some, groups])
+        return out
 
-    def _samples_importances(self, data: TrainingSet) -> bool:
-        return not self._drops and super()._samples_importances(data)
-
-    def _compute_importances(self) -> Array:
-        if not self._drops:
-            sample = self._draw_importance_rows()
-            rows = self._overwriter.encode(sample.table)
-            return self._averages.redrawn_size(rows, sample.weights, 1, self._workers)
-        return next(iter(self._drops.values())).mean(axis=1)
+    def _mean_magnitudes(self, table: Table, weights: Array) -> Array:
+        return self._averages.redrawn_size(self._perturbed.encode(table), weights, 1, self._workers)
 
     def _score(self, data: TrainingSet) -> list[tuple[Scores, Scores]]:
         seed = check_random_state(self.random_state).randint(2**31)
-        scorings, may_read = named_scorings(self.scoring), self.algorithm == "auto"
-        shuffling = Shuffling(scorings, self._players.members, self.n_repeats, seed, may_read)
+        scorings, may_parse = named_scorings(self.scoring), self.algorithm == "auto"
+        shuffling = Shuffling(scorings, self._groups.members, self.n_repeats, seed, may_parse)
         if data.fitted_folds is not None:
             return self._each_fold(partial(_score_fold, shuffling, data), data.fitted_folds)
         if self.cv is None or not needs_fit(self.estimator):

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from sklearn_xai._typing import Array
+from sklearn_xai._utils.types import Array
 
 Metric = Callable[[Array, Array, Array], Array]
 

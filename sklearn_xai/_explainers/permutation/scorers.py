@@ -15,13 +15,13 @@ from sklearn.utils import Tags, TargetTags
 
 from sklearn_xai._data.table import Table
 from sklearn_xai._explainers.permutation import metrics
-from sklearn_xai._explainers.permutation.answers import METHODS, Answers
+from sklearn_xai._explainers.permutation.predictions import METHODS, Predictions
 from sklearn_xai._models.outputs import unsupervised_classes
-from sklearn_xai._models.wrappers import overrides, spare_copy, tags_of, thaw, unwrap
-from sklearn_xai._trees.readers import booster_reader, is_booster, query_column
-from sklearn_xai._trees.readers.base import is_from
-from sklearn_xai._trees.readers.boosters import BoosterAdapter
-from sklearn_xai._typing import Array, Rows
+from sklearn_xai._models.registry import find_reader, is_from, overrides, unwrap
+from sklearn_xai._models.trees.readers import is_booster, query_column
+from sklearn_xai._models.trees.readers.boosters import BoosterAdapter
+from sklearn_xai._models.wrappers import spare_copy, tags_of, unwrap_frozen
+from sklearn_xai._utils.types import Array, Rows
 
 ONLY = None
 """The name of a scorer that was given alone."""
@@ -60,9 +60,9 @@ def default_scoring(model: Any, table: Table | None = None) -> Any:
         if is_replaced := any(overrides(last, method) for method in ("score", *METHODS)):
             break
         if isinstance(last, Pipeline):
-            last = thaw(last[-1])
+            last = unwrap_frozen(last[-1])
         elif (scoring := _search_scoring(last)) is None:
-            last = thaw(last.best_estimator_)
+            last = unwrap_frozen(last.best_estimator_)
         else:
             is_known = isinstance(scoring, str) or sees_only_predictions(scoring)
             return scoring if is_known else check_scoring(model)
@@ -77,7 +77,7 @@ def default_scoring(model: Any, table: Table | None = None) -> Any:
         return check_scoring(model)
 
     predictor = unwrap(model)[1]
-    objective = getattr(booster_reader(predictor), "objective", "").lower()
+    objective = getattr(find_reader(predictor, "splits"), "objective", "").lower()
     if reason := _why_no_default(model, predictor, objective):
         raise ValueError(
             f"There is no sound default score for this model: {reason}. To use transform alone, "
@@ -211,10 +211,10 @@ def lacks_method(model: Any, scoring: Any) -> ValueError:
 
 
 class Replay:
-    """Stands in for a model before a scorer: `answer(method)` is what that method returns."""
+    """Stands in for a model before a scorer: `prediction(method)` is what that method returns."""
 
-    def __init__(self, model: Any, answer: Callable[[str], Any]) -> None:
-        self._model, self._answer = model, answer
+    def __init__(self, model: Any, prediction: Callable[[str], Any]) -> None:
+        self._model, self._prediction = model, prediction
 
     def __sklearn_tags__(self) -> Tags:
         tags = tags_of(self._model) or Tags(None, TargetTags(required=False))
@@ -228,7 +228,7 @@ class Replay:
             return found
 
         def method(X: Rows) -> Any:
-            return self._answer(name)
+            return self._prediction(name)
 
         method.__name__ = name
         return method
@@ -236,23 +236,25 @@ class Replay:
 
 @dataclass(frozen=True)
 class PredictionScorer:
-    """From m answers to their m scores."""
+    """From m predictions to their m scores."""
 
     scorer: Any
     model: Any
-    answers: Answers
+    predictions: Predictions
     y: Any
     weights: Array | None
     metric: Callable[[Array], Array] | None = None
 
-    def __call__(self, answers: Array) -> Array:
+    def __call__(self, predictions: Array) -> Array:
         if self.metric is not None:
-            return self.metric(answers)
+            return self.metric(predictions)
         with config_context(skip_parameter_validation=True, assume_finite=True):
-            return np.array([self._score(answer) for answer in answers], dtype=np.float64)
+            return np.array(
+                [self._score(prediction) for prediction in predictions], dtype=np.float64
+            )
 
-    def _score(self, answer: Array) -> float:
-        replay = Replay(self.model, lambda _: self.answers.as_returned(answer).copy())
+    def _score(self, prediction: Array) -> float:
+        replay = Replay(self.model, lambda _: self.predictions.as_returned(prediction).copy())
         return call_scorer(self.scorer, replay, None, self.y, self.weights)
 
 
@@ -262,9 +264,9 @@ class BoundMetric:
     y: Array
     weights: Array
 
-    def __call__(self, answers: Array) -> Array:
+    def __call__(self, predictions: Array) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self.metric(self.y, answers, self.weights)
+            return self.metric(self.y, predictions, self.weights)
 
 
 def find_metric(name: Any, model: Any, y: Any, weights: Array | None) -> BoundMetric | None:

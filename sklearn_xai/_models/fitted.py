@@ -1,0 +1,194 @@
+"""A fitted model as the explainers hold it: its response, its parsed copy, and the checks on both.
+
+The registry decides which code can be trusted. What it cannot see is checked on rows: in `fit` on
+some of the background, and in each later call on a small share of the rows that are explained.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sklearn_xai._data.table import Table
+from sklearn_xai._data.validation import as_table
+from sklearn_xai._models.black_box import black_box, on_input_rows
+from sklearn_xai._models.parsed import ParsedModel
+from sklearn_xai._models.reader import parse_model
+from sklearn_xai._models.response import Response
+from sklearn_xai._models.wrappers import Chain, runs_unknown_code
+from sklearn_xai._utils.batches import BATCH_CELLS, batch_size
+from sklearn_xai._utils.lazy import derived
+from sklearn_xai._utils.types import Array, Rows
+from sklearn_xai.exceptions import UnsupportedModelError
+
+CHECKED_ROWS = 6
+"""The most model rows that checking a black box takes for each explained row."""
+
+
+class FittedModel:
+    """`probe` holds rows on which two ways to predict are compared; see `probe_rows`.
+
+    With an `obstacle`, which says why, the model is not parsed.
+    """
+
+    def __init__(self, response: Response, probe: Table, obstacle: str | None = None) -> None:
+        self.response, self.probe, self.obstacle = response, probe, obstacle
+        self._is_parsed = False
+        self.memory: dict[str, Any] = {}
+        self._has_unknown_code = runs_unknown_code(response.model)
+
+    @derived
+    def parsed(self) -> ParsedModel | None:
+        """The response written out; or None, and then `obstacle` says why."""
+        whole, self._is_parsed = self.parsed_with_all_outputs, True
+        return whole and whole.times(*self.response.outputs.linear_map).pruned()
+
+    @derived
+    def parsed_with_all_outputs(self) -> ParsedModel | None:
+        if self.obstacle:
+            return None
+        response = self.response
+        try:
+            model = parse_model(response.model, response.method, self.probe.n_columns)
+            if model.n_outputs != response.outputs.n_columns:
+                raise UnsupportedModelError("its parsed copy has other outputs than it has itself")
+            # A wide sparse table takes no more room than some hundred dense columns do.
+            model = replace(model, most_cells=max(response.observed["widest_table"], 256))
+            if len(self.probe):
+                if model.encode(self.probe.take(slice(2))).n_columns != len(model.sources):
+                    raise UnsupportedModelError("its steps make other columns than they declare")
+                expected = response.predict_columns(self.probe.native)
+                self.obstacle = self._difference(model, expected, self.probe)
+        except UnsupportedModelError as error:
+            self.obstacle = str(error)
+        return None if self.obstacle else model
+
+    @derived
+    def black_box(self) -> ParsedModel:
+        """The response through the model's own predictions."""
+        return black_box(self.response, self.probe)
+
+    @derived
+    def for_predictions(self) -> ParsedModel:
+        """Whichever predicts faster, the parsed copy or the model itself."""
+        reader = self.response.reader
+        return (reader and not reader.has_fast_predict and self.parsed) or self.black_box
+
+    @derived
+    def on_input_rows(self) -> ParsedModel:
+        """The same without encoding, for methods that build their rows in the input columns."""
+        reader = self.response.reader
+        parsed = reader and not reader.has_fast_predict and self.parsed
+        return on_input_rows(parsed or self.response, self.response, self.probe.n_columns)
+
+    def holding(self, model: ParsedModel, n_rows: int) -> ParsedModel:
+        """`model`, or the same on input rows if the encoded ones would fill the working memory."""
+        width, n_columns = (
+            min(len(model.sources), self.response.observed["widest_table"]),
+            self.probe.n_columns,
+        )
+        is_too_wide = width > 2 * n_columns and n_rows > 4 * batch_size(width)
+        return on_input_rows(model, self.response, n_columns) if is_too_wide else model
+
+    def remember(self, background: Table, stored: dict[str, Any] | None = None) -> None:
+        """Predict a few background rows, by which `check` can tell that the model has changed.
+
+        `stored` is the `memory` of an earlier call, for an explainer that has been loaded.
+        """
+        # A model that runs unknown code may be slow, or count its calls.
+        self._known = background.take(slice(4 if self._has_unknown_code else 32))
+        self.memory |= stored or {}
+        if stored is None and len(self._known):
+            self.memory["predictions"] = self.response(self._known.native)
+        if stored is None and self._has_unknown_code and len(self.probe) > 2:
+            self._check_batches(self.probe.take(slice(-2)), self.probe.take(slice(-2, None)))
+
+    def check(self, table: Table) -> str | None:
+        """Refuse a model that has changed, or whose predictions depend on their batch.
+
+        Return why the parsed copy is wrong for some rows of `table`, or None if it is right.
+        """
+        size = max(64, len(table) // 50)
+        rows = table.take(slice(None, None, -(-len(table) // size)))
+        parsed, problem = self.parsed if self._is_parsed else None, None
+        if parsed is not None:
+            problem = self._difference(parsed, self.response(rows.native), rows)
+        if not len(self._known):
+            return problem
+        known: Array | None
+        if self._has_unknown_code:
+            known = self._check_batches(self._known, rows)
+        else:
+            known = self.response(self._known.native) if problem or not parsed else None
+        if known is not None and not _are_close(known, self.memory["predictions"]):
+            self._check_batches(rows, self._known)
+            raise ValueError(
+                "The model no longer predicts what it did when this explainer was fitted: it has "
+                "been refitted or changed, or its predictions are random. Fit the explainer again."
+            )
+        return problem
+
+    def _difference(self, parsed: ParsedModel, expected: Array, rows: Table) -> str | None:
+        """Say how far the parsed copy is from the model, if that is more than rounding."""
+        is_single = parsed.is_single_precision or (expected == expected.astype(np.float32)).all()
+        # Rounding follows the size of the terms, which a few predictions near zero do not show.
+        size = max(np.abs(expected).max(), float(self.response.scale == "probability"))
+        size = max(self.memory.setdefault("size", size), size)
+        error = np.abs(parsed(rows.native) - expected).max()
+        if error <= size * (3e-5 if is_single else 1e-8) + 1e-300:
+            return None
+        return f"its parsed copy differs from its own predictions by up to {error:.3g}"
+
+    def _check_batches(self, others: Table, rows: Table) -> Array:
+        """Predict `others`, and refuse a model that then predicts differently for `rows`."""
+        response, both = self.response, others.stack(rows)
+        alone = response(rows.native)
+        of_others, of_rows = np.split(response(both.native), [len(others)])
+        if _are_close(of_rows, alone, np.abs(of_others).max()):
+            return of_others
+        culprit = response.predictor if runs_unknown_code(response.predictor) else None
+        for count in range(len(response.steps), 0, -1):
+            encode = Chain(response.steps[:count])
+            if not _are_same_rows(encode(both.native), encode(rows.native)):
+                culprit = response.steps[count - 1]
+        if culprit is not None:  # Nearest neighbours, say, may break their ties either way.
+            name = type(culprit).__name__.replace("FunctionModel", "the function")
+            raise ValueError(
+                f"The model predicts differently for the same row when other rows are in its "
+                f"batch, so a row has no single prediction to explain. The cause is {name}. Let it "
+                "use only what it learnt in fit, such as stored means or ranks, and no randomness."
+            )
+        return of_others
+
+
+def probe_rows(table: Table) -> Table:
+    """Some real rows, and as many mixed from them, on which to compare two ways to predict."""
+    if not len(table):
+        return table
+    rng = np.random.default_rng(0)
+    n_rows = min(128, batch_size(table.n_columns, BATCH_CELLS, least=2))
+    real = table.take(rng.permutation(len(table))[:n_rows])
+    own = np.tile(np.arange(len(real)), (2, 1))  # A row mixed with itself stays as it is.
+    first, second = np.hstack([own, rng.integers(len(real), size=(2, n_rows))])
+    return real.mix(first, second, rng.integers(2, size=(len(first), table.n_columns), dtype=bool))
+
+
+def _are_close(found: Array, expected: Array, size: float = 0.0) -> bool:
+    """Allow for the rounding of a network, whose sums depend on the size of its batch."""
+    is_half = not (expected.astype(np.float32).view(np.uint32) & 0x1FFF).any()
+    tolerance = (2e-2 if is_half else 1e-3) * max(np.abs(expected).max(), size)
+    return bool(np.abs(found - expected).max() <= tolerance)
+
+
+def _are_same_rows(both: Rows, rows: Rows) -> bool:
+    """Whether the last rows of a step's output equal another of its outputs."""
+    import pandas as pd
+
+    second = as_table(rows)
+    first = as_table(both).take(slice(-len(second), None))
+    frames = (table.to_pandas().reset_index(drop=True) for table in (first, second))
+    try:
+        pd.testing.assert_frame_equal(*frames, check_dtype=False)
+    except AssertionError:
+        return False
+    return True

@@ -1,0 +1,189 @@
+"""Exact SHAP values of a tree ensemble, from the kernel that is cheapest for each tree.
+
+Shapley values add up over trees, so each tree can have its own kernel. `tables` serves shallow
+trees. Deep ones go to `marginal` or `path_dependent`, by the value function, or to `one_row` when
+there are few rows. `costs` makes the choice, and cuts rows and trees into tasks for the workers.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from sklearn_xai._models.trees.ensemble import Ensemble
+from sklearn_xai._models.trees.shapley import entries, marginal, one_row, path_dependent, tables
+from sklearn_xai._models.trees.shapley.costs import Costs, Schedule, TreeBatch
+from sklearn_xai._models.trees.shapley.paths import Walk, add_cover_mean, find_paths, new_walk
+from sklearn_xai._shapley.game import interaction_matrices
+from sklearn_xai._utils.batches import BATCH_CELLS, batch_size, stop_if_abandoned
+from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.lazy import Lazy
+from sklearn_xai._utils.quadrature import order_chances, rules_up_to
+from sklearn_xai._utils.simd import NARROW, WIDE, aligned_zeros, padded
+from sklearn_xai._utils.types import Array, Rows
+
+_WALK_ROWS = 512
+_REFERENCE_ROWS = 1024
+
+
+class TreeShapley:
+    """Exact Shapley values of an ensemble, for the groups `group_of_column` of its columns.
+
+    With a `background` (encoded rows and their weights) the value function is "marginal", and
+    otherwise "tree_path".
+    """
+
+    def __init__(
+        self, ensemble: Ensemble, group_of_column: Array, background: tuple[Rows, Array] | None
+    ) -> None:
+        self.ensemble = ensemble
+        self.groups, self.paths = find_paths(ensemble, group_of_column)
+        self.n_depths = int(self.paths.depth.max(initial=0)) + 1
+        self.n_slots = int(self.paths.n_slots.max(initial=0))
+        self.most_nodes = int(np.diff(ensemble.nodes.roots).max(initial=0))
+        self.chances = order_chances(self.n_slots)
+        if background is None:
+            self.weights, self.rules = np.zeros(0), rules_up_to(self.n_slots)
+        else:
+            self.background, self.weights = background
+        self._costs: list[Lazy[Costs]] = [Lazy(), Lazy()]
+        self._resident: Lazy[tables.Tables] = Lazy(pickled=False)
+
+    def cover_mean(self) -> Array:
+        """The base value of "tree_path"."""
+        mean = self.ensemble.intercept.copy()
+        add_cover_mean(
+            self.ensemble.nodes, self.ensemble.cover, np.ones(len(self.ensemble.cover)), mean
+        )
+        return mean
+
+    def add_to(self, out: Array, rows: Rows, workers: Workers) -> None:
+        """Add values to `out` (n, p, K), or interactions to `out` (n, p, p, K).
+
+        A slice of `rows` is a matrix of encoded rows.
+        """
+        pairs = out.ndim == 4
+        if not len(self.groups):
+            return
+        row_size = self._n_cells(pairs) * self.paths.n_outputs * (5 if pairs else 2)
+        schedule = self.costs(pairs).schedule(len(out), row_size + len(self.paths.group))
+        blocks = [block for block in schedule.row_blocks for _ in schedule.tree_batches]
+        results = workers.map(
+            partial(self._run, pairs),
+            self._tasks(schedule, rows),
+            len(blocks),
+            label="SHAP",
+        )
+        uses_all = len(self.groups) == out.shape[1]
+        places = (slice(None),) if uses_all else np.ix_(*[self.groups] * (out.ndim - 2))
+        for block, result in zip(blocks, results, strict=True):
+            out[block, *places] += result
+
+    def costs(self, pairs: bool) -> Costs:
+        nodes = self.ensemble.nodes
+        return self._costs[pairs].get(lambda: Costs.of(nodes, self.paths, pairs, len(self.weights)))
+
+    def _tasks(self, schedule: Schedule, matrix: Rows) -> Iterator[tuple[Array, TreeBatch]]:
+        """Each block of rows, laid out for the kernels, with each batch of trees."""
+        # A pipeline's calls are slow, so many blocks are encoded at once.
+        blocks = schedule.row_blocks
+        step = batch_size(matrix.shape[1] * blocks[0].stop, 2 * BATCH_CELLS)
+        for some in (blocks[start : start + step] for start in range(0, len(blocks), step)):
+            first = some[0].start
+            encoded = matrix[first : some[-1].stop]
+            for rows in some:
+                part = encoded[rows.start - first : rows.stop - first] if some[1:] else encoded
+                columns = self.ensemble.columns(part)
+                yield from ((columns, trees) for trees in schedule.tree_batches)
+
+    def _run(self, pairs: bool, task: tuple[Array, TreeBatch]) -> Array:
+        """One task's share of the values or interactions, for the groups that the trees use."""
+        columns, trees = task
+        n_rows = columns.shape[1]
+        room = padded(n_rows, NARROW if n_rows <= WIDE - NARROW else WIDE)
+        # A stride of a large power of two would map all of a row's cells to one cache set.
+        room += NARROW * (room % 128 == 0)
+        out = aligned_zeros((self._n_cells(pairs) * self.paths.n_outputs, room))
+        if len(trees.resident):
+            kept = self._resident.get(lambda: self._build(self.costs(pairs).resident, pairs))
+            self._look_up(trees.resident, columns, pairs, kept, np.zeros(0), out)
+        if len(trees.tabled):
+            built = self._build(trees.tabled, pairs)
+            self._look_up(trees.tabled, columns, pairs, built, np.zeros(0), out)
+        if len(trees.direct):
+            add = self._add_marginal if len(self.weights) else self._add_tree_path
+            add(trees.direct, columns, pairs, out)
+        if len(trees.row_by_row):
+            scratch = one_row.new_scratch(self.most_nodes, len(out))
+            arguments = trees.row_by_row, np.ascontiguousarray(columns.T), self.rules, scratch
+            one_row.add_rows(self.ensemble.nodes, self.paths, *arguments, out)
+        cells = out[:, :n_rows].T.reshape(n_rows, -1, self.paths.n_outputs)
+        return interaction_matrices(cells, len(self.groups)) if pairs else cells
+
+    def _n_cells(self, pairs: bool) -> int:
+        count = len(self.groups)
+        return count * (count + 1) // 2 if pairs else count
+
+    def _walk(self, n_rows: int) -> Walk:
+        return new_walk(self.n_depths, self.n_slots, min(padded(n_rows, WIDE), _WALK_ROWS))
+
+    def _add_tree_path(self, trees: Array, columns: Array, pairs: bool, out: Array) -> None:
+        nodes, walk = self.ensemble.nodes, self._walk(columns.shape[1])
+        scratch = path_dependent.new_scratch(
+            self.n_slots, self.rules.shape[2], nodes.value.shape[1]
+        )
+        path_dependent.add_rows(
+            nodes, self.paths, trees, columns, pairs, self.rules, walk, scratch, out
+        )
+
+    def _add_marginal(self, trees: Array, columns: Array, pairs: bool, out: Array) -> None:
+        """Add the "marginal" values of deep trees, for one block of the background at a time."""
+        per_row = marginal.n_lines(self.n_slots, pairs) * self.n_slots
+        nodes, walk = (
+            self.ensemble.nodes,
+            self._walk(min(columns.shape[1], 1 + 2**17 // (per_row + 1))),
+        )
+        sizes = walk.right.shape[1], _REFERENCE_ROWS, self.n_slots, nodes.value.shape[1]
+        scratch = marginal.new_scratch(*sizes, pairs)
+        for others, weights in self._background_blocks():
+            room = padded(len(weights), marginal.BATCH)
+            others = others.take(np.arange(room), axis=1, mode="clip")
+            reference = marginal.Reference(
+                others, weights, new_walk(self.n_depths, self.n_slots, room)
+            )
+            arguments = trees, columns, pairs, self.chances, reference, walk, scratch
+            marginal.add_rows(nodes, self.paths, *arguments, out)
+
+    def _background_blocks(self) -> Iterator[tuple[Array, Array]]:
+        for start in range(0, len(self.weights), _REFERENCE_ROWS):
+            stop_if_abandoned()
+            rows = slice(start, start + _REFERENCE_ROWS)
+            yield self.ensemble.columns(self.background[rows]), self.weights[rows]
+
+    def _build(self, trees: Array, pairs: bool) -> tables.Tables:
+        """Build some trees' tables: sum the background's weights, then compute the entries."""
+        costs = self.costs(pairs)
+        built = costs.empty_tables(trees, with_mass=len(self.weights) > 0)
+        for others, weights in self._background_blocks():
+            self._look_up(trees, others, pairs, built, weights, np.zeros((0, 0)))
+        scratch = entries.new_scratch(int(costs.n_bits[trees].max()))
+        nodes, walk = self.ensemble.nodes, self._walk(1)
+        entries.fill(nodes, self.paths, trees, pairs, self.chances, built, walk, scratch)
+        return built
+
+    def _look_up(
+        self,
+        trees: Array,
+        columns: Array,
+        pairs: bool,
+        built: tables.Tables,
+        weights: Array,
+        out: Array,
+    ) -> None:
+        """Call `tables.look_up` with fresh scratch space."""
+        nodes, walk = self.ensemble.nodes, self._walk(columns.shape[1])
+        index = np.empty(_WALK_ROWS, dtype=np.uint32)
+        targets = np.empty(tables.MAX_BITS**2 * nodes.value.shape[1], dtype=np.int64)
+        tables.look_up(
+            nodes, self.paths, trees, columns, pairs, built, weights, walk, index, targets, out
+        )

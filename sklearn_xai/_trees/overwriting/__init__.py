@@ -1,1 +1,0 @@
-"""The kernels of permutation importance, PDP, ICE and ALE, which perturb one player at a time."""

@@ -1,0 +1,71 @@
+"""Every private name of another library that this package uses.
+
+These have no public equivalent, and may change in any release. A reader that needs one is checked
+against the model's own predictions, and where a name is gone the model is explained through them.
+"""
+
+from typing import Any
+
+from sklearn_xai._utils.types import Array, Rows
+
+
+def svm_gamma(model: Any) -> float:
+    """The number that `gamma="scale"` or `"auto"` became in `fit`."""
+    return model._gamma
+
+
+def tree_nodes(tree: Any) -> Array:
+    """A scikit-learn `Tree`'s nodes as records, with the fields that have no public array."""
+    return tree.__getstate__()["nodes"]
+
+
+def tree_input(model: Any, X: Rows) -> Rows:
+    """Rows as a tree or a forest validates and encodes them."""
+    is_single = hasattr(model, "tree_")
+    return model._validate_X_predict(X, **({"check_input": True} if is_single else {}))
+
+
+def category_encoder(model: Any) -> Any:
+    """The `OrdinalEncoder` of a tree model that has categorical features; else None."""
+    preprocessor = getattr(model, "_preprocessor", None)
+    return None if preprocessor is None else preprocessor.transformers_[0][1]
+
+
+def boosting_start(model: Any, X: Rows) -> Array:
+    """The margin of a `GradientBoosting` model before its first tree."""
+    return model._raw_predict_init(X)
+
+
+def hist_link(model: Any) -> Any:
+    """The link object of a `HistGradientBoosting` model's loss."""
+    return model._loss.link
+
+
+def hist_trees(model: Any) -> tuple[list[Any], Array]:
+    """A `HistGradientBoosting` model's trees, round by round, and the margin before them."""
+    return [tree for trees in model._predictors for tree in trees], model._baseline_prediction
+
+
+def hist_margin(model: Any, X: Rows) -> Array:
+    return model._raw_predict(X)
+
+
+def hist_input(model: Any, X: Rows) -> Array:
+    """Rows as a `HistGradientBoosting` model encodes them, with the categorical columns first."""
+    return model._preprocess_X(X, reset=False)
+
+
+def isolation_lengths(model: Any, tree: int) -> Array:
+    """The path length that an `IsolationForest` gives a row at each node of one tree."""
+    return model._decision_path_lengths[tree] + model._average_path_length_per_tree[tree] - 1
+
+
+def typical_isolation_length(n_samples: int) -> float:
+    from sklearn.ensemble._iforest import _average_path_length
+
+    return float(_average_path_length([n_samples])[0])
+
+
+def catboost_prediction_type(model: Any) -> str:
+    """What a `CatBoostRegressor`'s `predict` returns by default."""
+    return model._get_default_prediction_type()
