@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, Background
+from sklearn_xai._data.background import Background
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_count, check_option
 from sklearn_xai._explainers.base import TabularExplainer
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.shap.additive import algorithm_name
+from sklearn_xai._explainers.shap.background import default_background
 from sklearn_xai._explainers.shap.base import Algorithm, Problem
 from sklearn_xai._explainers.shap.custom import ValueFunction, function_algorithm
 from sklearn_xai._explainers.shap.marginal import choose_algorithm
@@ -178,8 +179,10 @@ class SHAPExplainer(TabularExplainer):
             self._set_background(Background(data.table.take(np.arange(0)), np.zeros(0)))
         elif isinstance(self.value_function, ValueFunction):
             self._choose_background(data, rng, self.value_function._default_background(data.table))
+        elif self.value_function == "marginal" and self.max_background == "auto":
+            self._set_background(default_background(self._model, self._groups, data, rng))
         else:
-            self._choose_background(data, rng, self._default_background(len(data.table)))
+            self._choose_background(data, rng)
         self._seed = int(rng.integers(2**31))
         self.algorithm_ = self._algorithm.name
 
@@ -202,15 +205,6 @@ class SHAPExplainer(TabularExplainer):
             if callable(function)
             else choose_algorithm(problem)
         )
-
-    def _default_background(self, n_given: int) -> int:
-        """As many rows as cost hardly more than the smallest sample, whichever output is chosen."""
-        is_free = n_given > SAMPLED_BACKGROUND_ROWS and self.value_function == "marginal"
-        model = self._model.parsed_with_all_outputs if is_free else None
-        if model is None or not model.offers("shapley_solver"):
-            return SAMPLED_BACKGROUND_ROWS
-        sizes = [member.component.background_size(member.sources) for member in model.members]
-        return int(np.clip(min(sizes), SAMPLED_BACKGROUND_ROWS, n_given))
 
     def _check_parameters(self) -> None:
         check_option("algorithm", self.algorithm, ["auto", *_STRUCTURAL, "exact", "kernel"])

@@ -1,0 +1,24 @@
+"""The default background of the algorithms that play each of its rows."""
+
+import numpy as np
+
+from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, Background
+from sklearn_xai._data.groups import FeatureGroups
+from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._models.fitted import FittedModel
+
+
+def default_background(
+    model: FittedModel, groups: FeatureGroups, data: TrainingSet, rng: np.random.Generator
+) -> Background:
+    size = _default_size(model, len(data.table))
+    return Background.sample(data.table, data.weights, size, rng, model.response.predict_columns)
+
+
+def _default_size(model: FittedModel, n_given: int) -> int:
+    """As many rows as cost hardly more than the smallest sample, whichever output is chosen."""
+    parsed = model.parsed_with_all_outputs if n_given > SAMPLED_BACKGROUND_ROWS else None
+    if parsed is None or not parsed.offers("shapley_solver"):
+        return SAMPLED_BACKGROUND_ROWS
+    sizes = [member.component.background_size(member.sources) for member in parsed.members]
+    return int(np.clip(min(sizes), SAMPLED_BACKGROUND_ROWS, n_given))
