@@ -75,6 +75,10 @@ class Reader:
         """For Gini importance: the model's trees, even if its predictions are not their sum."""
         return None
 
+    def absorb(self, steps: list[Any], method: str, n_columns: int) -> ParsedModel | None:
+        """Optional: `parse` the model together with steps of which the first mixes columns."""
+        return None
+
     def parse(self, method: str, n_columns: int) -> ParsedModel:
         """Write out what the model's method of that name, or "raw", computes."""
         is_margin = self.scale is not None and (
@@ -125,6 +129,9 @@ def parse_model(model: Any, method: str, n_columns: int) -> ParsedModel:
     steps, predictor = unwrap(model)
     if (reader := find_reader(predictor)) is None:
         raise not_recognised(predictor, "is not a model that can be read")
+    count, sources = trace_steps(steps, n_columns)
+    if count < len(steps) and (parsed := reader.absorb(steps[count:], method, len(sources))):
+        return parsed.behind(steps[:count], sources)
     sources = parse_steps(steps, n_columns)
     return reader.parse(method, len(sources)).behind(steps, sources)
 
