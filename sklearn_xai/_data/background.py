@@ -82,12 +82,18 @@ def draw_rows(
     return rows, np.concatenate([mass[certain], np.full(n_drawn, step)])
 
 
+def order_by_prediction(predictions: Array) -> Array:
+    """Sort rows by their largest output, and then by its size."""
+    # Rounding keeps the order of tied predictions from depending on a parallel sum's last bits.
+    predictions = predictions.astype(np.float32)
+    return np.lexsort((predictions.max(axis=1), predictions.argmax(axis=1)))
+
+
 def _stratify(
     predictions: Array, mass: Array, size: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    # Rounding keeps the order of tied predictions from depending on a parallel sum's last bits.
     predictions = predictions.astype(np.float32)
     centred = predictions - mass @ predictions
-    order = np.lexsort((predictions.max(axis=1), predictions.argmax(axis=1)))
+    order = order_by_prediction(predictions)
     draws = [draw_rows(order, mass, size, rng) for _ in range(_N_DRAWS)]
     return min(draws, key=lambda draw: np.square(draw[1] @ centred[draw[0]]).sum())
