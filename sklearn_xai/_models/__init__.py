@@ -3,7 +3,36 @@
 Importing a family's module registers it.
 """
 
-from sklearn_xai._models import linear, mlp, naive_bayes, qda, rbf, steps, sums, wrappers
+from sklearn_xai._models import (
+    calibration,
+    linear,
+    mlp,
+    naive_bayes,
+    one_vs_rest,
+    qda,
+    rbf,
+    stacking,
+    steps,
+    sums,
+    targets,
+    thresholds,
+    wrappers,
+)
 from sklearn_xai._models.trees import readers
 
-__all__ = ["linear", "mlp", "naive_bayes", "qda", "rbf", "readers", "steps", "sums", "wrappers"]
+__all__ = [
+    "calibration",
+    "linear",
+    "mlp",
+    "naive_bayes",
+    "one_vs_rest",
+    "qda",
+    "rbf",
+    "readers",
+    "stacking",
+    "steps",
+    "sums",
+    "targets",
+    "thresholds",
+    "wrappers",
+]

@@ -79,6 +79,12 @@ class IsolationScore:
         return -np.exp2(-margin / self.typical_length)
 
 
+def normalized(chances: Array) -> Array:
+    """Each row scaled to sum to one, unless it is all zeros."""
+    totals = chances.sum(axis=1, keepdims=True)
+    return chances / np.where(totals > _TIED_VOTES, totals, 1)
+
+
 def softplus(margin: Array) -> Array:
     return np.logaddexp(0, margin)
 

@@ -27,7 +27,13 @@ from sklearn_xai._utils.types import Array, Rows
 Groups = Sequence[Sequence[int]]
 """The input columns of each feature or group."""
 
-_NEED_NO_LINK = ("shapley_solver", "tree_path_solver", "background_means", "lime_solver")
+_NEED_NO_LINK = (
+    "shapley_solver",
+    "tree_path_solver",
+    "background_means",
+    "lime_solver",
+    "split_gains",
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,8 @@ class ParsedModel:
         if self.matrix is not None:
             return self.matrix.shape[1]
         zeros = np.zeros((1, self.component.n_outputs))
-        return (zeros if self.link is None else self.link(zeros)).shape[1]
+        with np.errstate(all="ignore"):  # Only the shape matters.
+            return (zeros if self.link is None else self.link(zeros)).shape[1]
 
     @property
     def cells_per_row(self) -> float:
@@ -85,6 +92,16 @@ class ParsedModel:
         matrix = matrix if self.matrix is None else self.matrix @ matrix
         is_identity = matrix.shape[0] == matrix.shape[1] and (matrix == np.eye(len(matrix))).all()
         return replace(self, matrix=None if is_identity else matrix, offsets=offsets)
+
+    def last_output(self) -> Self:
+        """The model of only the last output, which for two classes is the positive one's."""
+        return self.times(np.eye(self.n_outputs)[:, -1:]).pruned()
+
+    def then(self, link: Link) -> Self:
+        """The model whose outputs are `link` of this one's. It keeps the same component."""
+        if self.link is not None or self.matrix is not None or np.any(self.offsets):
+            link = _ChainedLinks(self.link, self.matrix, self.offsets, link)
+        return replace(self, link=link, matrix=None, offsets=0.0)
 
     def pruned(self) -> Self:
         """The same model without the component's unused outputs, such as other classes' trees."""
@@ -111,14 +128,15 @@ class ParsedModel:
         if not self.component.members:
             return [self]
         matrix = np.eye(self.n_outputs) if self.matrix is None else self.matrix
-        members = (m.behind([], self.sources).times(matrix) for m in self.component.members)
-        return [m.pruned() for m in members if m.matrix is None or m.matrix.any()]
+        members = [m.behind([], self.sources).times(matrix) for m in self.component.members]
+        used = [m.pruned() for m in members if m.matrix is None or m.matrix.any()]
+        return used or members[:1]
 
     @property
     def total_offsets(self) -> Array:
         """What is added to the components of `members`, (K,)."""
-        inner = [member.offsets for member in self.members if member is not self]
-        return np.zeros(self.n_outputs) + sum(inner, self.offsets)
+        inner = sum((m.offsets for m in self.component.members), np.zeros(self.component.n_outputs))
+        return self.combine(inner) + self.offsets
 
     def encode_members(self, table: Table) -> list[Rows]:
         """The rows as each of `members` takes them. The steps that all share are run once.
@@ -194,6 +212,22 @@ class ParsedModel:
 
     def _finish_grid(self, predict: Callable[[Rows], Array], rows: Table) -> Array:
         return self.finish(predict(rows.native))
+
+
+@dataclass(frozen=True, eq=False)
+class _ChainedLinks:
+    """The link `last(first(margin) @ matrix + offsets)`."""
+
+    first: Link | None
+    matrix: Array | None
+    offsets: Array | float
+    last: Link
+
+    def __call__(self, margin: Array) -> Array:
+        values = margin if self.first is None else self.first(margin)
+        if self.matrix is not None:
+            values = values @ self.matrix
+        return self.last(values + self.offsets)
 
 
 class _EncodedOnDemand:

@@ -18,6 +18,9 @@ from sklearn_xai._models.wrappers import Chain
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
 
+METHOD_OF_SCALE = {"prediction": "predict", "probability": "predict_proba"}
+"""Margins on these scales are what one of the model's own methods returns."""
+
 
 class Reader:
     """Reads one fitted model as `link(component.predict(encode(X)))`.
@@ -44,6 +47,8 @@ class Reader:
     link: Link | None = None
     has_fast_predict = False
     """Whether the model's own library predicts at least as fast as the component does."""
+    is_margin_default = True
+    """Whether `response_method="auto"` is the margin, for the explainers that prefer one."""
     is_single_precision = False
     """Whether the model adds up in float32."""
     predicts_best_class = True
@@ -84,7 +89,7 @@ class Reader:
         is_margin = self.scale is not None and (
             method == "raw"
             or (method == "decision_function" and hasattr(self.model, "classes_"))
-            or (method, self.scale) in [("predict", "prediction"), ("predict_proba", "probability")]
+            or method == METHOD_OF_SCALE.get(self.scale)
         )
         names = ("predict_proba", "score_samples", "predict")
         if not is_margin and method != next(name for name in names if hasattr(self.model, name)):

@@ -19,7 +19,7 @@ from sklearn_xai._models.outputs import (
     class_pairs,
     unsupervised_classes,
 )
-from sklearn_xai._models.reader import Reader
+from sklearn_xai._models.reader import METHOD_OF_SCALE, Reader
 from sklearn_xai._models.registry import Use, find_reader, unwrap
 from sklearn_xai._models.wrappers import Chain, FunctionModel, nested_models, spare_copy, tags_of
 from sklearn_xai._utils.batches import MAX_BATCH_ROWS, batch_size, in_batches
@@ -70,6 +70,7 @@ class Response:
         steps, predictor = unwrap(model, use)
         reader = find_reader(predictor, use)
         margin_scale = reader and reader.scale
+        prefer_additive = prefer_additive and reader is not None and reader.is_margin_default
         method = _resolve(model, margin_scale, method, prefer_additive)
         seen = dict(observed or {})
         if not seen:
@@ -159,7 +160,7 @@ def _resolve(model: Any, margin_scale: str | None, method: str, prefer_additive:
     available = [name for name in _SCALES if hasattr(model, name)]
     if margin_scale and (method == "raw" or (method == "auto" and prefer_additive)):
         # Where the margin is what the model predicts, ask the model itself.
-        return {"prediction": "predict", "probability": "predict_proba"}.get(margin_scale, "raw")
+        return METHOD_OF_SCALE.get(margin_scale, "raw")
     if method == "auto":
         return available[0]
     if method == "raw" and "decision_function" in available:

@@ -5,8 +5,9 @@ encodes it only while it works, so memory does not grow with the number of membe
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from scipy import sparse
 
 from sklearn_xai._data.validation import as_table
 from sklearn_xai._models.component import Component
+from sklearn_xai._models.members import parse_member, readers_of
 from sklearn_xai._models.parsed import ParsedModel
-from sklearn_xai._models.reader import Reader, parse_model
+from sklearn_xai._models.reader import Reader
 from sklearn_xai._models.registry import register_model
 from sklearn_xai._models.wrappers import Chain
 from sklearn_xai._utils.types import Array, Rows
@@ -66,25 +68,50 @@ class Sum(Component):
         return sum(curves, np.zeros(()))
 
 
+def sum_of(
+    models: Sequence[ParsedModel], n_columns: int, offsets: Array | float = 0.0
+) -> ParsedModel:
+    """The model that adds up some models of the same columns, and `offsets`."""
+    first = replace(models[0], offsets=models[0].offsets + offsets)
+    is_single = any(model.is_single_precision for model in models)
+    component = Sum([first, *models[1:]])
+    return ParsedModel(Chain([]), np.arange(n_columns), component, is_single_precision=is_single)
+
+
+def side_by_side(models: Sequence[ParsedModel]) -> list[ParsedModel]:
+    """Pad the models' outputs with zeros, so that their sum has all of them in a row."""
+    ends = np.cumsum([model.n_outputs for model in models])
+    places = np.split(np.eye(ends[-1]), ends[:-1])
+    return [model.times(place) for model, place in zip(models, places, strict=True)]
+
+
 def _flattened(model: ParsedModel) -> list[ParsedModel]:
-    if model.link or np.any(model.offsets) or not model.component.members:
+    """A sum's own members. The first takes all the offsets."""
+    if model.link or not model.component.members:
         return [model]
     columns = np.arange(model.sources.max(initial=0) + 1)
-    return [member.behind(model.encoder.steps, columns) for member in model.members]
+    members = [member.behind(model.encoder.steps, columns) for member in model.members]
+    first = replace(members[0], offsets=model.total_offsets)
+    return [first, *(replace(member, offsets=0.0) for member in members[1:])]
 
 
 class _SumReader(Reader):
     scale = None
     has_fast_predict = True
+    _summed_scores: tuple[str, ...] = ("predict_proba",)
+    """The methods of a classifier that add up its members'."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        if hasattr(model, "predict_proba"):
+            readers = readers_of(model.estimators_)
+            if all(reader and reader.scale == "probability" for reader in readers):
+                self.scale = "probability"
 
     def parse(self, method: str, n_columns: int) -> ParsedModel:
-        if hasattr(self.model, "classes_") and method != "predict_proba":
+        if hasattr(self.model, "classes_") and method not in self._summed_scores:
             raise UnsupportedModelError(f"the {method} of {type(self.model).__name__} is no sum")
-        members = self._members(method, n_columns)
-        is_single = any(member.is_single_precision for member in members)
-        return ParsedModel(
-            Chain([]), np.arange(n_columns), Sum(members), is_single_precision=is_single
-        )
+        return sum_of(self._members(method, n_columns), n_columns)
 
     def _members(self, method: str, n_columns: int) -> list[ParsedModel]:
         raise NotImplementedError
@@ -92,30 +119,44 @@ class _SumReader(Reader):
 
 class _VotingReader(_SumReader):
     def _members(self, method: str, n_columns: int) -> list[ParsedModel]:
-        model = self.model
+        model, members = self.model, []
         weights = np.ones(len(model.estimators)) if model.weights is None else model.weights
-        kept = np.compress([member != "drop" for _, member in model.estimators], weights)
-        members = (parse_model(member, method, n_columns) for member in model.estimators_)
-        pairs = zip(members, kept / kept.sum(), strict=True)
-        return [member.times(weight * np.eye(member.n_outputs)) for member, weight in pairs]
+        is_kept = [member != "drop" for _, member in model.estimators]
+        names = compress((name for name, _ in model.estimators), is_kept)
+        kept = np.compress(is_kept, weights)
+        for name, estimator, weight in zip(names, model.estimators_, kept, strict=True):
+            member = parse_member(estimator, method, n_columns, f"member {name!r}")
+            members.append(member.times(weight / kept.sum() * np.eye(member.n_outputs)))
+        return members
 
 
 class _BaggingReader(_SumReader):
+    _summed_scores = ("predict_proba", "decision_function")
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        # It predicts by the mean probability, which may rank classes unlike the mean score.
+        self.predicts_best_class = not hasattr(model, "decision_function")
+
     def _members(self, method: str, n_columns: int) -> list[ParsedModel]:
         model, members = self.model, []
         for estimator, columns in zip(model.estimators_, model.estimators_features_, strict=True):
-            member = parse_model(estimator, method, len(columns))
-            share = np.eye(member.n_outputs) / len(model.estimators_)
-            members.append(member.behind([_TakeColumns(columns)], columns).times(share))
+            member = parse_member(estimator, method, len(columns), "members")
+            places = np.eye(member.n_outputs)
+            if method == "predict_proba":  # A member may not have met every class.
+                places = np.eye(model.n_classes_)[estimator.classes_]
+            member = member.behind([_TakeColumns(columns)], columns)
+            members.append(member.times(places / len(model.estimators_)))
         return members
 
 
 class _MultiOutputReader(_SumReader):
     def _members(self, method: str, n_columns: int) -> list[ParsedModel]:
-        members = [parse_model(member, method, n_columns) for member in self.model.estimators_]
-        ends = np.cumsum([member.n_outputs for member in members])
-        places = np.split(np.eye(ends[-1]), ends[:-1])
-        return [member.times(place) for member, place in zip(members, places, strict=True)]
+        members = [
+            parse_member(estimator, method, n_columns, f"member {index}")
+            for index, estimator in enumerate(self.model.estimators_)
+        ]
+        return side_by_side(members)
 
 
 @dataclass(frozen=True)
@@ -129,5 +170,6 @@ class _TakeColumns:
 register_model("sklearn.VotingRegressor", _VotingReader)
 register_model("sklearn.VotingClassifier", _VotingReader)
 register_model("sklearn.BaggingRegressor", _BaggingReader)
+register_model("sklearn.BaggingClassifier", _BaggingReader)
 register_model("sklearn.MultiOutputRegressor", _MultiOutputReader)
 register_model("sklearn.MultiOutputClassifier", _MultiOutputReader)

@@ -1,0 +1,112 @@
+"""`CalibratedClassifierCV`: the mean of some classifiers' scores, each behind its calibrator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from sklearn_xai._models import links
+from sklearn_xai._models.members import parse_member, readers_of
+from sklearn_xai._models.parsed import ParsedModel
+from sklearn_xai._models.reader import Reader, parsing
+from sklearn_xai._models.registry import register_model
+from sklearn_xai._models.sums import sum_of
+from sklearn_xai._utils.types import Array
+from sklearn_xai.exceptions import UnsupportedModelError
+
+_SMALLEST_PROBABILITY = 1e-12
+"""What scikit-learn adds to a probability before temperature scaling takes its log."""
+
+
+@dataclass(frozen=True)
+class _Platt:
+    slope: float
+    intercept: float
+
+    def __call__(self, scores: Array) -> Array:
+        return special.expit(self.slope * scores + self.intercept)
+
+
+@dataclass(frozen=True, eq=False)
+class _Isotonic:
+    scores: Array
+    probabilities: Array
+
+    def __call__(self, scores: Array) -> Array:
+        return np.interp(scores, self.scores, self.probabilities)
+
+
+@dataclass(frozen=True, eq=False)
+class _EachClass:
+    """Calibrates each class against the rest, and scales the results so that they sum to one."""
+
+    curves: Sequence[links.Link]
+    positions: Array
+    """The class of each score. A fold's model may not have met every class."""
+    n_classes: int
+
+    def __call__(self, scores: Array) -> Array:
+        chances = np.zeros((self.n_classes, len(scores)))
+        for position, curve, column in zip(self.positions, self.curves, scores.T, strict=False):
+            chances[position] = curve(column)
+        chances[:, ~chances.any(axis=0)] = 1
+        return np.ascontiguousarray((chances / chances.sum(axis=0)).T)
+
+
+@dataclass(frozen=True)
+class _TemperedProbabilities:
+    slope: float
+
+    def __call__(self, probabilities: Array) -> Array:
+        logits = np.log(np.maximum(probabilities, 0) + _SMALLEST_PROBABILITY)
+        return links.Softmax(self.slope)(logits)
+
+
+class _CalibratedReader(Reader):
+    scale = None
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        (reader,) = readers_of([model.calibrated_classifiers_[0].estimator])
+        self.has_fast_predict = reader is None or reader.has_fast_predict
+
+    def parse(self, method: str, n_columns: int) -> ParsedModel:
+        if method != "predict_proba":
+            raise UnsupportedModelError(f"its {method} is not additive")
+        folds = [self._parse_fold(fold, n_columns) for fold in self.model.calibrated_classifiers_]
+        if len(folds) == 1:
+            return folds[0]
+        share = np.eye(len(self.model.classes_)) / len(folds)
+        return sum_of([fold.times(share) for fold in folds], n_columns)
+
+    def _parse_fold(self, fold: Any, n_columns: int) -> ParsedModel:
+        has_scores = hasattr(fold.estimator, "decision_function")
+        method = "decision_function" if has_scores else "predict_proba"
+        scores = parse_member(fold.estimator, method, n_columns, "calibrated classifier")
+        classes = self.model.classes_
+        with parsing():
+            if fold.method == "temperature":
+                slope = float(fold.calibrators[0].beta_)
+                if not has_scores:
+                    return scores.then(_TemperedProbabilities(slope))
+                if scores.n_outputs == 1:  # The softmax of minus the score and the score.
+                    return scores.then(links.BothClasses(links.Sigmoid(2 * slope)))
+                return scores.then(links.Softmax(slope))
+            curves = [_curve(calibrator, fold.method) for calibrator in fold.calibrators]
+        if len(fold.estimator.classes_) == 2:
+            scores = scores.last_output()
+        if len(classes) == 2:
+            return scores.then(links.BothClasses(curves[0]))
+        positions = np.searchsorted(classes, fold.estimator.classes_)
+        return scores.then(_EachClass(curves, positions, len(classes)))
+
+
+def _curve(calibrator: Any, method: str) -> links.Link:
+    if method == "isotonic":
+        return _Isotonic(calibrator.X_thresholds_, calibrator.y_thresholds_)
+    return _Platt(-float(calibrator.a_), -float(calibrator.b_))
+
+
+register_model("sklearn.CalibratedClassifierCV", _CalibratedReader)

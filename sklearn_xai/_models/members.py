@@ -1,0 +1,82 @@
+"""What the readers of meta-estimators share: looking at the models that they hold."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
+
+from sklearn_xai._models.parsed import ParsedModel
+from sklearn_xai._models.reader import METHOD_OF_SCALE, parse_model
+from sklearn_xai._models.registry import find_reader, unwrap
+from sklearn_xai._models.wrappers import Chain
+from sklearn_xai._utils.types import Array, Rows
+from sklearn_xai.exceptions import UnsupportedModelError
+
+_SCALERS = (MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler)
+_FAR = 2.0**40
+"""A slope is measured over this distance, so that a large offset cancels none of its digits."""
+
+
+@dataclass(frozen=True)
+class Margin:
+    """What `response_method="raw"` means for a model."""
+
+    scale: str
+    method: str
+    """The name under which it is parsed."""
+    predict: Callable[[Rows], Any]
+
+
+def find_margin(model: Any) -> Margin | None:
+    """None for a classifier that has neither an additive scale nor a decision function."""
+    steps, predictor = unwrap(model)
+    reader = find_reader(predictor)
+    if reader and reader.scale in METHOD_OF_SCALE:
+        method = METHOD_OF_SCALE[reader.scale]
+        return Margin(reader.scale, method, getattr(model, method))
+    if reader and reader.scale:
+        return Margin(reader.scale, "raw", Chain(steps, reader.margin))
+    if hasattr(model, "decision_function"):
+        return Margin("decision function", "decision_function", model.decision_function)
+    return None if hasattr(model, "classes_") else Margin("prediction", "predict", model.predict)
+
+
+def parse_member(model: Any, method: str, n_columns: int, role: str) -> ParsedModel:
+    """`parse_model`, with an error that says which part of the meta-estimator is at fault."""
+    try:
+        return parse_model(model, method, n_columns)
+    except UnsupportedModelError as error:
+        raise UnsupportedModelError(f"in its {role}, {error}") from error
+
+
+def readers_of(models: Iterable[Any]) -> list[Any]:
+    """The `Reader` of each model's final predictor, or None."""
+    return [find_reader(unwrap(model)[1]) for model in models]
+
+
+def with_steps_outside(wrapper: Any, attribute: str) -> list[Any] | None:
+    """The steps of the one model that a wrapper holds, and then the wrapper around the rest.
+
+    The steps are then treated like those of a pipeline around the wrapper.
+    """
+    inner = getattr(wrapper, attribute, None)
+    steps, predictor = unwrap(inner)
+    if predictor is inner:
+        return None
+    rest = copy.copy(wrapper)
+    setattr(rest, attribute, predictor)
+    return [*steps, rest]
+
+
+def are_scalers(steps: Sequence[Any]) -> bool:
+    """Whether all steps only shift and stretch each column."""
+    return all(type(step) in _SCALERS and not getattr(step, "clip", False) for step in steps)
+
+
+def slopes_and_offsets(function: Callable[[Array], Any], n_columns: int) -> tuple[Array, Array]:
+    """Measure a function that is known to shift and stretch each column."""
+    offsets, far = np.asarray(function(np.repeat([[0.0], [_FAR]], n_columns, axis=1)))
+    return (far - offsets) / _FAR, offsets
