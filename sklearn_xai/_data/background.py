@@ -10,7 +10,8 @@ from sklearn_xai._data.table import Table
 from sklearn_xai._utils.types import Array, Rows
 
 SAMPLED_BACKGROUND_ROWS = 100
-_MAX_PREDICTED = 10_000
+MAX_PREDICTED = 10_000
+"""The most rows that are predicted in order to choose a background."""
 _N_DRAWS = 32
 
 
@@ -47,8 +48,8 @@ class Background:
         mass = np.ones(len(table)) if weights is None else weights
         if size is None or size >= np.count_nonzero(mass):
             return cls.of(table, weights)
-        predict = predict if 2 * size <= _MAX_PREDICTED else None  # A large sample is close anyway.
-        n_candidates = size if predict is None else _MAX_PREDICTED
+        predict = predict if 2 * size <= MAX_PREDICTED else None  # A large sample is close anyway.
+        n_candidates = size if predict is None else MAX_PREDICTED
         rows, mass = draw_rows(rng.permutation(len(table)), mass, n_candidates, rng)
         if predict is not None:
             chosen, mass = _stratify(predict(table.take(rows).native), mass, size, rng)
