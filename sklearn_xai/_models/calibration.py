@@ -1,16 +1,16 @@
 """`CalibratedClassifierCV`: the mean of some classifiers' scores, each behind its calibrator."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from sklearn_xai._models import links
-from sklearn_xai._models.members import parse_member, readers_of
+from sklearn_xai._models.members import MemberParser, MetaReader, readers_of
 from sklearn_xai._models.parsed import ParsedModel
-from sklearn_xai._models.reader import Reader, parsing
+from sklearn_xai._models.reader import parsing
 from sklearn_xai._models.registry import register_model
 from sklearn_xai._models.sums import sum_of
 from sklearn_xai._utils.types import Array
@@ -18,6 +18,8 @@ from sklearn_xai.exceptions import UnsupportedModelError
 
 _SMALLEST_PROBABILITY = 1e-12
 """What scikit-learn adds to a probability before temperature scaling takes its log."""
+_ISOTONIC_GAIN = 30
+"""An isotonic curve climbs between neighbouring scores, where float32's last digit shows."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class _TemperedProbabilities:
         return links.Softmax(self.slope)(logits)
 
 
-class _CalibratedReader(Reader):
+class _CalibratedReader(MetaReader):
     scale = None
 
     def __init__(self, model: Any) -> None:
@@ -72,19 +74,19 @@ class _CalibratedReader(Reader):
         (reader,) = readers_of([model.calibrated_classifiers_[0].estimator])
         self.has_fast_predict = reader is None or reader.has_fast_predict
 
-    def parse(self, method: str, n_columns: int) -> ParsedModel:
+    def _combine(self, parser: MemberParser, method: str) -> ParsedModel:
         if method != "predict_proba":
             raise UnsupportedModelError(f"its {method} is not additive")
-        folds = [self._parse_fold(fold, n_columns) for fold in self.model.calibrated_classifiers_]
+        folds = [self._parse_fold(parser, fold) for fold in self.model.calibrated_classifiers_]
         if len(folds) == 1:
             return folds[0]
         share = np.eye(len(self.model.classes_)) / len(folds)
-        return sum_of([fold.times(share) for fold in folds], n_columns)
+        return sum_of([fold.times(share) for fold in folds], parser.n_columns)
 
-    def _parse_fold(self, fold: Any, n_columns: int) -> ParsedModel:
+    def _parse_fold(self, parser: MemberParser, fold: Any) -> ParsedModel:
         has_scores = hasattr(fold.estimator, "decision_function")
         method = "decision_function" if has_scores else "predict_proba"
-        scores = parse_member(fold.estimator, method, n_columns, "calibrated classifier")
+        scores = parser.parse(fold.estimator, method, "calibrated classifier")
         classes = self.model.classes_
         with parsing():
             if fold.method == "temperature":
@@ -95,6 +97,8 @@ class _CalibratedReader(Reader):
                     return scores.then(links.BothClasses(links.Sigmoid(2 * slope)))
                 return scores.then(links.Softmax(slope))
             curves = [_curve(calibrator, fold.method) for calibrator in fold.calibrators]
+        if fold.method == "isotonic":
+            scores = replace(scores, rounding_gain=_ISOTONIC_GAIN)
         if len(fold.estimator.classes_) == 2:
             scores = scores.last_output()
         if len(classes) == 2:

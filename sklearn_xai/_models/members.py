@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 from sklearn_xai._models.parsed import ParsedModel
-from sklearn_xai._models.reader import METHOD_OF_SCALE, parse_model
-from sklearn_xai._models.registry import find_reader, unwrap
+from sklearn_xai._models.reader import METHOD_OF_SCALE, Reader, parse_model
+from sklearn_xai._models.registry import find_reader, register_wrapper, unwrap
 from sklearn_xai._models.wrappers import Chain
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
@@ -44,12 +44,48 @@ def find_margin(model: Any) -> Margin | None:
     return None if hasattr(model, "classes_") else Margin("prediction", "predict", model.predict)
 
 
-def parse_member(model: Any, method: str, n_columns: int, role: str) -> ParsedModel:
-    """`parse_model`, with an error that says which part of the meta-estimator is at fault."""
-    try:
-        return parse_model(model, method, n_columns)
-    except UnsupportedModelError as error:
-        raise UnsupportedModelError(f"in its {role}, {error}") from error
+class MetaReader(Reader):
+    """Reads a model that hands its rows on to other models, its members.
+
+    Steps that mix columns are handed on too, as a linear member can absorb some of them.
+    """
+
+    def parse(self, method: str, n_columns: int) -> ParsedModel:
+        return self._combine(MemberParser([], n_columns), method)
+
+    def absorb(self, steps: list[Any], method: str, n_columns: int) -> ParsedModel | None:
+        try:
+            return self._combine(MemberParser(steps, n_columns), method)
+        except UnsupportedModelError:
+            return None
+
+    def _combine(self, parser: "MemberParser", method: str) -> ParsedModel:
+        """Write out the method from the parsed members."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class MemberParser:
+    """Parses members that take what `steps` make of so many columns."""
+
+    steps: list[Any]
+    n_columns: int
+
+    def parse(self, member: Any, method: str, role: str | None = None) -> ParsedModel:
+        """With a `role`, an error says which part of the meta-estimator is at fault."""
+        try:
+            return parse_model(_Parts([*self.steps, member]), method, self.n_columns)
+        except UnsupportedModelError as error:
+            if role is None:
+                raise
+            raise UnsupportedModelError(f"in its {role}, {error}") from error
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """Fitted steps and a model, which are parsed as a pipeline of them would be."""
+
+    parts: list[Any]
 
 
 def readers_of(models: Iterable[Any]) -> list[Any]:
@@ -80,3 +116,6 @@ def slopes_and_offsets(function: Callable[[Array], Any], n_columns: int) -> tupl
     """Measure a function that is known to shift and stretch each column."""
     offsets, far = np.asarray(function(np.repeat([[0.0], [_FAR]], n_columns, axis=1)))
     return (far - offsets) / _FAR, offsets
+
+
+register_wrapper(_Parts, lambda chain: chain.parts)

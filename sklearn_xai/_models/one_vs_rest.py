@@ -6,16 +6,20 @@ from typing import Any
 import numpy as np
 
 from sklearn_xai._models import links
-from sklearn_xai._models.members import find_margin, parse_member, readers_of
+from sklearn_xai._models.members import (
+    MemberParser,
+    MetaReader,
+    find_margin,
+    readers_of,
+)
 from sklearn_xai._models.parsed import ParsedModel
-from sklearn_xai._models.reader import Reader
 from sklearn_xai._models.registry import register_model
 from sklearn_xai._models.sums import side_by_side, sum_of
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
 
 
-class _OneVsRestReader(Reader):
+class _OneVsRestReader(MetaReader):
     scale = None
     is_margin_default = False
 
@@ -39,23 +43,33 @@ class _OneVsRestReader(Reader):
             }
 
     def margin(self, X: Rows) -> Array:
-        margins = (np.asarray(margin.predict(X)) for margin in self._margins)
-        return np.column_stack([each.reshape(len(each), -1)[:, -1] for each in margins])
+        columns = []
+        for margin in self._margins:
+            scores = np.asarray(margin.predict(X))
+            scores = scores.reshape(len(scores), -1)
+            columns.append(scores @ _to_positive(scores.shape[1], margin.method))
+        return np.hstack(columns)
 
-    def parse(self, method: str, n_columns: int) -> ParsedModel:
+    def _combine(self, parser: MemberParser, method: str) -> ParsedModel:
         if method == "predict":
             raise UnsupportedModelError("its predict is not additive")
-        members = []
+        positives = []
         for index, estimator in enumerate(self.model.estimators_):
             own = self._margins[index].method if method == "raw" else method
-            members.append(parse_member(estimator, own, n_columns, f"member {index}"))
-        if method == "predict_proba" and len(members) == 1:
-            return members[0]
-        positives = [member.last_output() for member in members]
-        scores = sum_of(side_by_side(positives), n_columns)
+            member = parser.parse(estimator, own, f"member {index}")
+            if method == "predict_proba" and len(self._margins) == 1:
+                return member
+            positives.append(member.times(_to_positive(member.n_outputs, own)).pruned())
+        scores = sum_of(side_by_side(positives), parser.n_columns)
         if method == "predict_proba" and self._is_normalized:
             return replace(scores, link=links.normalized)
         return scores
+
+
+def _to_positive(n_columns: int, method: str) -> Array:
+    """The matrix from a binary classifier's one or two columns to the positive class's score."""
+    negative = 0.0 if method == "predict_proba" else -1.0
+    return np.array([[negative], [1.0]])[-n_columns:]
 
 
 def _find_reader(model: Any) -> _OneVsRestReader | None:

@@ -50,6 +50,8 @@ class ParsedModel:
     offsets: Array | float = 0.0
     is_single_precision: bool = False
     """Whether the model itself adds up in float32, so that this copy matches it less closely."""
+    rounding_gain: float = 1.0
+    """How many times a steep link may magnify what the two differ by in rounding."""
     most_cells: float = np.inf
     """A bound on the memory that an encoded row takes, which matters for sparse rows."""
 

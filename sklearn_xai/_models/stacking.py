@@ -11,13 +11,14 @@ import numpy as np
 
 from sklearn_xai._models.linear import Linear, LinearReader
 from sklearn_xai._models.members import (
+    MemberParser,
+    MetaReader,
     are_scalers,
     find_margin,
-    parse_member,
     slopes_and_offsets,
 )
 from sklearn_xai._models.parsed import ParsedModel
-from sklearn_xai._models.reader import Reader, encode_numbers
+from sklearn_xai._models.reader import encode_numbers
 from sklearn_xai._models.registry import find_reader, register_model, unwrap
 from sklearn_xai._models.sums import side_by_side, sum_of
 from sklearn_xai._models.wrappers import Chain
@@ -25,7 +26,7 @@ from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
 
 
-class _StackingReader(Reader):
+class _StackingReader(MetaReader):
     has_fast_predict = True
     is_margin_default = False
 
@@ -44,11 +45,14 @@ class _StackingReader(Reader):
         assert self._margin is not None
         return self._margin.predict(self.model.transform(X))
 
-    def parse(self, method: str, n_columns: int) -> ParsedModel:
-        model, members = self.model, self._parse_members(n_columns)
+    def _combine(self, parser: MemberParser, method: str) -> ParsedModel:
+        model, n_columns = self.model, parser.n_columns
+        if model.passthrough and parser.steps:
+            raise UnsupportedModelError("it passes through columns that its steps have mixed")
+        members = self._parse_members(parser)
         ends = np.cumsum([member.n_outputs for member in members])
         width = ends[-1] + n_columns * model.passthrough
-        head = parse_member(model.final_estimator_, method, width, "final estimator")
+        head = MemberParser([], width).parse(model.final_estimator_, method, "final estimator")
         if type(self._head) is not LinearReader or not are_scalers(self._steps):
             if model.passthrough:
                 raise UnsupportedModelError(
@@ -68,13 +72,13 @@ class _StackingReader(Reader):
             terms.append(ParsedModel(Chain([], encode_numbers), np.arange(n_columns), direct))
         return replace(sum_of(terms, n_columns, intercept), link=head.link)
 
-    def _parse_members(self, n_columns: int) -> list[ParsedModel]:
+    def _parse_members(self, parser: MemberParser) -> list[ParsedModel]:
         """Each member's columns of the table that the head takes."""
         model, members = self.model, []
         names = [name for name, member in model.estimators if member != "drop"]
         is_binary = len(getattr(model, "classes_", ())) == 2
         for name, fitted, method in zip(names, model.estimators_, model.stack_method_, strict=True):
-            member = parse_member(fitted, method, n_columns, f"member {name!r}")
+            member = parser.parse(fitted, method, f"member {name!r}")
             drops_first = is_binary and method == "predict_proba"
             members.append(member.last_output() if drops_first else member)
         return members

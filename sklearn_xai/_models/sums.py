@@ -15,9 +15,8 @@ from scipy import sparse
 
 from sklearn_xai._data.validation import as_table
 from sklearn_xai._models.component import Component
-from sklearn_xai._models.members import parse_member, readers_of
+from sklearn_xai._models.members import MemberParser, MetaReader, readers_of
 from sklearn_xai._models.parsed import ParsedModel
-from sklearn_xai._models.reader import Reader
 from sklearn_xai._models.registry import register_model
 from sklearn_xai._models.wrappers import Chain
 from sklearn_xai._utils.types import Array, Rows
@@ -73,9 +72,13 @@ def sum_of(
 ) -> ParsedModel:
     """The model that adds up some models of the same columns, and `offsets`."""
     first = replace(models[0], offsets=models[0].offsets + offsets)
-    is_single = any(model.is_single_precision for model in models)
-    component = Sum([first, *models[1:]])
-    return ParsedModel(Chain([]), np.arange(n_columns), component, is_single_precision=is_single)
+    return ParsedModel(
+        Chain([]),
+        np.arange(n_columns),
+        Sum([first, *models[1:]]),
+        is_single_precision=any(model.is_single_precision for model in models),
+        rounding_gain=max(model.rounding_gain for model in models),
+    )
 
 
 def side_by_side(models: Sequence[ParsedModel]) -> list[ParsedModel]:
@@ -95,7 +98,7 @@ def _flattened(model: ParsedModel) -> list[ParsedModel]:
     return [first, *(replace(member, offsets=0.0) for member in members[1:])]
 
 
-class _SumReader(Reader):
+class _SumReader(MetaReader):
     scale = None
     has_fast_predict = True
     _summed_scores: tuple[str, ...] = ("predict_proba",)
@@ -108,24 +111,24 @@ class _SumReader(Reader):
             if all(reader and reader.scale == "probability" for reader in readers):
                 self.scale = "probability"
 
-    def parse(self, method: str, n_columns: int) -> ParsedModel:
+    def _combine(self, parser: MemberParser, method: str) -> ParsedModel:
         if hasattr(self.model, "classes_") and method not in self._summed_scores:
             raise UnsupportedModelError(f"the {method} of {type(self.model).__name__} is no sum")
-        return sum_of(self._members(method, n_columns), n_columns)
+        return sum_of(self._members(parser, method), parser.n_columns)
 
-    def _members(self, method: str, n_columns: int) -> list[ParsedModel]:
+    def _members(self, parser: MemberParser, method: str) -> list[ParsedModel]:
         raise NotImplementedError
 
 
 class _VotingReader(_SumReader):
-    def _members(self, method: str, n_columns: int) -> list[ParsedModel]:
+    def _members(self, parser: MemberParser, method: str) -> list[ParsedModel]:
         model, members = self.model, []
         weights = np.ones(len(model.estimators)) if model.weights is None else model.weights
         is_kept = [member != "drop" for _, member in model.estimators]
         names = compress((name for name, _ in model.estimators), is_kept)
         kept = np.compress(is_kept, weights)
         for name, estimator, weight in zip(names, model.estimators_, kept, strict=True):
-            member = parse_member(estimator, method, n_columns, f"member {name!r}")
+            member = parser.parse(estimator, method, f"member {name!r}")
             members.append(member.times(weight / kept.sum() * np.eye(member.n_outputs)))
         return members
 
@@ -138,10 +141,12 @@ class _BaggingReader(_SumReader):
         # It predicts by the mean probability, which may rank classes unlike the mean score.
         self.predicts_best_class = not hasattr(model, "decision_function")
 
-    def _members(self, method: str, n_columns: int) -> list[ParsedModel]:
+    def _members(self, parser: MemberParser, method: str) -> list[ParsedModel]:
+        if parser.steps:
+            raise UnsupportedModelError("its members take columns that its steps have mixed")
         model, members = self.model, []
         for estimator, columns in zip(model.estimators_, model.estimators_features_, strict=True):
-            member = parse_member(estimator, method, len(columns), "members")
+            member = MemberParser([], len(columns)).parse(estimator, method, "members")
             places = np.eye(member.n_outputs)
             if method == "predict_proba":  # A member may not have met every class.
                 places = np.eye(model.n_classes_)[estimator.classes_]
@@ -151,9 +156,9 @@ class _BaggingReader(_SumReader):
 
 
 class _MultiOutputReader(_SumReader):
-    def _members(self, method: str, n_columns: int) -> list[ParsedModel]:
+    def _members(self, parser: MemberParser, method: str) -> list[ParsedModel]:
         members = [
-            parse_member(estimator, method, n_columns, f"member {index}")
+            parser.parse(estimator, method, f"member {index}")
             for index, estimator in enumerate(self.model.estimators_)
         ]
         return side_by_side(members)

@@ -11,13 +11,14 @@ from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_xai._models.component import Component
 from sklearn_xai._models.members import (
+    MemberParser,
+    MetaReader,
     are_scalers,
     find_margin,
     slopes_and_offsets,
     with_steps_outside,
 )
 from sklearn_xai._models.parsed import ParsedModel
-from sklearn_xai._models.reader import Reader, parse_model
 from sklearn_xai._models.registry import find_reader, register_model, register_wrapper, unwrap
 from sklearn_xai._utils.types import Array, Rows
 
@@ -38,7 +39,7 @@ class _InverseTransform:
         return np.asarray(target, dtype=np.float64).reshape(len(margin), -1)
 
 
-class _TransformedTargetReader(Reader):
+class _TransformedTargetReader(MetaReader):
     """The steps of a pipeline inside have been moved out by `with_steps_outside`."""
 
     is_margin_default = False
@@ -67,10 +68,10 @@ class _TransformedTargetReader(Reader):
     def read_splits(self) -> Component | None:
         return self._inner and self._inner.read_splits()
 
-    def parse(self, method: str, n_columns: int) -> ParsedModel:
+    def _combine(self, parser: MemberParser, method: str) -> ParsedModel:
         if method == "raw":
-            return parse_model(self.model.regressor_, self._margin.method, n_columns)
-        regressor = parse_model(self.model.regressor_, method, n_columns)
+            return parser.parse(self.model.regressor_, self._margin.method)
+        regressor = parser.parse(self.model.regressor_, method)
         steps, last = unwrap(self.model.transformer_)
         if all(are_scalers([step]) or _has_affine_inverse(step) for step in (*steps, last)):
             slopes, offsets = slopes_and_offsets(self._inverse, regressor.n_outputs)

@@ -3,15 +3,14 @@
 from typing import Any
 
 from sklearn_xai._models.component import Component
-from sklearn_xai._models.members import with_steps_outside
+from sklearn_xai._models.members import MemberParser, MetaReader, with_steps_outside
 from sklearn_xai._models.parsed import ParsedModel
-from sklearn_xai._models.reader import Reader, parse_model
 from sklearn_xai._models.registry import find_reader, register_model, register_wrapper
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
 
 
-class _ThresholdReader(Reader):
+class _ThresholdReader(MetaReader):
     """The steps of a pipeline inside have been moved out by `with_steps_outside`."""
 
     scale = None
@@ -36,10 +35,10 @@ class _ThresholdReader(Reader):
     def read_splits(self) -> Component | None:
         return self._inner and self._inner.read_splits()
 
-    def parse(self, method: str, n_columns: int) -> ParsedModel:
+    def _combine(self, parser: MemberParser, method: str) -> ParsedModel:
         if method == "predict":
             raise UnsupportedModelError("its predict compares a score with a threshold")
-        return parse_model(self._classifier, method, n_columns)
+        return parser.parse(self._classifier, method)
 
 
 def _attribute(model: Any) -> str:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.decomposition import PCA
 from sklearn.ensemble import (
     BaggingClassifier,
     GradientBoostingClassifier,
@@ -19,6 +20,7 @@ from sklearn.ensemble import (
 )
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Lasso, LogisticRegression, PoissonRegressor, Ridge
+from sklearn.metrics import accuracy_score
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
@@ -31,7 +33,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, QuantileTransformer, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
-from sklearn_xai import SHAPExplainer
+from sklearn_xai import (
+    AccumulatedLocalEffects,
+    GiniImportance,
+    LIMEExplainer,
+    PartialDependence,
+    PermutationImportance,
+    SHAPExplainer,
+)
+from sklearn_xai.exceptions import UnsupportedModelError
 from tests.support.oracles import marginal_worth, shapley_values
 
 _rng = np.random.default_rng(0)
@@ -280,3 +290,78 @@ def test_the_ensembles_of_imbalanced_learn():
 def test_the_obstacle_names_the_member(model, role):
     fitted = SHAPExplainer(model.fit(X, BINARY)).fit(BACKGROUND)._model
     assert fitted.obstacle.startswith(f"in its {role}, KNeighborsClassifier")
+
+
+def test_one_vs_rest_takes_the_difference_of_two_margins():
+    xgboost = pytest.importorskip("xgboost")
+    member = xgboost.XGBClassifier(objective="multi:softprob", num_class=2, **SMALL)
+    model = OneVsRestClassifier(member).fit(X, THREE)
+    explanation = SHAPExplainer(model, response_method="raw").fit(BACKGROUND).explain(ROWS)
+    chances = np.column_stack([each.predict_proba(ROWS)[:, 1] for each in model.estimators_])
+    np.testing.assert_allclose(explanation.predictions, np.log(chances / (1 - chances)), atol=1e-5)
+
+
+def test_linear_members_absorb_a_projection():
+    model = logged(make_pipeline(PCA(3), Ridge())).fit(X, PRICE)
+    assert_enumerated(model, model.regressor_.predict)
+    inner = OneVsRestClassifier(FixedThresholdClassifier(LogisticRegression()))
+    model = make_pipeline(PCA(3), inner).fit(X, THREE)
+    assert_enumerated(model, model.decision_function)
+
+
+def _nested_regressor():
+    members = [TransformedTargetRegressor(trees(), transformer=StandardScaler()), scaled(Ridge())]
+    return scaled(stacked(StackingRegressor, members, scaled(Ridge()), passthrough=True))
+
+
+def _nested_classifier():
+    calibrated = CalibratedClassifierCV(scaled(booster()), method="isotonic", cv=2)
+    members = [calibrated, OneVsRestClassifier(forest())]
+    model = stacked(StackingClassifier, members, LogisticRegression())
+    return FixedThresholdClassifier(model, threshold=0.3)
+
+
+CASES = {
+    "stacked regressors": (_nested_regressor(), PRICE, "auto"),
+    "log target": (logged(_nested_regressor()), PRICE, "auto"),
+    "its margin": (logged(_nested_regressor()), PRICE, "raw"),
+    "stacked classifiers": (_nested_classifier(), BINARY, "auto"),
+    "one-vs-rest": (OneVsRestClassifier(scaled(booster())), THREE, "raw"),
+    "calibrated": (CalibratedClassifierCV(forest(), cv=2), THREE, "auto"),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_perturbations_match_the_models_own_predictions(case):
+    model, y, method = CASES[case]
+    model.fit(X, y)
+    for kind in (PartialDependence, AccumulatedLocalEffects, PermutationImportance):
+        fast = kind(model, response_method=method).fit(X[:60], y[:60])
+        brute = kind(model, response_method=method, algorithm="brute").fit(X[:60], y[:60])
+        assert fast.algorithm_ != "brute"
+        np.testing.assert_allclose(fast.transform(ROWS), brute.transform(ROWS), atol=1e-9)
+        np.testing.assert_allclose(fast.feature_importances_, brute.feature_importances_, atol=1e-9)
+
+
+def test_permutation_importance_scores_the_labels_at_the_threshold():
+    model = FixedThresholdClassifier(scaled(booster()), threshold=0.33).fit(X, BINARY)
+    assert (model.predict(X) != model.estimator_.predict(X)).any()
+    found = PermutationImportance(model, scoring="accuracy").fit(X, BINARY)
+    scorer = lambda model, X, y: accuracy_score(y, model.predict(X))  # noqa: E731
+    expected = PermutationImportance(model, scoring=scorer).fit(X, BINARY)
+    np.testing.assert_allclose(found.feature_importances_, expected.feature_importances_)
+
+
+@pytest.mark.parametrize("kind", [LIMEExplainer, GiniImportance])
+def test_methods_for_trees_see_the_model_inside(kind):
+    threshold = FixedThresholdClassifier(scaled(booster())).fit(X, BINARY)
+    target = logged(scaled(trees())).fit(X, PRICE)
+    for model, inner in [(threshold, threshold.estimator_), (target, target.regressor_)]:
+        found, expected = (kind(each, response_method="raw").fit(X) for each in (model, inner))
+        np.testing.assert_allclose(found.transform(ROWS), expected.transform(ROWS), atol=1e-12)
+
+
+def test_gini_importance_refuses_members_behind_links():
+    model = CalibratedClassifierCV(booster(), cv=2).fit(X, BINARY)
+    with pytest.raises(UnsupportedModelError):
+        GiniImportance(model).fit(X)
