@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_xai._models.lineage import Place
 from sklearn_xai._models.linear import Linear, LinearReader
 from sklearn_xai._models.members import (
     MemberParser,
@@ -52,7 +53,8 @@ class _StackingReader(MetaReader):
         members = self._parse_members(parser)
         ends = np.cumsum([member.n_outputs for member in members])
         width = ends[-1] + n_columns * model.passthrough
-        head = MemberParser([], width).parse(model.final_estimator_, method, "final estimator")
+        with Place(None, [], np.arange(width)).entered():  # There are no rows to probe it on.
+            head = MemberParser([], width).parse(model.final_estimator_, method, "final estimator")
         if type(self._head) is not LinearReader or not are_scalers(self._steps):
             if model.passthrough:
                 raise UnsupportedModelError(

@@ -22,7 +22,7 @@ from sklearn_xai._models.parsed import ParsedModel
 from sklearn_xai._models.registry import find_reader, register_model, register_wrapper, unwrap
 from sklearn_xai._utils.types import Array, Rows
 
-_SCALE_BY_INVERSE = {
+_SCALE_BY_INVERSE: dict[Any, str] = {
     None: "prediction",
     np.exp: "log of prediction",
     np.expm1: "log1p of prediction",

@@ -30,7 +30,12 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, QuantileTransformer, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MinMaxScaler,
+    QuantileTransformer,
+    StandardScaler,
+)
 from sklearn.svm import SVC, LinearSVC
 
 from sklearn_xai import (
@@ -365,3 +370,16 @@ def test_gini_importance_refuses_members_behind_links():
     model = CalibratedClassifierCV(booster(), cv=2).fit(X, BINARY)
     with pytest.raises(UnsupportedModelError):
         GiniImportance(model).fit(X)
+
+
+def _floored(X):
+    return np.maximum(X, -1)
+
+
+def test_undeclared_steps_are_probed_in_members_but_not_in_the_final_estimator():
+    members = [make_pipeline(FunctionTransformer(_floored), trees()), Ridge(), Ridge(9), trees()]
+    model = stacked(StackingRegressor, members).fit(X, PRICE)
+    assert_enumerated(model, model.predict)
+    head = make_pipeline(FunctionTransformer(_floored), Ridge())
+    model = stacked(StackingRegressor, members, head).fit(X, PRICE)
+    assert "final estimator" in SHAPExplainer(model).fit(BACKGROUND)._model.obstacle

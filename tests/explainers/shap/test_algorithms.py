@@ -133,7 +133,7 @@ CASES = [
         probability,
         "exact",
     ),
-    (ensemble.StackingRegressor([("a", TREE), ("b", RIDGE)]), "real", "auto", predict, "exact"),
+    (ensemble.StackingRegressor([("a", TREE), ("b", RIDGE)]), "real", "auto", predict, "tree"),
     (MultiOutputRegressor(TREE), "reals", "auto", predict, "tree"),
     (MultiOutputClassifier(CLASS_TREE), "labels", "auto", probability, "tree"),
     (CalibratedClassifierCV(CLASS_TREE, cv=2), "three", "auto", probability, "exact"),
