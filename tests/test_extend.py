@@ -137,7 +137,7 @@ def test_a_registered_step_keeps_trees_exact():
     [
         ([0, 1, 7, 0, 1, 2], ValueError, "a position from 0 to 2"),
         ([0, 1, 2], UnsupportedModelError, "cannot explain"),
-        (None, UnsupportedModelError, "column by column"),
+        (None, UnsupportedModelError, "Step makes a column from several"),
     ],
 )
 def test_sources_that_do_not_fit_are_refused(sources, error, message):

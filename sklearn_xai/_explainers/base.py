@@ -90,6 +90,7 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
     _explanation_type: ClassVar[type[Explanation]] = Explanation
 
     _importances: Array | None
+    _is_needed: Array
 
     @abstractmethod
     def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
@@ -241,7 +242,7 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
             new.estimator_ = self._fitted_model(data.table.native, data.y, dict(data.model_params))
             table = in_training_container(as_model(new.estimator_), data.table)
             new._response = new._make_response(table.take(slice(2)))
-            new._model = FittedModel(new._response, probe_rows(table))
+            new._model = FittedModel(new._response, probe_rows(table), rows=table)
             new._observed, new._memory = new._response.observed, new._model.memory
             new._n_given = len(table)
 
@@ -295,22 +296,54 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
 
     def _verified(self, table: Table) -> Self:
         """This explainer if it is right for these rows, and else one that asks the model itself."""
-        obstacle = self._model.check(table) if len(table) else None
-        if obstacle is None:
+        if not len(table):
             return self
+        if obstacle := self._model.check(table):
+            return self._fallback(obstacle, np.ones(len(table), dtype=bool))
+        is_mixed, obstacle = self._model.mixed_rows(table)
+        return self._fallback(obstacle, is_mixed) if obstacle else self
+
+    def _verified_together(self, tables: list[Table]) -> Self:
+        """`_verified` for one result from rows that are mixed with one another, such as a curve."""
+        obstacles = (self._model.check(table) for table in tables)
+        obstacle = next(filter(None, obstacles), None) or self._model.obstacle_among(tables)
+        return self._fallback(obstacle, np.ones(len(tables[0]), dtype=bool)) if obstacle else self
+
+    def _fallback(self, obstacle: str, is_needed: Array) -> Self:
+        """A twin that asks the model itself. `is_needed` tells for which of the rows at hand."""
         twin = self._with_attributes(self._plain_attributes() | self._options)
         twin._model = FittedModel(self._response, self._model.probe, obstacle)
         rows = self._background
         twin._learn(
             TrainingSet(rows.table, None, rows.weights, {}, {}, []), np.random.default_rng(0)
         )
+        twin._is_needed = is_needed
         warnings.warn(
-            f"These rows are explained through the model's own predictions, which is slower, "
-            f"because on some of them {obstacle}.",
+            f"{is_needed.sum()} of {len(is_needed)} rows are explained through the model's own "
+            f"predictions, which is slower, because on some of them {obstacle}.",
             FallbackWarning,
-            stacklevel=4,
+            stacklevel=6,
         )
         return twin
+
+    def _by_row(
+        self, table: Table, compute: Callable[[Self, Table], dict[str, Any]]
+    ) -> tuple[Self, dict[str, Any]]:
+        """Compute per-row fields, where only the rows that need it go to the fallback.
+
+        A row's result then does not depend on the other rows. The main explainer comes first.
+        """
+        twin = self._verified(table)
+        if twin is self or twin._is_needed.all():
+            return twin, compute(twin, table)
+        fields: dict[str, Any] = {}
+        for explainer, rows in ((self, ~twin._is_needed), (twin, twin._is_needed)):
+            for name, part in compute(explainer, table.take(np.flatnonzero(rows))).items():
+                if part is not None:  # Exact values have no standard errors, so theirs are zero.
+                    whole = fields.get(name, np.zeros((len(table), *part.shape[1:]), part.dtype))
+                    fields[name] = whole.astype(np.result_type(whole, part), copy=False)
+                    fields[name][rows] = part
+        return self, fields
 
     def _choose_background(
         self,
@@ -381,8 +414,10 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
     def _flat_attributions(self, X: Rows) -> Array:
         table = self._conformed(X)
         shape = self._check_size(len(table))
-        values = self._verified(table)._attribute(table) if len(table) else np.empty(shape)
-        return values.reshape(len(table), shape[1] * shape[2])
+        if not len(table):
+            return np.empty((0, shape[1] * shape[2]))
+        _, fields = self._by_row(table, lambda explainer, rows: {"all": explainer._attribute(rows)})
+        return fields["all"].reshape(len(table), shape[1] * shape[2])
 
     def _explanation(
         self, X: Rows, compute: Callable[[Self, Table], dict[str, Any]]
@@ -390,8 +425,10 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         """Wrap the fields that `compute` gives for an explainer and a table."""
         table = self._conformed(X)
         self._check_size(len(table))
-        explainer = self._verified(table)
-        fields = compute(explainer, table if len(table) else self._background.table.take(slice(1)))
+        if len(table):
+            explainer, fields = self._by_row(table, compute)
+        else:
+            explainer, fields = self, compute(self, self._background.table.take(slice(1)))
         for name, array in fields.items():
             if isinstance(array, np.ndarray):
                 has_outputs = name in self._explanation_type._per_output

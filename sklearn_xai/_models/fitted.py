@@ -2,9 +2,12 @@
 
 The registry decides which code can be trusted. What it cannot see is checked on rows: in `fit` on
 some of the background, and in each later call on a small share of the rows that are explained.
+Steps that have been probed, and not declared, are checked on every explained row.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,8 @@ import numpy as np
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table
 from sklearn_xai._models.black_box import black_box, on_input_rows
+from sklearn_xai._models.corners import spanning_rows
+from sklearn_xai._models.lineage import Lineage
 from sklearn_xai._models.parsed import ParsedModel
 from sklearn_xai._models.reader import parse_model
 from sklearn_xai._models.response import Response
@@ -28,13 +33,22 @@ CHECKED_ROWS = 6
 class FittedModel:
     """`probe` holds rows on which two ways to predict are compared; see `probe_rows`.
 
-    With an `obstacle`, which says why, the model is not parsed.
+    With an `obstacle`, which says why, the model is not parsed. Undeclared steps are probed on
+    `rows`, which are all that will be mixed with one another. They are held until `remember`.
     """
 
-    def __init__(self, response: Response, probe: Table, obstacle: str | None = None) -> None:
+    def __init__(
+        self,
+        response: Response,
+        probe: Table,
+        obstacle: str | None = None,
+        rows: Table | None = None,
+    ) -> None:
         self.response, self.probe, self.obstacle = response, probe, obstacle
         self._is_parsed = False
-        self.memory: dict[str, Any] = {}
+        self.memory: dict[str, Any] = {"lineage": []}
+        self.lineage = Lineage(self.memory["lineage"], rows)
+        self._known = self._background = probe.take(slice(0))
         self._has_unknown_code = runs_unknown_code(response.model)
 
     @derived
@@ -49,7 +63,7 @@ class FittedModel:
             return None
         response = self.response
         try:
-            model = parse_model(response.model, response.method, self.probe.n_columns)
+            model = self.parse_with(parse_model, response)
             if model.n_outputs != response.outputs.n_columns:
                 raise UnsupportedModelError("its parsed copy has other outputs than it has itself")
             # A wide sparse table takes no more room than some hundred dense columns do.
@@ -62,6 +76,14 @@ class FittedModel:
         except UnsupportedModelError as error:
             self.obstacle = str(error)
         return None if self.obstacle else model
+
+    def parse_with(self, parse: Callable[..., ParsedModel], response: Response) -> ParsedModel:
+        """Call `parse_model` or `parse_splits`, with the sources of any undeclared steps."""
+        lineage = Lineage(self.memory["lineage"], self.lineage.rows)
+        with lineage.tracing(self.probe.n_columns):
+            parsed = parse(response.model, response.method, self.probe.n_columns)
+        self.lineage = lineage
+        return parsed
 
     @derived
     def black_box(self) -> ParsedModel:
@@ -97,6 +119,7 @@ class FittedModel:
         """
         # A model that runs unknown code may be slow, or count its calls.
         self._known = background.take(slice(4 if self._has_unknown_code else 32))
+        self._background, self.lineage.rows = background, None
         self.memory |= stored or {}
         if stored is None and len(self._known):
             self.memory["predictions"] = self.response(self._known.native)
@@ -127,6 +150,30 @@ class FittedModel:
                 "been refitted or changed, or its predictions are random. Fit the explainer again."
             )
         return problem
+
+    def mixed_rows(self, table: Table) -> tuple[Array, str | None]:
+        """The rows on which a probed step mixes columns once they meet the background, and why."""
+        is_checked = table is self._background or not len(self._background)
+        if is_checked or not self._relies_on_probing:
+            return np.zeros(len(table), dtype=bool), None
+        return self.lineage.mixed_rows(table, self._spanning)
+
+    def obstacle_among(self, tables: Sequence[Table]) -> str | None:
+        """Name a probed step that mixes columns where the rows of some tables meet one another."""
+        if not self._relies_on_probing:
+            return None
+        rows = [self._spanning if table is self._background else table for table in tables]
+        return self.lineage.obstacle_among(reduce(lambda top, bottom: top.stack(bottom), rows))
+
+    @property
+    def _relies_on_probing(self) -> bool:
+        if not self.memory["lineage"]:  # A loaded explainer may not have parsed its model yet.
+            return False
+        return self.parsed is not None and bool(self.lineage.steps)
+
+    @derived
+    def _spanning(self) -> Table:
+        return spanning_rows(self._background)
 
     def _difference(self, parsed: ParsedModel, expected: Array, rows: Table) -> str | None:
         """Say how far the parsed copy is from the model, if that is more than rounding."""

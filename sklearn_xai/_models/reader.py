@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -11,9 +12,10 @@ from sklearn.utils import check_array
 
 from sklearn_xai._data.validation import plain_numbers
 from sklearn_xai._models.component import Component
+from sklearn_xai._models.lineage import Place
 from sklearn_xai._models.links import Link
 from sklearn_xai._models.parsed import ParsedModel
-from sklearn_xai._models.registry import find_reader, not_recognised, trace_steps, unwrap
+from sklearn_xai._models.registry import find_reader, not_recognised, unwrap
 from sklearn_xai._models.wrappers import Chain
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
@@ -120,25 +122,27 @@ def parsing() -> Iterator[None]:
         ) from error
 
 
-def parse_steps(steps: list[Any], n_columns: int) -> Array:
-    """The source of each column that the steps make, or an error that names the unknown step."""
-    count, sources = trace_steps(steps, n_columns)
-    if count < len(steps):
-        problem = not_recognised(steps[count], "is not known to work column by column")
-        raise UnsupportedModelError(f"its step {problem}")
-    return sources
-
-
 def parse_model(model: Any, method: str, n_columns: int) -> ParsedModel:
     """Write out a method of any fitted model, or raise `UnsupportedModelError` with the reason."""
     steps, predictor = unwrap(model)
     if (reader := find_reader(predictor)) is None:
         raise not_recognised(predictor, "is not a model that can be read")
-    count, sources = trace_steps(steps, n_columns)
-    if count < len(steps) and (parsed := reader.absorb(steps[count:], method, len(sources))):
-        return parsed.behind(steps[:count], sources)
-    sources = parse_steps(steps, n_columns)
-    return reader.parse(method, len(sources)).behind(steps, sources)
+    start, sources = Place.current(n_columns), np.arange(n_columns)
+    for count, step in enumerate(steps):
+        place = start.after(steps[:count], sources)
+        try:
+            sources = sources[place.trace([step])]
+        except UnsupportedModelError:
+            with place.entered():
+                parsed = reader.absorb(steps[count:], method, len(sources))
+            if parsed is None:
+                raise
+            return parsed.behind(steps[:count], sources)
+    place = start.after(steps, sources)
+    if hasattr(predictor, "estimators_features_"):  # Its members take other rows than it does.
+        place = replace(place, lineage=None)
+    with place.entered():
+        return reader.parse(method, len(sources)).behind(steps, sources)
 
 
 def parse_splits(model: Any, method: str, n_columns: int) -> ParsedModel:
@@ -147,7 +151,7 @@ def parse_splits(model: Any, method: str, n_columns: int) -> ParsedModel:
     reader = find_reader(predictor, "splits")
     if (trees := reader and reader.read_splits()) is None:
         return parse_model(model, method, n_columns)
-    return ParsedModel(Chain(steps, reader.encode), parse_steps(steps, n_columns), trees)
+    return ParsedModel(Chain(steps, reader.encode), Place.current(n_columns).trace(steps), trees)
 
 
 def encode_numbers(X: Rows) -> Rows:

@@ -25,7 +25,7 @@ _LIBRARIES = ("sklearn", "sklearn_xai", "imblearn", "xgboost", "lightgbm", "catb
 _HARMLESS_PREFIXES = (
     *("fit", "_fit", "partial_fit", "_run_search", "_parameter_constraints", "_get_support_mask"),
     *("get_params", "_get_param_names", "set_", "get_metadata_routing", "_repr", "_abc"),
-    *("_estimator_type", "_more_tags", "feature_importances_", "_sklearn_auto_wrap"),
+    *("_can_fit", "_estimator_type", "_more_tags", "feature_importances_", "_sklearn_auto_wrap"),
 )
 """A subclass may replace these attributes, as they play no part in a fitted model's predictions."""
 
@@ -146,6 +146,11 @@ def not_recognised(part: Any, problem: str) -> UnsupportedModelError:
                     f"{name} overrides {method}, so it may not predict as a {kind.__name__} does"
                 )
     return UnsupportedModelError(f"{name} {problem}")
+
+
+def is_trusted(part: Any, kind: type) -> bool:
+    """Whether an object is of a class, and runs that class's code."""
+    return isinstance(part, kind) and not _replaced_attribute(part, kind, "labels")
 
 
 def is_from(model: Any, library: str, name: str) -> bool:

@@ -1,16 +1,18 @@
-"""scikit-learn's transformers that work column by column, and the source of each column they make.
+"""Transformers that are known to work column by column, and the source of each column they make.
 
 Attributions of such a step's output can be added up to attributions of its input, so the models
-behind it keep their exact algorithms.
+behind it keep their exact algorithms. Any other step is probed; see `lineage`.
 """
 
 import copy
 import re
+import sys
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import FeatureUnion
 
-from sklearn_xai._models.registry import register_step, step_sources
+from sklearn_xai._models.registry import is_trusted, register_step, step_sources
 from sklearn_xai._utils.types import Array
 
 _ONE_TO_ONE = """Binarizer MaxAbsScaler MinMaxScaler OrdinalEncoder PowerTransformer
@@ -36,11 +38,22 @@ def _from_names(step: Any, n_columns: int) -> Array | None:
     return np.array([int(markers[0]) if markers else 0 for markers in found], dtype=np.intp)
 
 
-def _of_column_transformer(step: Any, n_columns: int) -> Array | None:
+def branches(step: Any, n_columns: int) -> list[tuple[Any, Array, int | None]]:
+    """The transformers that a `ColumnTransformer` or a `FeatureUnion` runs side by side.
+
+    Each comes with its input columns, and with its number of outputs, which a union does not tell.
+    Any other step has none.
+    """
+    if is_trusted(step, FeatureUnion):
+        members = (member for _, member in step.transformer_list if member != "drop")
+        return [(member, np.arange(n_columns), None) for member in members]
+    compose = sys.modules.get("sklearn.compose")
+    if compose is None or not is_trusted(step, compose.ColumnTransformer):
+        return []
     import pandas as pd
 
     positions = pd.Series(np.arange(n_columns), index=getattr(step, "feature_names_in_", None))
-    parts: list[Array | None] = []
+    found: list[tuple[Any, Array, int | None]] = []
     for name, transformer, key in step.transformers_:
         width = step.output_indices_[name].stop - step.output_indices_[name].start
         if width == 0:
@@ -49,22 +62,30 @@ def _of_column_transformer(step: Any, n_columns: int) -> Array | None:
         ends = (key.start, key.stop) if isinstance(key, slice) else key.tolist()
         by_name = any(isinstance(end, str) for end in ends)
         columns = (positions.loc[key] if by_name else positions.iloc[key]).to_numpy()
-        # Whatever is made of a single column, such as a text's word counts, comes from it.
-        made = (
-            np.zeros(width, int) if len(columns) == 1 else step_sources(transformer, len(columns))
-        )
-        parts.append(columns[made] if made is not None and len(made) == width else None)
-    return _side_by_side(parts)
+        found.append((transformer, columns, width))
+    return found
 
 
-def _of_union(step: Any, n_columns: int) -> Array | None:
-    members = (member for _, member in step.transformer_list if member != "drop")
-    return _side_by_side([step_sources(member, n_columns) for member in members])
+def _of_branches(step: Any, n_columns: int) -> Array | None:
+    parts = []
+    for transformer, columns, width in branches(step, n_columns):
+        if len(columns) == 1 and width:  # Whatever is made of it, such as a text's word counts.
+            parts.append(columns.repeat(width))
+            continue
+        made = step_sources(transformer, len(columns))
+        if made is None or width not in (None, len(made)):
+            return None
+        parts.append(columns[made])
+    return np.concatenate(parts) if parts else None
 
 
-def _side_by_side(parts: list[Array | None]) -> Array | None:
-    found = [part for part in parts if part is not None]
-    return np.concatenate(found) if found and len(found) == len(parts) else None
+def _of_skrub(step: Any, n_columns: int) -> Array | None:
+    """A step that gives each column to a transformer of its own records what that has made."""
+    if not hasattr(step, "output_to_input_"):
+        return None
+    positions = {name: j for j, name in enumerate(step.feature_names_in_)}
+    names = (step.output_to_input_.get(name, name) for name in step.all_outputs_)
+    return np.array([positions[name] for name in names], dtype=np.intp)
 
 
 for _name in _ONE_TO_ONE.split():
@@ -73,5 +94,8 @@ for _name in _NAMED_AFTER_INPUTS.split():
     register_step(f"sklearn.{_name}", _from_names)
 register_step("sklearn.FunctionTransformer", _of_function)
 register_step("sklearn.SelectorMixin", lambda step, n_columns: step.get_support(indices=True))
-register_step("sklearn.ColumnTransformer", _of_column_transformer)
-register_step("sklearn.FeatureUnion", _of_union)
+register_step("sklearn.ColumnTransformer", _of_branches)
+register_step("sklearn.FeatureUnion", _of_branches)
+register_step("skrub.TableVectorizer", _of_skrub)
+register_step("skrub.ApplyToCols", _of_skrub)
+register_step("skrub.SquashingScaler", lambda step, n_columns: np.arange(n_columns))

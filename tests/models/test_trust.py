@@ -110,8 +110,10 @@ def test_a_change_to_rare_rows_is_explained(case):
 
 
 def test_a_forced_algorithm_names_the_override():
-    with pytest.raises(UnsupportedModelError, match="Changed overrides transform"):
-        xai.SHAPExplainer(CHANGED["scaler"](), algorithm="linear").fit(X)
+    with pytest.raises(UnsupportedModelError, match="Changed overrides predict"):
+        xai.SHAPExplainer(CHANGED["pipeline"](), algorithm="linear").fit(X)
+    with pytest.raises(UnsupportedModelError, match="Changed makes a column from several"):
+        xai.SHAPExplainer(CHANGED["scaler"](), algorithm="linear").fit(X).transform(FAR)
 
 
 def test_subclasses_that_leave_predictions_alone_stay_exact():
