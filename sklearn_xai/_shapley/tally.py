@@ -63,7 +63,7 @@ class Tally:
         # Welch's degrees of freedom: few, where few references make up most of the variance.
         shares = parts[repeated] / (parts[repeated].sum(axis=0) + 1e-300)
         freedom = 1 / (np.tensordot(1 / (repeats[repeated] - 1), shares**2, 1) + 1e-9)
-        self.variances += parts.sum(axis=0) * _widening(freedom)
+        self.variances += parts.sum(axis=0) * widening(freedom)
 
     def _add_sample(self, estimates: Array, total: Array) -> None:
         """The mean over a sample of the references, by regression on their known total."""
@@ -83,10 +83,10 @@ class Tally:
         gap = total - mean.sum(axis=0)
         self.values += mean + slopes * gap
         residual = np.sum((centred - slopes * totals) ** 2, axis=0) / max(count - 2, 1)
-        self.variances += residual / count * _widening(max(count - 2, 1))
+        self.variances += residual / count * widening(max(count - 2, 1))
         self.variances += np.where(varies, residual / np.where(varies, spread, 1), 1) * gap**2
 
 
-def _widening(degrees_of_freedom: Any) -> Any:
+def widening(degrees_of_freedom: Any) -> Any:
     """What makes two standard errors a 95% interval when few numbers estimate them."""
     return (stdtrit(degrees_of_freedom, 0.97725) / 2) ** 2

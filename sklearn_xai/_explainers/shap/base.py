@@ -1,4 +1,4 @@
-"""What a algorithm is given, and what it must do."""
+"""What an algorithm is given, and what it must do."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -23,11 +23,15 @@ class Problem:
     max_evals: int | None
     """None for "auto"."""
     seed: int
+    n_given: int | None = None
+    """If the background is the default one, how many rows it stands for."""
 
 
 class Algorithm(ABC):
     name: str
     """The explainer's `algorithm_`."""
+    label = "SHAP"
+    """The text of the progress bar."""
 
     @abstractmethod
     def solve(self, table: Table, workers: Workers, pairs: bool = False) -> Solution:
@@ -58,5 +62,5 @@ class BlockAlgorithm(Algorithm):
             return self._solve_block(pairs, Workers(workers.n_jobs), table)
         blocks = workers.blocks(len(table), self.block_rows)
         compute, tables = partial(self._solve_block, pairs, Workers(1)), map(table.take, blocks)
-        parts = workers.map(compute, tables, len(blocks), label="SHAP", calls_model=True)
+        parts = workers.map(compute, tables, len(blocks), label=self.label, calls_model=True)
         return Solution(**gather(blocks, (part._asdict() for part in parts)))

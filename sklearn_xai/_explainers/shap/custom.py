@@ -21,9 +21,9 @@ from sklearn_xai._utils.batches import BATCH_CELLS, batch_size
 from sklearn_xai._utils.types import Array, Rows
 
 
-def rows_to_learn_from(table: Table) -> int:
+def rows_to_learn_from(table: Table, n_encoded: float = 0) -> int:
     """The size of a background that is modelled or searched, and not played row by row."""
-    return int(np.clip(2**23 // table.n_columns, 100, 20_000))
+    return int(np.clip(2**23 // max(table.n_columns, n_encoded / 2), 100, 20_000))
 
 
 class ValueFunction(BaseEstimator):

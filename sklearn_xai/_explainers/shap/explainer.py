@@ -1,5 +1,6 @@
 """Shapley values of any model."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,24 @@ from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.shap.additive import algorithm_name
 from sklearn_xai._explainers.shap.background import default_background
 from sklearn_xai._explainers.shap.base import Algorithm, Problem
-from sklearn_xai._explainers.shap.custom import ValueFunction, function_algorithm
-from sklearn_xai._explainers.shap.marginal import choose_algorithm
+from sklearn_xai._explainers.shap.custom import (
+    ValueFunction,
+    function_algorithm,
+    rows_to_learn_from,
+)
+from sklearn_xai._explainers.shap.marginal import (
+    choose_algorithm,
+    model_to_sample,
+    on_small_background,
+)
+from sklearn_xai._explainers.shap.reasons import STRUCTURES, obstacle_and_remedy
+from sklearn_xai._explainers.shap.stratified import MOST_GROUPS, StratifiedAlgorithm
+from sklearn_xai._models.mixer import leaves
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.memory import check_fits
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
-
-_STRUCTURAL = ("tree", "linear", "product_kernel")
 
 
 class SHAPExplainer(TabularExplainer):
@@ -47,16 +57,18 @@ class SHAPExplainer(TabularExplainer):
         The one class or target to explain. By default all, but of a binary target only the
         positive class.
     feature_groups : dict, "correlated" or function, default=None
-        `{"name": [columns]}` makes each group one group. A function maps a column's name to
+        `{"name": [columns]}` gives each group one value. A function maps a column's name to
         its group's.
     skip_features : list of names or positions, default=None
         Features that are always present and get no column.
     max_background : "auto", int or None, default="auto"
-        The most background rows to use. "auto" is all of them for a linear model, as many as
-        take about a second for shallow trees, and else 100, stratified by prediction; for an
-        object as `value_function`, up to 20,000.
+        The most background rows to use. "auto" is all of them for a linear model, and as many as
+        take about a second for shallow trees. Deep trees and RBF kernels get 100 rows that are
+        matched to the table. Sampling, and an object as `value_function`, draw on up to 20,000.
     max_evals : "auto" or int, default="auto"
-        The most model rows per explained row, where the algorithm is "exact" or "kernel".
+        The most model rows per explained row, where the algorithm is "exact" or "kernel". On the
+        default background, "auto" stops at an error of about 3.5%, or else at 10,000 rows (300 for
+        each feature, if that is more).
     cv : "auto", int, splitter or None, default="auto"
         The folds that make `fit_transform` out-of-fold. "auto" makes five shuffled ones where an
         unfitted model is trained on `y`, stratified for a classifier and keeping `groups` whole.
@@ -74,6 +86,8 @@ class SHAPExplainer(TabularExplainer):
         The explained model.
     algorithm_ : str
         The algorithm that was taken.
+    algorithm_reason_ : str
+        Why, and what would make it exact or faster.
     expected_value_ : float or ndarray of shape (n_outputs,)
         The background's mean output; for "tree_path", the leaves' mean by cover.
     background_ : array, sparse matrix or frame
@@ -82,6 +96,13 @@ class SHAPExplainer(TabularExplainer):
         The mean absolute value over a sample of `fit`'s rows, and over the outputs.
     group_importances_ : ndarray of shape (n_groups,)
         The same for each feature or group.
+
+    References
+    ----------
+    - Lundberg and Lee (2017), "A unified approach to interpreting model predictions".
+    - Lundberg et al. (2020), "From local explanations to global understanding with explainable AI
+      for trees".
+    - Mitchell et al. (2022), "Sampling permutations for Shapley value estimation".
 
     Examples
     --------
@@ -138,8 +159,41 @@ class SHAPExplainer(TabularExplainer):
             mean = self._mean_output
         return float(mean[0]) if len(mean) == 1 else mean.copy()
 
+    @property
+    def algorithm_reason_(self) -> str:
+        """Why this algorithm was taken, and what would make it exact or faster."""
+        check_is_fitted(self)
+        options, n_used = self._options, len(self._background)
+        if self.algorithm_ in STRUCTURES:
+            reason = f"The values are exact, because the model is {STRUCTURES[self.algorithm_]}."
+            if 0 < n_used < self._n_given and options["max_background"] == "auto":
+                reason += f" They use {n_used:,} background rows; max_background=None takes all."
+            return reason
+        action = "enumerated" if self.algorithm_ == "exact" else "sampled"
+        if self._is_forced_to_predict:
+            cause, remedy = self._obstacle_and_remedy
+        elif options["algorithm"] != "auto":
+            cause = f"algorithm={options['algorithm']!r} asks for it"
+            remedy = "algorithm='auto' takes the fastest exact algorithm, if there is one."
+        else:
+            cause = "this value_function needs the model's predictions"
+            remedy = "'marginal' and 'tree_path' are computed from the structure of many models."
+        return f"The coalitions are {action}, because {cause}. {remedy}".strip()
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        """A fitted explainer that has to sample says why, in a comment."""
+        text = super().__repr__(N_CHAR_MAX)
+        if getattr(self, "algorithm_", None) != "kernel":
+            return text
+        return "\n# ".join(
+            [text, *textwrap.wrap(self.algorithm_reason_, 98, break_on_hyphens=False)]
+        )
+
     def interactions(self, X: Rows) -> Explanation:
         """Split each Shapley value into a main effect and half of each pair's interaction.
+
+        Where the values are sampled, this needs at most 11 features or groups. The pairs are then
+        enumerated against 100 of the background's rows.
 
         Returns
         -------
@@ -148,7 +202,7 @@ class SHAPExplainer(TabularExplainer):
             effects on the diagonal. A feature's row sums to its Shapley value.
         """
         n_rows = len(self._check_columns(X))
-        if not self._algorithm.is_exact:
+        if not self._pair_algorithm.is_exact:
             raise ValueError(
                 "Interactions need an exact algorithm, but this explainer samples "
                 "(algorithm_='kernel'). Use the model's additive scale, or algorithm='exact' "
@@ -167,7 +221,16 @@ class SHAPExplainer(TabularExplainer):
             sums = np.empty((0, self._response.n_outputs))
             values = np.empty((0, *[len(self._groups)] * (1 + pairs), sums.shape[1]))
             return {"values": values, "base_values": sums, "predictions": sums}
-        return self._algorithm.solve(table, self._workers, pairs)._asdict()
+        algorithm = self._pair_algorithm if pairs else self._algorithm
+        solution = algorithm.solve(table, self._workers, pairs)
+        if algorithm is not self._algorithm:  # The main effects take up the difference.
+            sampled, diagonal = (
+                self._algorithm.solve(table, self._workers),
+                range(len(self._groups)),
+            )
+            solution.values[:, diagonal, diagonal] += sampled.values - solution.values.sum(axis=2)
+            solution = solution._replace(base_values=sampled.base_values)
+        return solution._asdict()
 
     def _importance_rows(self) -> int:
         return 100 if self.algorithm_ in ("exact", "kernel") else super()._importance_rows()
@@ -180,34 +243,67 @@ class SHAPExplainer(TabularExplainer):
         elif isinstance(self.value_function, ValueFunction):
             self._choose_background(data, rng, self.value_function._default_background(data.table))
         elif self.value_function == "marginal" and self.max_background == "auto":
-            self._set_background(default_background(self._model, self._groups, data, rng))
+            self._set_background(self._default_background(data, rng))
         else:
             self._choose_background(data, rng)
         self._seed = int(rng.integers(2**31))
         self.algorithm_ = self._algorithm.name
 
-    @derived
-    def _algorithm(self) -> Algorithm:
-        options, function = self._options, self._options["value_function"]
-        max_evals = None if options["max_evals"] == "auto" else options["max_evals"]
-        problem = Problem(
+    @property
+    def _problem(self) -> Problem:
+        options = self._options
+        return Problem(
             self._model,
             self._groups,
             self._background,
             options["algorithm"],
-            max_evals,
+            None if options["max_evals"] == "auto" else options["max_evals"],
             self._seed,
-        )
-        if isinstance(function, ValueFunction):
-            return function._algorithm(problem, self._names)
-        return (
-            function_algorithm(problem, function)
-            if callable(function)
-            else choose_algorithm(problem)
+            self._n_given if options["max_background"] == "auto" else None,
         )
 
+    @derived
+    def _algorithm(self) -> Algorithm:
+        function = self._options["value_function"]
+        if isinstance(function, ValueFunction):
+            return function._algorithm(self._problem, self._names)
+        if callable(function):
+            return function_algorithm(self._problem, function)
+        algorithm = choose_algorithm(self._problem)
+        if self._is_forced_to_predict:
+            algorithm.label = f"SHAP ({self._obstacle_and_remedy[0]})"
+        return algorithm
+
+    @derived
+    def _pair_algorithm(self) -> Algorithm:
+        """Interactions are not sampled. They are enumerated against a smaller background."""
+        if not isinstance(self._algorithm, StratifiedAlgorithm):
+            return self._algorithm
+        return on_small_background(self._problem)
+
+    @property
+    def _is_forced_to_predict(self) -> bool:
+        """Whether the model, and no choice of the user's, rules out an algorithm that reads it."""
+        options = self._options
+        is_default = options["value_function"] == "marginal" and options["algorithm"] == "auto"
+        return is_default and model_to_sample(self._model, "auto") is not None
+
+    @derived
+    def _obstacle_and_remedy(self) -> tuple[str, str]:
+        return obstacle_and_remedy(self._model)
+
+    def _default_background(self, data: TrainingSet, rng: np.random.Generator) -> Background:
+        """Sampling draws on the whole table, up to a size beyond which more rows hardly matter."""
+        model = model_to_sample(self._model, self.algorithm)
+        if model is None or self.algorithm == "exact" or len(self._groups) > MOST_GROUPS:
+            return default_background(self._model, self._groups, data, rng)
+        n_cells = sum(leaf.cells_per_row for leaf in leaves(model))
+        size = rows_to_learn_from(data.table, n_cells)
+        predict = self._response.predict_columns
+        return Background.sample(data.table, data.weights, size, rng, predict)
+
     def _check_parameters(self) -> None:
-        check_option("algorithm", self.algorithm, ["auto", *_STRUCTURAL, "exact", "kernel"])
+        check_option("algorithm", self.algorithm, ["auto", *STRUCTURES, "exact", "kernel"])
         check_count("max_evals", self.max_evals, also=["auto"])
         function = self.value_function
         is_named = isinstance(function, str) and function in ("marginal", "tree_path")
@@ -221,27 +317,25 @@ class SHAPExplainer(TabularExplainer):
     def _check_algorithm(self) -> None:
         """Refuse a value function or an algorithm that needs a kind of model that this is not."""
         follows_paths = self.value_function == "tree_path"
-        if not follows_paths and self.algorithm not in _STRUCTURAL:
+        if not follows_paths and self.algorithm not in STRUCTURES:
             return
         model = self._model.parsed if isinstance(self.value_function, str) else None
         exact = algorithm_name(model) if model and model.offers("shapley_solver") else None
-        if model is None:
-            obstacle = self._model.obstacle or "value_function needs the model's predictions"
+        if not isinstance(self.value_function, str):
+            obstacle, remedy = "value_function needs the model's predictions", ""
         elif exact is not None:
-            obstacle = f"its exact algorithm is {exact!r}"
-        elif model.link is not None and getattr(self._response.reader, "scale", None):
-            obstacle = f"its {self._response.method} is not additive; its margin, 'raw', is"
+            obstacle, remedy = f"its exact algorithm is {exact!r}", ""
         else:
-            obstacle = "it is not a sum of trees, linear terms or RBF kernels"
+            obstacle, remedy = obstacle_and_remedy(self._model)
         if follows_paths and not (model and model.offers("tree_path_solver")):
             raise UnsupportedModelError(
                 f"value_function='tree_path' needs a sum of trees, but for this model: "
-                f"{obstacle}. Use value_function='marginal'."
+                f"{obstacle}. Use value_function='marginal'. {remedy}".strip()
             )
         if follows_paths and self.algorithm not in ("auto", "tree"):
             raise ValueError("value_function='tree_path' needs algorithm='auto' or 'tree'.")
-        if self.algorithm in _STRUCTURAL and self.algorithm != exact:
+        if self.algorithm in STRUCTURES and self.algorithm != exact:
             raise UnsupportedModelError(
                 f"algorithm={self.algorithm!r} cannot explain this model: {obstacle}. "
-                "Use algorithm='auto'."
+                f"Use algorithm='auto'. {remedy}".strip()
             )

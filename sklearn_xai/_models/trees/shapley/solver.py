@@ -49,6 +49,12 @@ class TreeShapley:
         self._costs: list[Lazy[Costs]] = [Lazy(), Lazy()]
         self._resident: Lazy[tables.Tables] = Lazy(pickled=False)
 
+    @property
+    def kept_cells(self) -> int:
+        """The size of the tables that stay in memory between calls."""
+        costs = self.costs(pairs=False)
+        return int(costs.n_entries[costs.resident].sum())
+
     def cover_mean(self) -> Array:
         """The base value of "tree_path"."""
         mean = self.ensemble.intercept.copy()

@@ -1,0 +1,202 @@
+"""Sampled values against all rows given to `fit`, compared with enumeration."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from scipy.special import expit
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    VotingClassifier,
+)
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from sklearn_xai import SHAPExplainer
+from sklearn_xai.exceptions import UnsupportedModelError
+from tests.support.oracles import marginal_worth, shapley_values
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(700, 7)) + RNG.normal(size=(700, 1)) / 2
+X[:, 5] = X[:, 5] > 1
+SCORE = X[:, 0] + X[:, 1] * X[:, 2] - np.abs(X[:, 3]) + 2 * X[:, 5] + X[:, 4] / 2
+LABELS = SCORE + RNG.logistic(size=700) > 0
+ROWS = X[:20]
+
+
+def curved(rows):
+    """Ignores the last column."""
+    return expit(2 * rows[:, 0] * rows[:, 5] + rows[:, 1] * rows[:, 2] - rows[:, 3] + rows[:, 4])
+
+
+def enumerated(predict, rows, weights=None, n_players=7):
+    """Columns from `n_players` on are always present."""
+    groups = [[j] for j in range(n_players)]
+    games = (marginal_worth(predict, row[None], X, groups, weights) for row in rows)
+    return np.array([shapley_values(worth) for worth in games])
+
+
+def assert_precise_and_honest(explanation, truth):
+    errors = explanation.values - truth.reshape(explanation.values.shape)
+    assert np.linalg.norm(errors) < 0.05 * np.linalg.norm(truth)
+    assert np.mean(np.abs(errors) <= 2 * explanation.standard_errors + 1e-12) >= 0.88
+    assert np.mean(np.abs(errors) >= explanation.standard_errors / 4) > 0.55  # Normal errors: 0.8.
+    totals = explanation.base_values + explanation.values.sum(axis=1)
+    np.testing.assert_allclose(totals, explanation.predictions, atol=1e-9)
+
+
+def boosted():
+    return HistGradientBoostingClassifier(max_iter=15, max_depth=4, learning_rate=0.4)
+
+
+@pytest.fixture(scope="module")
+def black_box():
+    return SHAPExplainer(curved).fit(X)
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (LogisticRegression(), LABELS),
+        (LogisticRegression(), np.digitize(SCORE, [-1, 0.5])),
+        (boosted(), LABELS),
+        (CalibratedClassifierCV(LogisticRegression(), method="isotonic", cv=2), LABELS),
+        (VotingClassifier([("a", boosted()), ("b", LogisticRegression())], voting="soft"), LABELS),
+    ],
+    ids=["logistic", "three classes", "boosted", "calibrated", "voting"],
+)
+def test_probabilities_are_close_to_those_of_the_whole_table(model, y):
+    explainer = SHAPExplainer(model, response_method="predict_proba").fit(X, y)
+    assert (explainer.algorithm_, len(explainer.background_)) == ("kernel", len(X))
+    outputs = slice(1 if y is LABELS else 0, None)
+    truth = enumerated(lambda rows: explainer.predict_proba(rows)[:, outputs], ROWS[:12])
+    assert_precise_and_honest(explainer.explain(ROWS[:12]), truth)
+
+
+def test_a_log_target_in_its_own_units_with_weights():
+    weights = np.exp(X[:, 1]) * (X[:, 2] > -1)
+    model = TransformedTargetRegressor(Ridge(), func=np.log, inverse_func=np.exp)
+    model.fit(X, np.exp(SCORE / 2))
+    explanation = SHAPExplainer(model).fit(X, sample_weight=weights).explain(ROWS)
+    assert_precise_and_honest(explanation, enumerated(model.predict, ROWS, weights))
+
+
+def test_a_black_box(black_box):
+    explanation = black_box.explain(ROWS)
+    assert_precise_and_honest(explanation, enumerated(curved, ROWS))
+    np.testing.assert_allclose(black_box.expected_value_, curved(X).mean())
+    np.testing.assert_allclose(explanation.values[:, 6], 0, atol=1e-15)
+
+
+def test_a_linear_function_comes_out_exactly():
+    slopes = np.arange(7.0)
+    values = SHAPExplainer(lambda rows: rows @ slopes).fit(X).transform(ROWS)
+    np.testing.assert_allclose(values, (ROWS - X.mean(axis=0)) * slopes, atol=1e-6)
+
+
+@pytest.mark.parametrize("is_parsed", [False, True])
+def test_skipped_features_stay_present(is_parsed):
+    model = LogisticRegression().fit(X, LABELS)
+    predict = (lambda rows: model.predict_proba(rows)[:, 1]) if is_parsed else curved
+    options = {"response_method": "predict_proba"} if is_parsed else {}
+    explainer = SHAPExplainer(model if is_parsed else curved, skip_features=[5, 6], **options)
+    explanation = explainer.fit(X).explain(ROWS)
+    assert_precise_and_honest(explanation, enumerated(predict, ROWS, n_players=5))
+
+
+def test_a_row_does_not_depend_on_the_others_or_on_storage(black_box):
+    values = black_box.transform(ROWS)
+    np.testing.assert_allclose(black_box.transform(ROWS[[7, 3]]), values[[7, 3]], atol=1e-9)
+    loaded = pickle.loads(pickle.dumps(black_box)).set_params(n_jobs=2)
+    np.testing.assert_allclose(loaded.transform(ROWS), values, atol=1e-9)
+
+
+def test_every_container_gives_the_same_values():
+    def values(table):
+        model = LogisticRegression(tol=1e-12, solver="newton-cholesky").fit(table, LABELS)
+        return SHAPExplainer(model, response_method="predict_proba").fit(table).transform(table[:5])
+
+    for table in (pd.DataFrame(X), sparse.csr_array(X)):
+        np.testing.assert_allclose(values(table), values(X), atol=1e-7)
+
+
+@pytest.mark.parametrize(("max_evals", "most"), [("auto", 10_000), (150, 150), (3000, 3000)])
+def test_the_budget_holds(max_evals, most):
+    counts = []
+
+    def counting(rows):
+        counts.append(len(rows))
+        return np.sin(3 * rows.sum(axis=1))
+
+    explainer = SHAPExplainer(counting, max_evals=max_evals).fit(X)
+    assert sum(counts) < 50_000
+    counts.clear()
+    explainer.transform(ROWS)
+    assert 0.7 * most * len(ROWS) < sum(counts) <= most * len(ROWS)
+
+
+def test_errors_include_the_rows_that_fit_has_left_out():
+    table = RNG.normal(size=(100_000, 6))
+    table[:, 0] = RNG.lognormal(size=len(table))
+    slopes = np.ones(6)
+    explanation = SHAPExplainer(lambda rows: rows @ slopes).fit(table).explain(table[:3])
+    assert explanation.background_size == (20_000, 100_000)
+    errors = np.abs(explanation.values - (table[:3] - table.mean(axis=0)))
+    assert errors.min() > 1e-5
+    assert (errors < 3 * explanation.standard_errors).all()
+
+
+def test_interactions_of_few_features_sum_to_the_sampled_values(black_box):
+    pairs = black_box.interactions(ROWS[:2])
+    np.testing.assert_allclose(pairs.values.sum(axis=2), black_box.transform(ROWS[:2]), atol=1e-9)
+    np.testing.assert_allclose(pairs.values[:, :6, 6], 0, atol=1e-12)
+    assert np.abs(pairs.values[:, 1, 2]).min() > 1e-3
+
+
+def test_an_explicit_background_is_still_enumerated():
+    explainer = SHAPExplainer(curved, max_background=None).fit(X)
+    assert explainer.algorithm_ == "exact"
+    np.testing.assert_allclose(
+        explainer.transform(ROWS[:2]), enumerated(curved, ROWS[:2]), atol=1e-12
+    )
+
+
+def add_ratio(rows):
+    return np.column_stack([rows, rows[:, 0] / (1 + rows[:, 1] ** 2)])
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "cause", "remedy"),
+    [
+        (boosted(), {"response_method": "predict_proba"}, "is not additive", "'raw' gives exact"),
+        (CalibratedClassifierCV(boosted(), cv=2), {}, "CalibratedClassifierCV", "model inside"),
+        (
+            make_pipeline(FunctionTransformer(add_ratio), RandomForestClassifier(3)),
+            {},
+            "add_ratio",
+            "Apply that step first",
+        ),
+    ],
+)
+def test_the_reason_names_the_cause_and_the_remedy(model, options, cause, remedy, capsys):
+    explainer = SHAPExplainer(model, max_evals=200, progress=True, **options).fit(X, LABELS)
+    assert cause in explainer.algorithm_reason_
+    assert remedy in explainer.algorithm_reason_
+    assert explainer.algorithm_reason_ in repr(explainer).replace("\n# ", " ")
+    explainer.transform(ROWS)
+    assert cause in capsys.readouterr().err
+    with pytest.raises(UnsupportedModelError, match=f"{cause}.*{remedy}"):
+        explainer.set_params(algorithm="tree").fit(X, LABELS)
+
+
+def test_the_reason_of_an_exact_algorithm():
+    explainer = SHAPExplainer(HistGradientBoostingRegressor(max_iter=3)).fit(X, SCORE)
+    assert "exact, because the model is a sum of trees" in explainer.algorithm_reason_
+    assert "#" not in repr(explainer)
