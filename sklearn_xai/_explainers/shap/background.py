@@ -4,6 +4,7 @@ import numpy as np
 
 from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, Background
 from sklearn_xai._data.groups import FeatureGroups
+from sklearn_xai._data.matching import matched_background
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._models.fitted import FittedModel
 
@@ -11,8 +12,10 @@ from sklearn_xai._models.fitted import FittedModel
 def default_background(
     model: FittedModel, groups: FeatureGroups, data: TrainingSet, rng: np.random.Generator
 ) -> Background:
+    """A large sample where rows are cheap, and else a few rows that are matched to the table."""
     size = _default_size(model, len(data.table))
-    return Background.sample(data.table, data.weights, size, rng, model.response.predict_columns)
+    choose = Background.sample if size > SAMPLED_BACKGROUND_ROWS else matched_background
+    return choose(data.table, data.weights, size, rng, model.response.predict_columns)
 
 
 def _default_size(model: FittedModel, n_given: int) -> int:
