@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from sklearn_xai._data.arrays import SparseTable
 from sklearn_xai._data.table import Table, level_column
 from sklearn_xai._utils.types import Array
 
@@ -11,27 +10,30 @@ N_VALUES = 53
 N_EXTREMES = 6
 """How many of those are extreme or missing values."""
 _MAX_LEVEL_ROWS = 512
+_MAX_DENSE_COLUMNS = 256
+
+
+def is_wide_and_sparse(table: Table) -> bool:
+    return table.n_columns > max(table.cells_per_row, _MAX_DENSE_COLUMNS)
 
 
 def spanning_rows(table: Table) -> Table:
     """`N_VALUES` made-up rows in which each column runs through its range, or through its levels.
 
     The first `N_EXTREMES` have the least values, the greatest, the missing ones, and mixes of
-    those. The least level is the rarest, and the greatest is the most common.
+    those. The least level is the rarest, and the greatest is the most common. A wide sparse
+    table gives real rows instead, as made-up ones would have an entry in every column.
     """
     rng = np.random.default_rng(0)
-    if isinstance(table, SparseTable):  # It may have too many columns to look at one by one.
-        rows = np.tile(rng.integers(len(table), size=(N_VALUES, 1)), table.n_columns)
-        rows[0] = np.ravel(table.native.argmin(axis=0))
-        rows[1] = np.ravel(table.native.argmax(axis=0))
-    else:
-        rows = np.empty((N_VALUES, table.n_columns), dtype=np.intp)
-        for position in range(table.n_columns):
-            ordered, missing = _rows_by_value(table, position)
-            spread = np.linspace(0, len(ordered) - 1, N_VALUES - N_EXTREMES).round().astype(int)
-            rows[:2, position] = ordered[[0, -1]]
-            rows[2, position] = missing[0] if len(missing) else ordered[len(ordered) // 2]
-            rows[N_EXTREMES:, position] = rng.permutation(ordered[spread])
+    if is_wide_and_sparse(table):
+        return table.take(rng.integers(len(table), size=N_VALUES))
+    rows = np.empty((N_VALUES, table.n_columns), dtype=np.intp)
+    for position in range(table.n_columns):
+        ordered, missing = _rows_by_value(table, position)
+        spread = np.linspace(0, len(ordered) - 1, N_VALUES - N_EXTREMES).round().astype(int)
+        rows[:2, position] = ordered[[0, -1]]
+        rows[2, position] = missing[0] if len(missing) else ordered[len(ordered) // 2]
+        rows[N_EXTREMES:, position] = rng.permutation(ordered[spread])
     chosen = rng.integers(3, size=(N_EXTREMES - 3, table.n_columns))
     rows[3:N_EXTREMES] = np.take_along_axis(rows, chosen, axis=0)
     return table.gather(rows)

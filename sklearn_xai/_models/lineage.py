@@ -117,10 +117,12 @@ class Lineage:
 
     @derived
     def _spanning(self) -> Table:
+        assert self.rows is not None
         return spanning_rows(self.rows)
 
     @derived
     def _many_levels(self) -> Table:
+        assert self.rows is not None
         return rows_of_many_levels(self.rows)
 
 

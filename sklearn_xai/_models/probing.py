@@ -21,6 +21,7 @@ from sklearn_xai._models.corners import (
     N_VALUES,
     all_pairs,
     binary_digits,
+    is_wide_and_sparse,
     new_value_masks,
     separating_masks,
 )
@@ -98,7 +99,7 @@ class ProbedStep:
         masks = np.vstack([separating_masks(n_groups, rng) for _ in range(N_EXTREMES)])
         partners = np.arange(N_EXTREMES).repeat(len(masks) // N_EXTREMES)
         is_mixed = np.zeros(len(rows), dtype=bool)
-        for block in batches(len(rows), batch_size(self._width, TASK_CELLS // len(masks))):
+        for block in batches(len(rows), batch_size(self._width, TASK_CELLS, least=64)):
             pool = spanning.stack(rows.take(block))
             inputs = self._inputs(pool)
             outputs = self._encode(inputs)
@@ -106,7 +107,7 @@ class ProbedStep:
             row, mask = np.indices((len(own), len(masks))).reshape(2, -1)
             failed = self._failures(inputs, outputs, own[row], partners[mask], masks, mask)
             is_mixed[block][row[failed]] = True
-            if with_levels and not isinstance(pool, SparseTable):
+            if with_levels and not is_wide_and_sparse(pool):
                 tried, kept = new_value_masks(pool, self.origins[self._first_of_group])
                 mask, partner = np.indices((len(tried), N_VALUES)).reshape(2, -1)
                 failed = self._failures(inputs, outputs, own[tried[mask]], partner, kept, mask)
@@ -158,9 +159,14 @@ class ProbedStep:
     ) -> Array:
         """Try the mixes of `Table.mix_by_mask`, by masks of groups. Return those that fail."""
         kept, failed = kept[:, self._group_of], [np.arange(0)]
-        for batch, some in self._batches(first):
-            found = self._encode(inputs.mix_by_mask(some, second[batch], kept, masks[batch]))
-            expected = outputs.mix_by_mask(some, second[batch], kept[:, self.sources], masks[batch])
+        kept_outputs, width = (
+            kept[:, self.sources],
+            max(inputs.cells_per_row, outputs.cells_per_row),
+        )
+        for batch in batches(len(first), batch_size(width, TASK_CELLS, least=16)):
+            rows = first[batch], second[batch]
+            found = self._encode(inputs.mix_by_mask(*rows, kept, masks[batch]))
+            expected = outputs.mix_by_mask(*rows, kept_outputs, masks[batch])
             failed.append(batch.start + _differences(found, expected)[0])
         return np.concatenate(failed)
 
@@ -201,9 +207,10 @@ def _differences(found: Table, expected: Table) -> tuple[Array, Array]:
     one, other = found.native, expected.native
     if sparse.issparse(one) != sparse.issparse(other):
         one, other = found.to_numpy(), expected.to_numpy()
-    rows, columns = (one != other).nonzero()
-    if not len(rows):
-        return rows, columns
+    is_unequal = one != other
+    if not is_unequal.max():
+        return np.arange(0), np.arange(0)
+    rows, columns = is_unequal.nonzero()
     a, b = (np.nan_to_num(np.ravel(x[rows, columns]), nan=_NOT_A_NUMBER) for x in (one, other))
     # A product of matrices rounds by the size of its batch, which shows most in results near zero.
     usual = np.zeros(expected.n_columns)

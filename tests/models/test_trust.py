@@ -1,4 +1,4 @@
-"""A model is parsed only where the parsed copy is the model, and is refused where it has changed."""
+"""A model is parsed only where the parsed copy is the model, and is refused once it changes."""
 
 import numpy as np
 import pandas as pd
