@@ -12,11 +12,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sklearn_xai._data.table import Table
 from sklearn_xai._models import links
-from sklearn_xai._models.component import Component
+from sklearn_xai._models.component import Component, MixedRows
+from sklearn_xai._models.expansion import expand
+from sklearn_xai._models.lineage import Place
 from sklearn_xai._models.parsed import ParsedModel
+from sklearn_xai._models.polynomial import MAX_DENSE_COLUMNS, Polynomial
 from sklearn_xai._models.reader import Reader, columns_by_group, dense, partial_product
 from sklearn_xai._models.registry import register_model
+from sklearn_xai._models.wrappers import Chain
 from sklearn_xai._utils.batches import BATCH_CELLS, TASK_CELLS, batch_size, batches
 from sklearn_xai._utils.compile import kernel
 from sklearn_xai._utils.jobs import Workers
@@ -50,6 +55,10 @@ class Linear(Component):
     def predict(self, rows: Rows) -> Array:
         return rows @ self.coefficients + self.intercept
 
+    def offers(self, operation: str) -> bool:
+        is_wide = len(self.coefficients) > MAX_DENSE_COLUMNS
+        return super().offers(operation) and not (operation == "mixed_rows" and is_wide)
+
     def take_outputs(self, outputs: Array) -> "Linear":
         coefficients = self.coefficients[:, outputs]
         return replace(self, coefficients=coefficients, intercept=self.intercept[outputs])
@@ -66,6 +75,19 @@ class Linear(Component):
         self, group_of: Array, n_groups: int, background: Rows, weights: Array
     ) -> "_Centred":
         return replace(self.shapley_solver(group_of, background, weights), n_groups=n_groups)
+
+    def mixed_rows(self, pool: Table, group_of: Array) -> MixedRows:
+        fits = len(pool) <= batch_size((group_of.max() + 2) * self.n_outputs)
+        return _MixedTerms(self, pool, group_of) if fits else MixedRows(self, pool, group_of)
+
+    def group_terms(self, group_of: Array, n_groups: int, rows: Rows) -> Array:
+        """What each group adds to each row's outputs, (n_rows, n_outputs, n_groups)."""
+        terms = np.empty((rows.shape[0], self.n_outputs, n_groups))
+        places = np.arange(len(group_of)), group_of
+        for k, coefficients in enumerate(self.coefficients.T):
+            sums = sparse.csr_array((coefficients, places), (len(group_of), n_groups))
+            terms[:, k] = dense(rows @ sums)
+        return terms
 
     def grid_predictor(self, grid: Rows, group_of: Array) -> Callable[[Rows], Array]:
         of_grid = partial_product(grid, self.coefficients, group_of == 0)
@@ -113,12 +135,43 @@ class _Centred:
         return partial_product(rows, coefficients, is_own) + rest
 
     def redrawn_change(self, rows: Rows) -> Array:
-        changes = np.empty((rows.shape[0], self.n_groups, self.linear.n_outputs))
-        places = np.arange(len(self.group_of)), self.group_of
-        for k, coefficients in enumerate(self.linear.coefficients.T):
-            sums = sparse.csr_array((coefficients, places), (len(self.group_of), self.n_groups))
-            changes[..., k] = self.mean @ sums - dense(rows @ sums)
-        return changes
+        terms = partial(self.linear.group_terms, self.group_of, self.n_groups)
+        return (terms(self.mean[None]) - terms(rows)).swapaxes(1, 2)
+
+
+class _MixedTerms(MixedRows):
+    """Each pool row's terms are summed by group once, so that no mixed row is built."""
+
+    def __init__(self, linear: Linear, pool: Table, group_of: Array) -> None:
+        # The columns that never change make one more group, which also takes the intercept.
+        n_groups = group_of.max() + 1
+        places = np.where(group_of < 0, n_groups, group_of)
+        self.terms = linear.group_terms(places, n_groups + 1, pool.native)
+        self.terms[..., -1] += linear.intercept
+
+    def codes(self) -> tuple[Array, Array]:
+        n_rows, n_outputs, n_places = self.terms.shape
+        groups = np.tile(np.append(np.arange(n_places - 1), -1), n_outputs)
+        return self.terms.reshape(n_rows, -1).view(np.int64), groups
+
+    def predict(self, first: Array, second: Array, from_first: Array) -> Array:
+        out = np.empty((len(first), self.terms.shape[1]))
+        _mix_terms(self.terms, first, second, np.ascontiguousarray(from_first), out)
+        return out
+
+
+@kernel
+def _mix_terms(terms: Array, first: Array, second: Array, from_first: Array, out: Array) -> None:
+    """`terms` is (pool rows, outputs, groups + 1), and its last group is always from `first`."""
+    n_groups = terms.shape[2] - 1
+    for row in range(len(out)):
+        is_first = from_first[row]
+        for k in range(out.shape[1]):
+            own, other = terms[first[row], k], terms[second[row], k]
+            total = own[n_groups]
+            for group in range(n_groups):
+                total += own[group] * is_first[group] + other[group] * (not is_first[group])
+            out[row, k] = total
 
 
 @kernel
@@ -178,6 +231,31 @@ class LinearReader(Reader):
         if method == "predict_proba" and self.link is None:
             raise UnsupportedModelError("its predict_proba is not additive; its margin, 'raw', is")
         return super().parse(method, n_columns)
+
+    def absorb(self, steps: list[Any], method: str, n_columns: int) -> ParsedModel:
+        linear = self.read()
+        expansion = expand(steps, Place.current(n_columns), linear.coefficients)
+        terms, sources = expansion.polynomial, expansion.sources
+        polynomial = replace(terms, intercept=terms.intercept + linear.intercept)
+        return replace(
+            self.parse(method, len(linear.coefficients)),
+            encoder=Chain(expansion.steps, self.encode),
+            sources=sources,
+            component=simplest_form(polynomial, len(sources)),
+            is_single_precision=True,  # The steps compute in float32 if their input is that.
+        )
+
+
+def simplest_form(polynomial: Polynomial, n_columns: int) -> Component:
+    """A polynomial of so many columns, as a linear component if it has no products."""
+    n_terms, n_factors = polynomial.columns.shape
+    if n_factors > 1:
+        if n_terms > batch_size(2**n_factors * polynomial.n_outputs):
+            raise UnsupportedModelError(f"it has too many products of up to {n_factors} columns")
+        return polynomial
+    coefficients = np.zeros((n_columns + 1, polynomial.n_outputs))  # Constant terms come last.
+    np.add.at(coefficients, polynomial.columns[:, 0], polynomial.coefficients)
+    return Linear(coefficients[:-1], polynomial.intercept + coefficients[-1])
 
 
 def _find_reader(model: Any) -> LinearReader | None:

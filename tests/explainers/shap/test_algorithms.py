@@ -148,7 +148,7 @@ CASES = [
     (KNeighborsClassifier(), "three", "auto", probability, "exact"),
     (make_pipeline(PCA(3), TREE), "real", "auto", predict, "exact"),
     (make_pipeline(PCA(3), BOOSTED), "two", "auto", margin, "exact"),
-    (make_pipeline(preprocessing.PolynomialFeatures(), RIDGE), "real", "auto", predict, "exact"),
+    (make_pipeline(preprocessing.PolynomialFeatures(), RIDGE), "real", "auto", predict, "linear"),
     (make_pipeline(preprocessing.Normalizer(), RIDGE), "real", "auto", predict, "exact"),
 ]
 
