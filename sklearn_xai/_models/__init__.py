@@ -5,6 +5,7 @@ Importing a family's module registers it.
 
 from sklearn_xai._models import (
     calibration,
+    ebm,
     linear,
     mlp,
     naive_bayes,
@@ -12,6 +13,7 @@ from sklearn_xai._models import (
     qda,
     rbf,
     stacking,
+    statsmodels,
     steps,
     sums,
     targets,
@@ -22,6 +24,7 @@ from sklearn_xai._models.trees import readers
 
 __all__ = [
     "calibration",
+    "ebm",
     "linear",
     "mlp",
     "naive_bayes",
@@ -30,6 +33,7 @@ __all__ = [
     "rbf",
     "readers",
     "stacking",
+    "statsmodels",
     "steps",
     "sums",
     "targets",
