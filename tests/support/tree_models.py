@@ -332,8 +332,7 @@ def _add_catboost():
         _add(f"catboost_{target}", classifier, target=target, loss_function=loss)
         _add(f"catboost_native_{target}", _catboost("CatBoost"), "frame", target, objective=loss)
     _add("catboost_native_poisson", _catboost("CatBoost"), target="positive", objective="Poisson")
-    statistics = {"into": UNSUPPORTED_CASES, "cat_features": [2]}
-    _add("catboost_target_statistics", classifier, "cat_strings", "binary", **statistics)
+    _add("catboost_target_statistics", classifier, "cat_unseen", "binary", cat_features=[2])
     unmet = {"into": UNSUPPORTED_CASES, "classes_count": 4, "loss_function": "MultiClass"}
     _add("catboost_unmet_class", classifier, target="three", **unmet)
 

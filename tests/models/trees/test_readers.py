@@ -137,7 +137,6 @@ def test_categorical_cases_split_on_categories(name):
         ("bagging_cat_subsets", "their own way"),
         ("boosting_linear_init", "`init`"),
         ("lightgbm_linear_leaves", "its leaves are linear models"),
-        ("catboost_target_statistics", "target statistics"),
         ("catboost_unmet_class", "never met"),
     ],
 )

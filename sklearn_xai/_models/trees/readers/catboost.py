@@ -20,6 +20,7 @@ from sklearn_xai._models.trees.readers import catboost_trees, tables
 from sklearn_xai._models.trees.readers.base import TreeReader, as_columns
 from sklearn_xai._models.trees.readers.boosters import BoosterAdapter, real_names
 from sklearn_xai._utils import private
+from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
 
@@ -65,7 +66,7 @@ class CatBoostReader(TreeReader):
         self.predicts_best_class = "binclass_probability_threshold" not in booster.get_metadata()
         self._n_features = len(booster.feature_names_)
         self._categorical: list[int] = booster.get_cat_feature_indices()
-        self._one_hot: dict[int, dict[int, int]] | None = None
+        self._codes: dict[int, dict[int, int]] | None = None
         self._hashes: dict[str, int] = {}
 
     def margin(self, X: Rows) -> Array:
@@ -78,12 +79,7 @@ class CatBoostReader(TreeReader):
         if booster.get_text_feature_indices() or booster.get_embedding_feature_indices():
             raise UnsupportedModelError("it has text or embedding features")
         stored = _export(booster)
-        if stored["features_info"].get("ctrs"):
-            raise UnsupportedModelError(
-                "it splits on target statistics of its categorical columns (those with more "
-                "levels than `one_hot_max_size`)"
-            )
-        self._one_hot = catboost_trees.one_hot_codes(stored)
+        self._codes = catboost_trees.level_codes(stored)
         ensemble = catboost_trees.convert(stored)
         if self.link == links.Softmax() and ensemble.n_outputs < len(booster.classes_):
             raise UnsupportedModelError("it has classes that it never met in training")
@@ -108,7 +104,7 @@ class CatBoostReader(TreeReader):
         return both[:, columns]
 
     def _recode(self, column: Any, position: int) -> Array:
-        """Number the levels that some split tests for. All others become NaN."""
+        """Number the levels that the splits know. All others become NaN."""
         levels, codes = tables.levels_and_codes(column)
         if (codes < 0).any() or not all(
             isinstance(each, str | bytes | Integral) for each in levels
@@ -117,12 +113,12 @@ class CatBoostReader(TreeReader):
                 f"Column {position} is categorical, where CatBoost takes only strings and "
                 "integers. Convert floats and missing values to strings, as in training."
             )
-        if self._one_hot is None:
-            self._one_hot = catboost_trees.one_hot_codes(_export(_booster_of(self.model)))
-        if position not in self._one_hot:
+        if self._codes is None:
+            self._codes = catboost_trees.level_codes(_export(_booster_of(self.model)))
+        if position not in self._codes:
             return np.full(len(codes), np.nan)
         hashes = self._hash([_as_text(level) for level in levels])
-        return tables.recode(hashes, codes, self._one_hot[position])
+        return tables.recode(hashes, codes, self._codes[position])
 
     @parsing()
     def _hash(self, levels: list[str]) -> list[int]:
@@ -131,9 +127,17 @@ class CatBoostReader(TreeReader):
             rows = np.zeros((len(new), self._n_features), dtype=object)
             rows[:, self._categorical[0]] = new
             pool = sys.modules["catboost"].Pool(rows, cat_features=self._categorical)
-            listed = _export(_booster_of(self.model), pool)["features_info"]["cat_features_hash"]
+            listed = _export(self._stump, pool)["features_info"]["cat_features_hash"]
             self._hashes.update({entry["value"]: entry["hash"] for entry in listed})
         return [self._hashes[level] for level in levels]
+
+    @derived
+    def _stump(self) -> Any:
+        """A copy of the model with one tree, whose export takes little time."""
+        stump = _booster_of(self.model).copy()
+        with suppress(sys.modules["catboost"].CatBoostError):  # Only symmetric trees can be cut.
+            stump.shrink(1)
+        return stump
 
 
 def training_columns(model: Any) -> list[str] | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from sklearn_xai._models.trees.ensemble import Ensemble
 from sklearn_xai._models.trees.readers import building
+from sklearn_xai._models.trees.readers.catboost_statistics import read_statistics
 from sklearn_xai._utils.types import Array
 from sklearn_xai.exceptions import UnsupportedModelError
 
@@ -27,7 +28,22 @@ class _Shape(NamedTuple):
     leaf_weights: Array
 
 
-def one_hot_codes(stored: Json) -> dict[int, dict[int, int]]:
+class _Test(NamedTuple):
+    column: int
+    border: float = 0.0
+    missing_left: bool = False
+    is_mirrored: bool = False
+    """The level that a one-hot split tests for goes right in CatBoost and left here."""
+    left_levels: Array | None = None
+    """For a categorical column, the bit set of the codes that go left."""
+
+
+def level_codes(stored: Json) -> dict[int, dict[int, int]]:
+    """For each categorical column that is split on, its codes by the unsigned hashes of levels."""
+    return _one_hot_codes(stored) | read_statistics(stored)[0]
+
+
+def _one_hot_codes(stored: Json) -> dict[int, dict[int, int]]:
     """For each one-hot column, a code for the unsigned hash of each level that is tested for."""
     return {
         column["flat_feature_index"]: {
@@ -53,15 +69,14 @@ def convert(stored: Json) -> Ensemble:
     value[is_leaf], cover[is_leaf] = leaf_values, shape.leaf_weights
     cover, gain = building.cover_and_gain(shape.roots, shape.left, shape.right, cover, value)
 
-    feature, threshold, missing_left, code = _tests(shape.splits, stored)[shape.split].T
-    # The level that a one-hot split tests for goes right in CatBoost and left here.
-    is_one_hot = code >= 0
-    one_hot, codes = np.flatnonzero(is_one_hot), code[is_one_hot].astype(int)
-    bit_sets = {each: building.bit_set(each[None]) for each in np.unique(codes)}
+    tests = [*_tests(shape.splits, stored), _Test(0)]  # The last one is for the leaves.
+    *fields, bit_sets = zip(*tests, strict=True)
+    feature, threshold, missing_left, is_mirrored = (np.array(f)[shape.split] for f in fields)
+    on_levels = np.flatnonzero(np.array([bits is not None for bits in bit_sets])[shape.split])
     return Ensemble.from_nodes(
         roots=shape.roots,
-        left=np.where(is_one_hot, shape.right, shape.left),
-        right=np.where(is_one_hot, shape.left, shape.right),
+        left=np.where(is_mirrored, shape.right, shape.left),
+        right=np.where(is_mirrored, shape.left, shape.right),
         feature=feature,
         threshold=threshold.astype(np.float32),
         missing_left=missing_left,
@@ -69,27 +84,32 @@ def convert(stored: Json) -> Ensemble:
         cover=cover,
         gain=gain,
         intercept=np.zeros(value.shape[1]) + (bias or 0),
-        left_categories=dict(zip(one_hot.tolist(), map(bit_sets.__getitem__, codes), strict=True)),
+        left_categories={node: bit_sets[shape.split[node]] for node in on_levels.tolist()},
     )
 
 
-def _tests(splits: list[Json], stored: Json) -> Array:
-    """Each split's column, border, whether NaN goes left, and code; then a row for the leaves."""
-    info, codes = stored["features_info"], one_hot_codes(stored)
+def _tests(splits: list[Json], stored: Json) -> list[_Test]:
+    info, codes = stored["features_info"], _one_hot_codes(stored)
     numeric = {each["feature_index"]: each for each in info.get("float_features", [])}
     categorical = {each["feature_index"]: each for each in info.get("categorical_features", [])}
+    on_statistics = read_statistics(stored)[1]
 
-    def test(split: Json) -> tuple[int, float, bool, int]:
+    def test(split: Json) -> _Test:
         if split["split_type"] == "FloatFeature":
             column = numeric[split["float_feature_index"]]
             missing_left = column["nan_value_treatment"] != "AsTrue"
-            return column["flat_feature_index"], split["border"], missing_left, -1
+            return _Test(column["flat_feature_index"], split["border"], missing_left)
         if split["split_type"] == "OneHotFeature":
             position = categorical[split["cat_feature_index"]]["flat_feature_index"]
-            return position, 0.0, False, codes[position][split["value"] % 2**32]
+            code = codes[position][split["value"] % 2**32]
+            return _Test(position, is_mirrored=True, left_levels=building.bit_set(np.array([code])))
+        if split["split_type"] == "OnlineCtr":
+            position, left_codes, unseen_left = on_statistics[split["split_index"]]
+            levels = building.bit_set(left_codes)
+            return _Test(position, missing_left=unseen_left, left_levels=levels)
         raise UnsupportedModelError(f"it has splits of the type {split['split_type']}")
 
-    return np.array([*map(test, splits), (0, 0.0, False, -1)], dtype=np.float64)
+    return list(map(test, splits))
 
 
 def _oblivious(trees: list[Json]) -> _Shape:
