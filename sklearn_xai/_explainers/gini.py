@@ -130,17 +130,19 @@ class GiniImportance(TabularExplainer):
     @derived
     def _trees(self) -> ParsedModel:
         """The model's trees on their additive scale, whichever scale `predictions` have."""
-        model, n_columns = self._model, self.n_features_in_
-        if self._options["response_method"] == "auto" and model.parsed:
+        model = self._model
+        if self._options["response_method"] == "auto" and model.parsed and not model.parsed.link:
             trees = model.parsed
         else:
             sample = model.probe.take(slice(2))
             additive = self._make_response(sample, method="auto")
             try:
-                trees = parse_splits(additive.model, additive.method, n_columns)
+                trees = model.parse_with(parse_splits, additive)
             except UnsupportedModelError as error:
                 raise _unreadable(str(error)) from error
             trees = trees.times(*additive.outputs.linear_map).pruned()
+        if model.lineage.untraced:
+            raise _unreadable(model.lineage.untraced)
         if trees.link or not trees.offers("split_gains"):
             raise _unreadable("it is not made of trees alone")
         return trees

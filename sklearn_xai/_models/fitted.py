@@ -182,7 +182,7 @@ class FittedModel:
         size = max(np.abs(expected).max(), float(self.response.scale == "probability"))
         size = max(self.memory.setdefault("size", size), size)
         error = np.abs(parsed(rows.native) - expected).max()
-        if error <= size * (3e-5 if is_single else 1e-8) + 1e-300:
+        if error <= size * parsed.rounding_gain * (3e-5 if is_single else 1e-8) + 1e-300:
             return None
         return f"its parsed copy differs from its own predictions by up to {error:.3g}"
 

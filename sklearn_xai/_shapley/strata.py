@@ -62,7 +62,8 @@ def estimate(gains: Array, known: Array, weights: Array, total: Array) -> Estima
 
     # A player that moves the controls but never the model seems unused, and keeps its zero.
     largest = np.abs(own).max(axis=(0, 1))
-    is_unused = (largest <= 1e-12 * largest.max(axis=0)) & controls.any(axis=(0, 1, 3))[:, None]
+    moves_controls = np.reshape(controls.any(axis=(0, 1, 3)), (-1, 1))
+    is_unused = (largest <= 1e-12 * largest.max(axis=0)) & moves_controls
     unseen[:, is_unused] = explained.mean(axis=0)[:, is_unused] ** 2
     adjusted = own - explained * ~is_unused
 

@@ -135,7 +135,7 @@ def test_trees_without_splits_give_zeros():
     ("gini", "message"),
     [
         (GiniImportance(Ridge()), "not made of trees.*PermutationImportance"),
-        (GiniImportance(make_pipeline(PCA(), forest())), "PCA.*column by column"),
+        (GiniImportance(make_pipeline(PCA(), forest())), "PCA makes a column from several"),
         (GiniImportance(forest(), importance_type="cover"), "importance_type must be"),
     ],
 )

@@ -280,3 +280,40 @@ def test_a_loaded_explainer_still_checks_each_row():
     rows = changed(X[:2], {1: {"age": 90, "income": 30}})
     with pytest.warns(FallbackWarning):
         assert_shapley(loaded.transform(rows), model, rows, X)
+
+
+def test_a_curve_finds_a_corner_between_two_of_its_rows():
+    model = make_pipeline(Corner(RICH_AND_OLD), Ridge()).fit(X, y)
+    rows = changed(X[:9], {1: {"income": 30}})
+    with pytest.warns(FallbackWarning):
+        curves = xai.PartialDependence(model).fit(X).curves("age", rows, grid=[50, 90])
+    assert_allclose(curves.individual[:, 1], model.predict(rows.assign(age=90.0)), atol=1e-9)
+
+
+def test_shuffled_scores_do_not_call_the_model(monkeypatch):
+    model, sizes = make_pipeline(FunctionTransformer(tidy), tree()).fit(X, y), []
+    predict = DecisionTreeRegressor.predict
+    monkeypatch.setattr(
+        DecisionTreeRegressor, "predict", lambda self, X: sizes.append(len(X)) or predict(self, X)
+    )
+    xai.PermutationImportance(model, n_repeats=200).fit(X, y)
+    assert sum(sizes) < 200 * len(X)
+
+
+def test_gini_reads_a_subclass_behind_an_own_step():
+    class Clipped(DecisionTreeRegressor):
+        def predict(self, X):
+            return super().predict(X).clip(0)
+
+    model = make_pipeline(Winsorize(), Clipped(max_depth=4)).fit(NUMBERS, y)
+    found = xai.GiniImportance(model, response_method="predict").fit(NUMBERS).feature_importances_
+    assert_allclose(found, model[-1].feature_importances_[::-1], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "method", [xai.GiniImportance, lambda m: xai.SHAPExplainer(m, value_function="tree_path")]
+)
+def test_splits_on_a_column_of_unknown_source_are_refused(method):
+    model = make_pipeline(FunctionTransformer(tidy), tree()).fit(X, y + 9 * X.debt.isna())
+    with pytest.raises(UnsupportedModelError, match="tidy makes a column that no row given to fit"):
+        method(model).fit(X[10:])

@@ -166,9 +166,10 @@ class PartialDependence(CurveExplainer):
         axes = self._axes(columns, None if X is None else rows.table, grid)
         shape = tuple(len(axis.values) for axis in axes)
         points = _grid_rows(rows.table, columns, axes)
-        explainer = self._verified(self._background.table if X is None else self._conformed(X))
+        mixed = [self._background.table if X is None else self._conformed(X)]
         if rows.table.is_like(self._template):
-            explainer = explainer._verified(points)
+            mixed.append(points)
+        explainer = self._verified_together(mixed)
         model, workers = explainer._perturbed, self._workers
         rows, points = explainer._background if X is None else rows, model.encode(points)
         trace: Any = _Trace(model, rows.table, points, columns, shape, centered, workers)
@@ -222,7 +223,7 @@ class PartialDependence(CurveExplainer):
         background, rng = self._background, np.random.default_rng(self._seed)
         sample = Background.sample(background.table, background.weights, size, rng)
         names, members, workers = self._groups.names, self._groups.members, self._workers
-        model = self._verified(sample.table)._perturbed
+        model = self._verified_together([sample.table])._perturbed
         if features is None:
             chosen = most_active(model, sample, members, _PAIRED_GROUPS, workers)
         elif len(chosen := sorted(set(find_columns(features, names, "features")))) < 2:

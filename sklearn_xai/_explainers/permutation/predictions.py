@@ -125,7 +125,7 @@ class Predictions:
 def _with_all_columns(model: Any, method: str, table: Table, probe: Table) -> FittedModel:
     response = Response.of(model, table.take(slice(2)), method=method)
     outputs = Outputs.of_regressor(response.outputs.n_columns, None, None)
-    return FittedModel(replace(response, outputs=outputs), probe)
+    return FittedModel(replace(response, outputs=outputs), probe, rows=table)
 
 
 def _link_for(method: str, classes: Array | None, model: ParsedModel, margin: Array) -> Link | None:

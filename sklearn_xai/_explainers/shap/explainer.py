@@ -332,6 +332,11 @@ class SHAPExplainer(TabularExplainer):
                 f"value_function='tree_path' needs a sum of trees, but for this model: "
                 f"{obstacle}. Use value_function='marginal'. {remedy}".strip()
             )
+        if follows_paths and (untraced := self._model.lineage.untraced):
+            raise UnsupportedModelError(
+                f"value_function='tree_path' needs the source of every column, but {untraced}. "
+                "Give fit the training rows, or use value_function='marginal'."
+            )
         if follows_paths and self.algorithm not in ("auto", "tree"):
             raise ValueError("value_function='tree_path' needs algorithm='auto' or 'tree'.")
         if self.algorithm in STRUCTURES and self.algorithm != exact:

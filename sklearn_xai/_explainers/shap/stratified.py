@@ -196,7 +196,7 @@ class StratifiedAlgorithm(Algorithm):
         size = batch_size(self._draw_cost * self._cells_per_mix, BATCH_CELLS)
         gains = np.split(in_batches(gains_of, len(row_of), size), np.cumsum(counts)[:-1])
         numbers = self._model.standardised(rows)
-        for (sample, *draws), own in zip(drawn, gains, strict=True):
-            errors = self._model.network_errors(numbers[sample.row], *draws, sample.rng)
+        for (sample, references, orders), own in zip(drawn, gains, strict=True):
+            errors = self._model.network_errors(numbers[sample.row], references, orders, sample.rng)
             both = np.concatenate([own, errors], axis=2)
             sample.gains.append(both.reshape(-1, len(self._strata), *both.shape[1:]))

@@ -239,7 +239,7 @@ def test_pipelines_are_answered_in_their_input_columns(table, encoder, last, rou
 
 def test_a_step_that_mixes_columns_is_named(table):
     model = make_pipeline(columns((KNNImputer(), ["a", "b"])), TREE)
-    with pytest.raises(ValueError, match="ColumnTransformer is not known to work column by column"):
+    with pytest.raises(ValueError, match="KNNImputer makes a column from several"):
         SHAPExplainer(model, algorithm="tree").fit(table, REAL)
     assert SHAPExplainer(model).fit(table, REAL).algorithm_ == "exact"
 
