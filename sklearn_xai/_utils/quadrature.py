@@ -1,4 +1,4 @@
-"""The integrals behind Shapley values of product games.
+"""The weights and integrals behind the Shapley values of a product of one factor per group.
 
 For v(S) = ∏_{j∈S} a_j ∏_{j∉S} b_j, group i gets (a_i − b_i) ∫₀¹ ∏_{j≠i} (t a_j + (1−t) b_j) dt,
 and a pair's interaction pulls out two factors. With d groups the integrand is a polynomial of

@@ -13,6 +13,7 @@ import numpy as np
 from joblib import wrap_non_picklable_objects
 from sklearn import config_context, get_config
 
+from sklearn_xai._utils.batches import batches
 from sklearn_xai._utils.lazy import Lazy
 from sklearn_xai._utils.types import Array
 
@@ -82,8 +83,7 @@ def submit_to_dask(
     def submit(function: Any, data: Any, *arguments: Any) -> Any:
         """The function gets the pieces of `data` as a list, and then the arguments."""
         options = {"pure": False, **(backend.submit_kwargs or next(places))}
-        starts = range(0, len(data), _PIECE_BYTES)
-        first, *others = (bytes(data[start : start + _PIECE_BYTES]) for start in starts)
+        first, *others = (bytes(data[piece]) for piece in batches(len(data), _PIECE_BYTES))
         sent = [client.submit(bytes, piece, **options) for piece in others]
         return client.submit(function, [first, *sent], *arguments, **options)
 

@@ -118,7 +118,10 @@ def _plot(
     column, heights = _on_one_grid(list(lines), centered)
     if traces is not None and centered:
         traces = traces - traces[:, :1]
-    n_levels, kept = len(column.numbers), _telling_levels(column, heights)
+    # Of very many levels, keep those furthest from the typical one.
+    distances = np.nanmax(np.abs(heights - np.nanmedian(heights, axis=1, keepdims=True)), axis=0)
+    kept = np.sort(largest(distances, None if column.levels is None else _MAX_LEVELS))
+    n_levels = len(column.numbers)
     if len(kept) < n_levels:
         column = grid_column(np.array([*(column.levels or ()), None])[kept], is_categorical=True)
         heights, traces = heights[:, kept], None if traces is None else traces[:, kept]
@@ -198,12 +201,6 @@ def _on_one_grid(lines: list[Curves], centered: bool) -> tuple[Column, Array]:
     return grid_column(union.to_numpy(), is_categorical), heights
 
 
-def _telling_levels(column: Column, heights: Array) -> Array:
-    """All of a numeric grid, or the levels furthest from the typical one."""
-    distances = np.nanmax(np.abs(heights - np.nanmedian(heights, axis=1, keepdims=True)), axis=0)
-    return np.sort(largest(distances, None if column.levels is None else _MAX_LEVELS))
-
-
 def _draw_traces(ax: Axes, x: Array, traces: Array, is_point: Array) -> None:
     if not is_point.all():
         along = traces[:, ~is_point]
@@ -211,9 +208,8 @@ def _draw_traces(ax: Axes, x: Array, traces: Array, is_point: Array) -> None:
     if is_point.any():
         reach = 0.25 if is_point.all() else 0.02 * np.ptp(x)
         apart = x[is_point] + np.linspace(-reach, reach, len(traces))[:, None]
-        style.scatter(
-            ax, apart.ravel(), traces[:, is_point].ravel(), style.PALE_BLUE, s=8, alpha=0.5
-        )
+        heights = traces[:, is_point]
+        style.scatter(ax, apart.ravel(), heights.ravel(), style.PALE_BLUE, s=8, alpha=0.5)
 
 
 def _draw_averages(ax: Axes, x: Array, heights: Array, is_point: Array, colors: Any) -> None:

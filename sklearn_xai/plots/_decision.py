@@ -72,15 +72,8 @@ def decision(
     labels = leading.row_labels() if len(explanation) == 1 else leading.names
 
     ax = style.prepare_rows(ax, [labels[step] for step in steps], pitch=0.34)
-    ax.hlines(
-        np.arange(len(steps)) - 0.5,
-        0,
-        1,
-        style.FAINT,
-        lw=0.6,
-        transform=ax.get_yaxis_transform(),
-        zorder=0,
-    )
+    borders = np.arange(len(steps)) - 0.5
+    ax.hlines(borders, 0, 1, style.FAINT, lw=0.6, transform=ax.get_yaxis_transform(), zorder=0)
     base = explanation.base_values.mean()
     ax.axvline(base, zorder=3, color=style.MUTED, linewidth=0.8, linestyle="--")
     if highlight is None:
@@ -122,9 +115,8 @@ def _clustered(leading: Leading) -> Array:
 
 
 def _draw(ax: Axes, leading: Leading, steps: Array, rows: Array, colors: Any) -> None:
-    moves = np.column_stack(
-        [leading.explanation.base_values[rows], leading.values[rows][:, steps[::-1]]]
-    )
+    base = leading.explanation.base_values[rows]
+    moves = np.column_stack([base, leading.values[rows][:, steps[::-1]]])
     x = np.cumsum(moves, axis=1)
     y = np.broadcast_to(np.arange(len(steps), -1, -1) - 0.5, x.shape)
     style.draw_lines(ax, x, y, colors)

@@ -136,16 +136,12 @@ def _stacks(ax: Axes, leading: Leading, rows: Array) -> None:
     colors = [*style.PALETTE[: len(leading.features)], style.NEUTRAL, style.FAINT]
     colors = colors[: len(leading.names)]
     edges, base = np.arange(len(rows) + 1) - 0.5, explanation.base_values[rows]
+    look: style.Look = {"linewidth": 0, "alpha": 0.85, "rasterized": style.is_dense(values.size)}
     for part in (values.clip(min=0), values.clip(max=0)):
         levels = base + np.cumsum([np.zeros(len(rows)), *part.T], axis=0)
         levels = np.column_stack([levels, levels[:, -1]])
         for near, far, color in zip(levels[:-1], levels[1:], colors, strict=True):
-            look: style.Look = {
-                "color": color,
-                "alpha": 0.85,
-                "rasterized": style.is_dense(values.size),
-            }
-            ax.fill_between(edges, near, far, step="post", linewidth=0, **look)
+            ax.fill_between(edges, near, far, step="post", color=color, **look)
     steps: style.Look = {"edges": edges, "baseline": None, "color": style.INK}
     ax.stairs(explanation.predictions[rows], linewidth=0.9, **steps)
     ax.stairs(base, linewidth=0.7, linestyle="--", **steps)

@@ -35,16 +35,14 @@ def curve_label(curves: Curves, centered: bool) -> str:
 
 
 def draw_rug(ax: Axes, deciles: Array, side: str) -> None:
+    """Mark the deciles along the x or the y axis."""
     if len(deciles):
-        draw, across = (
-            (ax.vlines, ax.get_xaxis_transform)
-            if side == "x"
-            else (ax.hlines, ax.get_yaxis_transform)
-        )
+        draw = ax.vlines if side == "x" else ax.hlines
+        across = ax.get_xaxis_transform() if side == "x" else ax.get_yaxis_transform()
         limits = ax.get_xlim() if side == "x" else ax.get_ylim()
         places = Column.of(pd.Series(deciles)).numbers
         outline = withStroke(linewidth=2, foreground="white")  # For dark surfaces.
-        draw(places, 0, 0.025, style.INK, linewidth=0.9, transform=across(), path_effects=[outline])
+        draw(places, 0, 0.025, style.INK, linewidth=0.9, transform=across, path_effects=[outline])
         ax.set(**{f"{side}lim": limits})
 
 
@@ -64,9 +62,8 @@ def draw_surface(ax: Axes | None, curves: Curves, centered: bool, rug: bool) -> 
     norm.autoscale(heights)
 
     ax = style.prepare(ax, height=5.4)
-    y, x = (
-        place(ax, grid_column(curves.grids[i][kept[i]], has_levels[i]), "xy"[i]) for i in (1, 0)
-    )
+    y = place(ax, grid_column(curves.grids[1][kept[1]], has_levels[1]), "y")
+    x = place(ax, grid_column(curves.grids[0][kept[0]], has_levels[0]), "x")
     if any(has_levels) or not np.ptp(heights):
         _draw_cells(ax, x, y, heights, has_levels, norm=norm, cmap=cmap)
     else:
@@ -78,9 +75,8 @@ def draw_surface(ax: Axes | None, curves: Curves, centered: bool, rug: bool) -> 
     style.colorbar(ax, norm, cmap, curve_label(curves, centered))
     style.name_axes(ax, *curves.feature_names)
     if heights.size < curves.average.size:
-        style.note(
-            ax, "{} × {} of {:,} × {:,} values".format(*heights.T.shape, *curves.average.shape)
-        )
+        counts = *heights.T.shape, *curves.average.shape
+        style.note(ax, "{} × {} of {:,} × {:,} values".format(*counts))
     return ax
 
 

@@ -70,9 +70,8 @@ def importances(
 
     ax = style.prepare_rows(ax, [str(name) for name in scores.means.index[shown]])
     widths = np.nan_to_num(means[shown])
-    ax.barh(
-        range(len(shown)), widths, THICKNESS, color=np.where(is_kept, style.BLUE, style.NEUTRAL)
-    )
+    colors = np.where(is_kept, style.BLUE, style.NEUTRAL)
+    ax.barh(range(len(shown)), widths, THICKNESS, color=colors)
     if spreads is not None:
         whiskers(ax, widths, lengths)
     ax.axvline(0, color=style.MUTED, linewidth=0.8)
@@ -128,15 +127,15 @@ def _read(source: Any, scoring: str | None) -> _Scores:
 
 def _score_drops(source: Any, scoring: str | None) -> _Scores:
     means, spreads = source.importances_mean_, source.importances_std_
-    own = getattr(source, "scoring", None)
-    by_name = (
-        means if isinstance(means, dict) else {own if isinstance(own, str) else "score": means}
-    )
-    name = next(iter(by_name)) if scoring is None else scoring
-    if name not in by_name:
-        raise ValueError(f"scoring must be one of {list(by_name)}; got {scoring!r}.")
-    spreads = np.asarray(spreads[name] if isinstance(spreads, dict) else spreads)
-    return _Scores(_named(source, by_name[name]), f"drop in {name} when shuffled", spreads)
+    if not isinstance(means, dict):
+        own = getattr(source, "scoring", None)
+        key = own if isinstance(own, str) else "score"
+        means, spreads = {key: means}, {key: spreads}
+    name = next(iter(means)) if scoring is None else scoring
+    if name not in means:
+        raise ValueError(f"scoring must be one of {list(means)}; got {scoring!r}.")
+    label = f"drop in {name} when shuffled"
+    return _Scores(_named(source, means[name]), label, np.asarray(spreads[name]))
 
 
 def _named(source: Any, scores: Any) -> pd.Series:

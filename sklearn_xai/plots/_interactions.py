@@ -150,11 +150,8 @@ def interaction_matrix(
     _write_cells(ax, np.where(is_main, sizes, pairs.filled(0)), norm(pairs.filled(0)) > 0.6)
     label = f"mean |{explanation.method} interaction| ({explanation.scale_label})"
     style.colorbar(ax, norm, blues, label)
-    style.note(
-        ax,
-        "grey: main effects",
-        style.share(len(shown), len(explanation.feature_names), "features"),
-    )
+    left_out = style.share(len(shown), len(explanation.feature_names), "features")
+    style.note(ax, "grey: main effects", left_out)
     return ax
 
 

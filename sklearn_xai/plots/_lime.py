@@ -129,9 +129,8 @@ def neighborhood(
         places[side] = np.append(place_apart(ax, column, side)[:-1], place(ax, column, side)[-1])
     x, y, norm = places["x"], places["y"], Column(predictions).norm()
     sizes = 4 + 60 * neighborhood.weights[rows] ** 2
-    style.scatter(
-        ax, x[:-1], y[:-1], style.LOW_TO_HIGH(norm(predictions[rows])), s=sizes, alpha=0.7
-    )
+    colors = style.LOW_TO_HIGH(norm(predictions[rows]))
+    style.scatter(ax, x[:-1], y[:-1], colors, s=sizes, alpha=0.7)
     ax.scatter(x[-1], y[-1], 260, "#ffd23f", marker="*", edgecolors=style.INK, zorder=3)
     style.colorbar(ax, norm, style.LOW_TO_HIGH, scale, values=predictions)
     style.name_axes(ax, *(neighborhood.feature_names[feature] for feature in pair))

@@ -42,9 +42,8 @@ def width_of(text: str) -> int:
 
 def fit(text: str, width: int, lines: int = 1) -> str:
     """Wrap to `width` letters, and drop the middle of what would take more than `lines`."""
-    text = " ".join(
-        re.sub(r"[\x00-\x1f\x7f]", " ", text).split()
-    )  # No font has control characters.
+    text = re.sub(r"[\x00-\x1f\x7f]", " ", text)  # No font has control characters.
+    text = " ".join(text.split())
     room = width * lines
     while len(wrapped := _wrap(_elide(text, room), width)) > lines:
         room -= 1
@@ -134,11 +133,9 @@ def _fallbacks(families: tuple[str, ...], letters: str) -> tuple[str, ...]:
     found = []
     for name in sorted(installed, key=lambda name: _preference(name, region)):
         # Matplotlib's Last Resort font claims every character, and draws a box for it.
-        if (
-            lacking
-            and "Last Resort" not in name
-            and (left := _lacking((name,), lacking)) != lacking
-        ):
+        if not lacking or "Last Resort" in name:
+            continue
+        if (left := _lacking((name,), lacking)) != lacking:
             found.append(name)
             lacking = left
     return tuple(found)

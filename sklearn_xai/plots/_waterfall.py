@@ -56,9 +56,8 @@ def waterfall(
 
     ax = style.prepare_rows(ax, leading.row_labels(), pitch=0.34, n_spare=2)
     ax.use_sticky_edges = False
-    ax.barh(
-        rows, steps, THICKNESS, starts, color=leading.with_neutral_rest(style.sign_colors(steps))
-    )
+    colors = leading.with_neutral_rest(style.sign_colors(steps))
+    ax.barh(rows, steps, THICKNESS, starts, color=colors)
     reach = THICKNESS / 2
     links: style.Look = {"color": style.MUTED, "linewidth": 0.7}
     ax.vlines(ends[1:], rows[:-1] - reach, rows[1:] + reach, **links)

@@ -1,6 +1,5 @@
 """Value functions that compare a row with the normal rows near it."""
 
-from abc import abstractmethod
 from dataclasses import replace
 from functools import partial
 
@@ -33,6 +32,11 @@ class NearestBackground(ValueFunction):
     ----------
     n_neighbors : int, default=20
         How many rows to compare with. They keep their sample weights.
+
+    References
+    ----------
+    S. Ghalebikesabi, L. Ter-Minassian, K. Diaz-Ordaz and C. Holmes, "On Locality of Local
+    Explanation Models", NeurIPS, 2021. It weights the background by a kernel of the distance.
 
     Examples
     --------
@@ -70,6 +74,11 @@ class MinimumScore(ValueFunction):
         True for scikit-learn's detectors and densities, and False for a reconstruction error.
         "auto" is True for `score_samples`, and otherwise sees how extreme rows score.
 
+    References
+    ----------
+    N. Takeishi and Y. Kawahara, "A Characteristic Function for Shapley-Value-Based Attribution of
+    Anomaly Scores", Transactions on Machine Learning Research, 2023. It minimises by gradients.
+
     Examples
     --------
     >>> import numpy as np
@@ -94,22 +103,23 @@ class MinimumScore(ValueFunction):
         return _MinimumAlgorithm(problem, self)
 
 
-class _LocalAlgorithm(BlockAlgorithm):
-    """Each row has a algorithm of its own, with its neighbours as the background."""
+class _NearestAlgorithm(BlockAlgorithm):
+    """Explains each row with its nearest neighbours as the background."""
 
     def __init__(self, problem: Problem, n_neighbors: int) -> None:
         check_count("n_neighbors", n_neighbors)
         self._problem, self._count = problem, min(n_neighbors, len(problem.background))
         self._cells = Cells(problem.background)
-
-    @abstractmethod
-    def _local(self, problem: Problem, rows: Array) -> Algorithm:
-        """The algorithm for a problem whose background is these `rows` of the whole one."""
+        self.name = self._among(np.arange(self._count)).name
 
     def _among(self, rows: Array) -> Algorithm:
+        """The algorithm for a row whose neighbours are these rows of the background."""
+        return choose_algorithm(self._narrowed(rows))
+
+    def _narrowed(self, rows: Array) -> Problem:
         whole = self._problem.background
         near = Background.of(whole.table.take(rows), whole.weights[rows])
-        return self._local(replace(self._problem, background=near), rows)
+        return replace(self._problem, background=near)
 
     def _solve_block(self, pairs: bool, workers: Workers, table: Table) -> Solution:
         cells, row = self._cells, self._cells(table)
@@ -120,33 +130,22 @@ class _LocalAlgorithm(BlockAlgorithm):
         return self._among(nearest).solve(table, workers, pairs)
 
 
-class _NearestAlgorithm(_LocalAlgorithm):
-    def __init__(self, problem: Problem, n_neighbors: int) -> None:
-        super().__init__(problem, n_neighbors)
-        self.name = self._among(np.arange(self._count)).name
+class _MinimumAlgorithm(_NearestAlgorithm):
+    """Searches the neighbours' values, where the base class averages over them."""
 
-    def _local(self, problem: Problem, rows: Array) -> Algorithm:
-        return choose_algorithm(problem)
-
-
-class _MinimumAlgorithm(_LocalAlgorithm):
     def __init__(self, problem: Problem, options: MinimumScore) -> None:
-        super().__init__(problem, options.n_neighbors)
         self.model = problem.model.for_predictions
         self.n_sweeps, higher = options.n_sweeps, options.higher_is_normal
+        super().__init__(problem, options.n_neighbors)
         if higher == "auto" and problem.model.response.method != "score_samples":
             self.signs = self._observed_signs()
         else:
             self.signs = np.full(problem.model.response.n_outputs, -1.0 if higher else 1.0)
-        self.name = self._among(np.arange(self._count)).name
 
     def _observed_signs(self) -> Array:
         """1 for an output that is unusually high on rows made of extreme cells; -1 if low."""
-        response, table, cells = (
-            self._problem.model.response,
-            self._problem.background.table,
-            self._cells,
-        )
+        response, table = self._problem.model.response, self._problem.background.table
+        cells = self._cells
         filled = np.where(np.isnan(cells.background), cells.means, cells.background)
         extremes = filled.argmin(axis=0), filled.argmax(axis=0)
         rng = np.random.default_rng(0)
@@ -161,11 +160,12 @@ class _MinimumAlgorithm(_LocalAlgorithm):
             )
         return np.sign(votes)
 
-    def _local(self, problem: Problem, rows: Array) -> Algorithm:
+    def _among(self, rows: Array) -> Algorithm:
+        problem = self._narrowed(rows)
         ranked = np.argsort(self._cells.background[rows], axis=0)
         tried = ranked[np.linspace(0, len(rows) - 1, _N_TRIED).round().astype(np.intp)]
         tried = np.vstack([tried, np.full(tried.shape[1], len(rows))])
-        cost = (len(rows) + 1 + self.n_sweeps * tried.size) * len(self.signs)
+        cost = (len(rows) + 1 + self.n_sweeps * tried.size) * problem.model.response.n_outputs
         return SampledAlgorithm(problem, partial(_Search, self, problem, tried), 1, cost=cost)
 
 
@@ -192,18 +192,18 @@ class _Search(Game):
         points, scores = self._best(starts, output)
         for column in np.tile(np.flatnonzero(~present.all(axis=0)), self._algorithm.n_sweeps):
             free = np.flatnonzero(~present[:, column])
-            trials = points[free, None].repeat(len(self._tried), axis=1)
-            trials[..., column] = self._tried[:, column]
-            found, lowest = self._best(trials, output)
+            candidates = points[free, None].repeat(len(self._tried), axis=1)
+            candidates[..., column] = self._tried[:, column]
+            found, lowest = self._best(candidates, output)
             better = lowest < scores[free]
             points[free[better]], scores[free[better]] = found[better], lowest[better]
         return scores * self._algorithm.signs[output]
 
-    def _best(self, trials: Array, output: int) -> tuple[Array, Array]:
-        """Of each coalition's trials (m, t, n_columns), the least anomalous, and its score."""
-        model, flat = self._algorithm.model, trials.reshape(-1, trials.shape[2])
+    def _best(self, candidates: Array, output: int) -> tuple[Array, Array]:
+        """Each coalition's least anomalous candidate, of (m, t, n_columns), and its score."""
+        model, flat = self._algorithm.model, candidates.reshape(-1, candidates.shape[2])
         scores = model.predict_built(
             len(flat), lambda some: self._pool.gather(flat[some][:, model.sources]), self._pool
         )
-        scores = scores[:, output].reshape(len(trials), -1) * self._algorithm.signs[output]
-        return trials[np.arange(len(trials)), scores.argmin(axis=1)], scores.min(axis=1)
+        scores = scores[:, output].reshape(len(candidates), -1) * self._algorithm.signs[output]
+        return candidates[np.arange(len(scores)), scores.argmin(axis=1)], scores.min(axis=1)

@@ -36,6 +36,11 @@ class Conditional(ValueFunction):
     n_samples : "auto" or int, default="auto"
         The count of draws, rounded down to a multiple of 16. "auto" follows `max_evals`.
 
+    References
+    ----------
+    K. Aas, M. Jullum and A. Løland, "Explaining individual predictions when features are
+    dependent: More accurate approximations to Shapley values", Artificial Intelligence 298, 2021.
+
     Examples
     --------
     >>> import numpy as np
@@ -79,6 +84,14 @@ class Causal(ValueFunction):
         the credit for what it does through them, instead of a share.
     method, categorical_features, n_samples
         As in `Conditional`.
+
+    References
+    ----------
+    T. Heskes, E. Sijben, I. G. Bucur and T. Claassen, "Causal Shapley Values: Exploiting Causal
+    Knowledge to Explain Individual Predictions of Complex Models", NeurIPS, 2020.
+
+    C. Frye, C. Rowat and I. Feige, "Asymmetric Shapley values: incorporating causal knowledge into
+    model-agnostic explainability", NeurIPS, 2020.
 
     Examples
     --------
@@ -132,13 +145,12 @@ def _drawing_algorithm(
 ) -> Algorithm:
     check_option("method", options.method, ["auto", "gaussian", "copula", "mixed"])
     check_count("n_samples", options.n_samples, also=["auto"], least=16)
-    teams = _teams(problem.groups, components * asymmetric)
+    stages = _stages(problem.groups, components * asymmetric)
     categorical = categorical_columns(options.categorical_features, names)
-    distribution = Distribution(
-        problem.background, options.method, categorical, np.random.default_rng(problem.seed)
-    )
+    rng = np.random.default_rng(problem.seed)
+    distribution = Distribution(problem.background, options.method, categorical, rng)
     ordering = Ordering.of(components[distribution.columns], confounded)
-    return DrawingAlgorithm(problem, distribution, ordering, teams, options.n_samples)
+    return DrawingAlgorithm(problem, distribution, ordering, stages, options.n_samples)
 
 
 def _components(order: Any, names: list[str]) -> Array:
@@ -161,7 +173,8 @@ def _components(order: Any, names: list[str]) -> Array:
     return np.where(components < 0, rest, components)
 
 
-def _teams(groups: FeatureGroups, components: Array) -> list[Array]:
+def _stages(groups: FeatureGroups, components: Array) -> list[Array]:
+    """The groups of each component, causes first."""
     for name, members in zip(groups.names, groups.members, strict=True):
         if np.ptp(components[members]):
             raise ValueError(

@@ -1,4 +1,8 @@
-"""The joint distribution of a table's columns, from which absent ones are drawn."""
+"""The joint distribution of a table's columns, from which absent ones are drawn.
+
+It is a copula: each number becomes a score of the same rank, a `Mixture` is fitted to the scores
+and the categories by EM, and a drawn score is turned back into a cell of the background.
+"""
 
 from collections.abc import Sequence
 
@@ -68,22 +72,19 @@ class Distribution:
         scores = variables[:, : len(self.numeric)]
         return scores * self.cells.scales[self.numeric] + self.cells.means[self.numeric]
 
-    def replacements(self, variables: Array) -> Array:
+    def source_rows(self, variables: Array) -> Array:
         """For each cell (n, n_columns), a background row that has the drawn value."""
         q, p = len(self.numeric), len(self.cells.is_numeric)
-        replacements = np.zeros((len(variables), p), dtype=np.intp)
+        found = np.zeros((len(variables), p), dtype=np.intp)
         if self._knots:
             places = np.clip((variables[:, :q] - self._lows) / self._steps + 0.5, 0, _GRID - 1)
-            replacements[:, self.numeric] = self._by_score.take(
-                places.astype(np.intp) + _GRID * np.arange(q)
-            )
+            offsets = _GRID * np.arange(q)
+            found[:, self.numeric] = self._by_score.take(places.astype(np.intp) + offsets)
         codes = variables[:, q:].astype(np.intp)
         rows = self._by_level[codes + self.mixture.starts[:-1]]
-        replacements[:, self.columns[q:p]] = rows[:, : p - q]
-        replacements[:, self._gaps] = np.where(
-            codes[:, p - q :], rows[:, p - q :], replacements[:, self._gaps]
-        )
-        return replacements
+        found[:, self.columns[q:p]] = rows[:, : p - q]
+        found[:, self._gaps] = np.where(codes[:, p - q :], rows[:, p - q :], found[:, self._gaps])
+        return found
 
     def noise(self, n_draws: int, n_components: int, rng: np.random.Generator) -> Array:
         """Scrambled Sobol points for `Mixture.complete`, with the uniforms centred on zero."""
@@ -112,9 +113,8 @@ class Distribution:
             scores = np.nan_to_num(known[:, :q])
             if turn and len(gappy):
                 noise, draws = self.noise(len(gappy), 1, rng), np.arange(len(gappy))
-                scores[gappy] = self.mixture.complete(together, known[gappy], noise, draws)[
-                    :, 0, :q
-                ]
+                completed = self.mixture.complete(together, known[gappy], noise, draws)
+                scores[gappy] = completed[:, 0, :q]
             for step in range(1 + (n_steps if turn < 3 else 0)):
                 shares = self.mixture.memberships(scores, levels) if step else shares
                 mass = shares * self._weights[:, None]
@@ -131,7 +131,7 @@ class Distribution:
             rows = np.flatnonzero(~np.isnan(column))
             values, first, ranks = np.unique(column[rows], return_index=True, return_inverse=True)
             mass = np.bincount(ranks, self._weights[rows]) / self._weights[rows].sum()
-            grid, below = self.mixture.distribution(i, _GRID)
+            grid, below = self.mixture.cumulative(i, _GRID)
             self._knots.append((values, np.interp(mass.cumsum() - mass / 2, below, grid)))
             self._by_score[i] = rows[first[np.searchsorted(mass.cumsum()[:-1], below)]]
             self._lows[i], self._steps[i] = grid[0], grid[1] - grid[0]
@@ -153,10 +153,10 @@ def _choose(table: Table, method: str, given: Sequence[int]) -> tuple[str, list[
     if method == "auto":
         if categorical or not all(np.isfinite(table.numbers(j)).all() for j in varying):
             method = "mixed"
+        elif all(_looks_normal(table.numbers(j)) for j in varying):
+            method = "gaussian"
         else:
-            method = (
-                "gaussian" if all(_looks_normal(table.numbers(j)) for j in varying) else "copula"
-            )
+            method = "copula"
     return method, categorical + [j for j in columns if counts[j] < 2]
 
 

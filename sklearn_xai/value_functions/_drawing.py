@@ -1,4 +1,9 @@
-"""Shapley values of games whose absent features are drawn from a `Distribution`."""
+"""Shapley values where the absent features are drawn from a `Distribution`.
+
+A subset of present features is worth the model's mean output over draws of the others. The draws
+come in antithetic pairs. Several independent replicates each have their own draws and their own
+sampled subsets, so that their spread measures the whole error.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -23,10 +28,9 @@ _REPLACED_ROWS = 64
 
 
 class DrawingAlgorithm(BlockAlgorithm):
-    """Independent replicates each have their own draws and coalitions, so that their spread
-    tells the whole error. A game's reference is an antithetic pair of draws.
+    """`stages` are the groups that become present one stage after another.
 
-    `teams` are the groups who join one team after the other: all in one, unless asymmetric.
+    There is a single stage, unless the values are asymmetric.
     """
 
     def __init__(
@@ -34,33 +38,29 @@ class DrawingAlgorithm(BlockAlgorithm):
         problem: Problem,
         distribution: Distribution,
         ordering: Ordering,
-        teams: list[Array],
+        stages: list[Array],
         n_samples: Any,
     ) -> None:
-        self.problem, self.distribution, self.ordering, self._teams = (
-            problem,
-            distribution,
-            ordering,
-            teams,
-        )
-        n_groups, n_coalitions = len(problem.groups), sum(2 ** len(team) for team in teams)
-        n_coalitions += 2 * (len(teams) - 1)
+        self.problem, self._stages = problem, stages
+        self.distribution, self.ordering = distribution, ordering
+        n_groups, n_subsets = len(problem.groups), sum(2 ** len(stage) for stage in stages)
+        n_subsets += 2 * (len(stages) - 1)
         evals = problem.max_evals or max(_DEFAULT_EVALS, 16 * _COST * n_groups)
         if n_samples == "auto":
-            n_samples = _n_draws(evals, n_groups, n_coalitions)
+            n_samples = _n_draws(evals, n_groups, n_subsets)
         self._n_pairs = n_pairs = max(n_samples // _COST, 1)
-        covers_all = n_coalitions * n_pairs * _COST <= evals
+        covers_all = n_subsets * n_pairs * _COST <= evals
         if problem.algorithm == "exact" and problem.max_evals and not covers_all:
             raise ValueError(
-                f"max_evals={evals:,} is too small to enumerate {n_coalitions:,} coalitions with "
-                f"{n_pairs * _COST:,} draws each. Raise it, or use algorithm='auto'."
+                f"max_evals={evals:,} is too small to enumerate {n_subsets:,} feature subsets "
+                f"with {n_pairs * _COST:,} draws each. Raise it, or use algorithm='auto'."
             )
         is_exact = problem.algorithm == "exact" or (covers_all and problem.algorithm == "auto")
         self.name = "exact" if is_exact else "kernel"
-        spare = evals // _COST - (2 * len(teams) - 1) * (n_pairs + 1)
+        spare = evals // _COST - (2 * len(stages) - 1) * (n_pairs + 1)
         self._budget = None if is_exact else spare
-        check_budget(max(map(len, teams)) if is_exact else n_groups, n_pairs, self._budget, _COST)
-        work = n_coalitions * n_pairs * _COST if is_exact else evals
+        check_budget(max(map(len, stages)) if is_exact else n_groups, n_pairs, self._budget, _COST)
+        work = n_subsets * n_pairs * _COST if is_exact else evals
         self.block_rows = 2 * _DEFAULT_EVALS // work
 
         rng = np.random.default_rng([problem.seed, 1])
@@ -68,7 +68,7 @@ class DrawingAlgorithm(BlockAlgorithm):
         self.noise = np.vstack(noises)
         table, is_gaussian = problem.background.table, distribution.method == "gaussian"
         self.model = problem.model.on_input_rows if is_gaussian else problem.model.for_predictions
-        self.replacements = self.model.encode(table)
+        self.encoded = self.model.encode(table)
         self._mean = problem.background.weights @ problem.model.response(table.native)
         # With skipped features, each row has a base value of its own.
         self._shares = None if SKIPPED in problem.groups.of_column else self._reliance(rng)
@@ -77,16 +77,14 @@ class DrawingAlgorithm(BlockAlgorithm):
         return self._mean
 
     def _reliance(self, rng: np.random.Generator) -> Array:
-        """Each group's share (n_groups, K) in the squared changes from swapping one group."""
+        """Each group's share (n_groups, K) in the squared changes from replacing one group."""
         groups, response = self.problem.groups, self.problem.model.response
         weights = self.problem.background.weights
         first, second = rng.choice(len(weights), (2, _REPLACED_ROWS), p=weights)
-        kept, swapped = np.tile(first, len(groups) + 1), np.tile(second, len(groups) + 1)
+        kept, replacing = np.tile(first, len(groups) + 1), np.tile(second, len(groups) + 1)
         present = ~np.eye(len(groups) + 1, len(groups), dtype=bool).repeat(len(first), axis=0)
-        mixer = self.model.component.mixed_rows(
-            self.replacements, groups.of_column[self.model.sources]
-        )
-        mixed = self.model.finish(mixer.predict(kept, swapped, present))
+        mixer = self.model.component.mixed_rows(self.encoded, groups.of_column[self.model.sources])
+        mixed = self.model.finish(mixer.predict(kept, replacing, present))
         mixed = mixed.reshape(len(groups) + 1, len(first), -1)
         changes = np.square(mixed[:-1] - mixed[-1]).sum(axis=1)
         if response.method == "predict_proba":  # The classes' values must still cancel out.
@@ -108,7 +106,7 @@ class DrawingAlgorithm(BlockAlgorithm):
         return np.tile(self._mean, (starts.shape[1], 1)), shifts
 
     def _solve_block(self, pairs: bool, workers: Workers, table: Table) -> Solution:
-        if pairs and len(self._teams) > 1:
+        if pairs and len(self._stages) > 1:
             raise ValueError("Asymmetric values have no interactions. Use asymmetric=False.")
         rows, helpers = _Rows(self, table), workers if workers.count > 1 else None
         replicates = [self._replicate(rows, i, pairs, helpers) for i in range(_REPLICATES)]
@@ -124,21 +122,21 @@ class DrawingAlgorithm(BlockAlgorithm):
         of_column, n_groups = self.problem.groups.of_column, len(self.problem.groups)
         draws = np.arange(self._n_pairs) + number * self._n_pairs
         joined, parts = of_column == SKIPPED, []
-        for team in self._teams:
-            budget = self._budget and self._budget * len(team) // n_groups
+        for stage in self._stages:
+            budget = self._budget and self._budget * len(stage) // n_groups
             seed = self.problem.seed + number
-            game = _TeamGame(rows, draws, team, joined)
+            game = _StageGame(rows, draws, stage, joined)
             parts.append(solve(game, budget, seed, pairs=pairs, workers=workers))
-            joined = joined | np.isin(of_column, team)
+            joined = joined | np.isin(of_column, stage)
         values = np.concatenate([part.values for part in parts], axis=1)
-        values = values[:, np.argsort(np.concatenate(self._teams))]
+        values = values[:, np.argsort(np.concatenate(self._stages))]
         return Solution(values, parts[0].base_values, parts[-1].predictions)
 
 
-def _n_draws(evals: int, n_groups: int, n_coalitions: int) -> int:
-    """Enumerate if that leaves enough draws. If not, more draws help more than more coalitions."""
-    if evals // n_coalitions >= 256:
-        return min(evals // n_coalitions, 2048)
+def _n_draws(evals: int, n_groups: int, n_subsets: int) -> int:
+    """Enumerate if that leaves enough draws. If not, more draws help more than more subsets."""
+    if evals // n_subsets >= 256:
+        return min(evals // n_subsets, 2048)
     return min(evals // (3 * n_groups), max(evals // (16 * n_groups), 512))
 
 
@@ -147,12 +145,10 @@ class _Rows:
 
     def __init__(self, algorithm: DrawingAlgorithm, table: Table) -> None:
         self.algorithm, self.cells = algorithm, algorithm.distribution.cells.with_infinities(table)
-        self._known = algorithm.distribution.encode(
-            np.where(np.isinf(self.cells), np.nan, self.cells)
-        )
-        self._pool = algorithm.replacements.stack(
-            algorithm.replacements.conform(algorithm.model.encode(table))
-        )
+        finite = np.where(np.isinf(self.cells), np.nan, self.cells)
+        self._known = algorithm.distribution.encode(finite)
+        background = algorithm.encoded
+        self._pool = background.stack(background.conform(algorithm.model.encode(table)))
 
     def predict(self, rows: Array, draws: Array, present: Array) -> Array:
         """The mean response over each pair of draws, with the `present` columns kept."""
@@ -171,36 +167,33 @@ class _Rows:
         drawn = distribution.mixture.complete(algorithm.ordering, known, algorithm.noise, draws)
         drawn = drawn.reshape(-1, known.shape[1])
         rows, present = rows.repeat(2), present.repeat(2, axis=0)
-        replacements = np.where(
-            present, rows[:, None] + len(algorithm.replacements), distribution.replacements(drawn)
-        )
-        table = self._pool.gather(replacements.take(algorithm.model.sources, axis=1))
+        own = rows[:, None] + len(algorithm.encoded)  # In the pool, they follow the background.
+        chosen = np.where(present, own, distribution.source_rows(drawn))
+        table = self._pool.gather(chosen.take(algorithm.model.sources, axis=1))
         if distribution.method != "gaussian":
             return table
         kept = present.take(distribution.numeric, axis=1)
-        numbers = np.where(
-            kept, self.cells[:, distribution.numeric][rows], distribution.numbers(drawn)
-        )
+        given = self.cells[:, distribution.numeric][rows]
+        numbers = np.where(kept, given, distribution.numbers(drawn))
         return distribution.cells.overwrite(table, distribution.numeric, numbers)
 
 
 @dataclass
-class _TeamGame(Game):
-    """The game of one team, after the columns in `joined`."""
+class _StageGame(Game):
+    """The game of one stage, after the columns in `joined`."""
 
     rows: _Rows
     draws: Array
-    team: Array
+    stage: Array
     joined: Array
 
     def __post_init__(self) -> None:
-        self.n_rows, self.n_players = len(self.rows.cells), len(self.team)
+        self.n_rows, self.n_players = len(self.rows.cells), len(self.stage)
         self.weights = np.full(len(self.draws), 1 / len(self.draws))
         self._offsets = None
-        if not (
-            self.joined | np.isin(self.rows.algorithm.problem.groups.of_column, self.team)
-        ).all():
-            # Later teams are still drawn. Shift each game so that all have the same full value.
+        of_column = self.rows.algorithm.problem.groups.of_column
+        if not (self.joined | np.isin(of_column, self.stage)).all():
+            # Later stages are still drawn. Shift each game so that all have the same full value.
             pairs = np.indices((self.n_rows, len(self.draws))).reshape(2, -1)
             full = self._worth(pairs[0], pairs[1], True).reshape(self.n_rows, len(self.draws), -1)
             self._offsets = full.mean(axis=1, keepdims=True) - full
@@ -212,6 +205,6 @@ class _TeamGame(Game):
     def _worth(self, rows: Array, references: Array, coalitions: Any) -> Array:
         groups = self.rows.algorithm.problem.groups
         everyone = np.zeros((len(rows), len(groups)), dtype=bool)
-        everyone[:, self.team] = coalitions
+        everyone[:, self.stage] = coalitions
         present = expand_masks(everyone, groups.of_column) | self.joined
         return self.rows.predict(rows, self.draws[references], present)

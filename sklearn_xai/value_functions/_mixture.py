@@ -1,4 +1,9 @@
-"""Classes of rows, within which scores are jointly normal and categories are independent."""
+"""A Gaussian mixture over numbers and categories, and the kernel that draws from it.
+
+Within a class of rows, the numeric scores are jointly normal and the categories are independent.
+A row's absent variables are drawn one at a time, each given all before it. Gaussian elimination
+on the shared covariance gives the conditional means, and each variable updates the classes' odds.
+"""
 
 from typing import NamedTuple, Self
 
@@ -6,11 +11,13 @@ import numpy as np
 from scipy import sparse
 from scipy.special import ndtr, softmax
 
+from sklearn_xai._utils.batches import batches
 from sklearn_xai._utils.compile import helper, kernel
 from sklearn_xai._utils.types import Array
 
 _RIDGE = 1e-10
 _KERNEL_PRODUCTS = 2**29
+"""Ctrl-C cannot interrupt the kernel, so one call does only about so many multiplications."""
 
 
 class Ordering(NamedTuple):
@@ -56,7 +63,7 @@ class Mixture(NamedTuple):
         offsets = np.log(self.priors) - np.sum(slopes * self.means.T, axis=0) / 2
         return softmax(scores @ slopes + levels @ self.log_chances + offsets, axis=1)
 
-    def distribution(self, score: int, n_points: int) -> tuple[Array, Array]:
+    def cumulative(self, score: int, n_points: int) -> tuple[Array, Array]:
         """An even grid over one score's range, and its distribution function there."""
         means, scale = self.means[:, score], np.sqrt(self.covariance[score, score])
         grid = np.linspace(means.min() - 5 * scale, means.max() + 5 * scale, n_points)
@@ -79,33 +86,24 @@ class Mixture(NamedTuple):
             np.empty((n_scores, n_scores)), np.empty((n_classes + 1, n_scores)),
             np.empty((2, n_classes)),
         )  # fmt: skip
-        step = 1 + _KERNEL_PRODUCTS // (n_variables**2 * (n_variables + 8 * n_classes))
-        for start in range(0, len(known), step):
-            some = slice(start, start + step)
+        size = 1 + _KERNEL_PRODUCTS // (n_variables**2 * (n_variables + 8 * n_classes))
+        for some in batches(len(known), size):
             _complete(self, ordering, known[some], noise, draws[some], scratch, out[some])
         return out
 
 
 @kernel
 def _complete(
-    distribution: Mixture, ordering: Ordering, known: Array, noise: Array, draws: Array, scratch: tuple,
+    mixture: Mixture, ordering: Ordering, known: Array, noise: Array, draws: Array, scratch: tuple,
     out: Array,
 ) -> None:  # fmt: skip
     for row in range(len(known)):
         n_pivots = _arrange(ordering, known[row], scratch[0], scratch[1])
-        _eliminate(distribution.covariance, scratch[1], n_pivots, scratch[2])
+        _eliminate(mixture.covariance, scratch[1], n_pivots, scratch[2])
+        own = noise[draws[row]]
         for side in range(2):
             sign = 1.0 - 2.0 * side
-            _draw(
-                distribution,
-                ordering,
-                known[row],
-                noise[draws[row]],
-                sign,
-                n_pivots,
-                scratch,
-                out[row, side],
-            )
+            _draw(mixture, ordering, known[row], own, sign, n_pivots, scratch, out[row, side])
 
 
 @helper
@@ -151,16 +149,16 @@ def _add(target: Array, source: Array, factor: float) -> None:
 
 @helper
 def _draw(
-    distribution: Mixture, ordering: Ordering, known: Array, noise: Array, sign: float, n_pivots: int,
+    mixture: Mixture, ordering: Ordering, known: Array, noise: Array, sign: float, n_pivots: int,
     scratch: tuple, out: Array,
 ) -> None:  # fmt: skip
     """`centres` holds each class's conditional means and, last, what is left of the noise."""
     order, scores, rest, centres, odds = scratch
-    n_classes, n_scores = distribution.means.shape
+    n_classes, n_scores = mixture.means.shape
     for k in range(n_classes):
         odds[0, k] = 0.0
         for i in range(n_scores):
-            centres[k, i] = distribution.means[k, scores[i]]
+            centres[k, i] = mixture.means[k, scores[i]]
     for i in range(n_scores):
         centres[n_classes, i] = sign * noise[scores[i]]
     i = start = 0
@@ -169,9 +167,8 @@ def _draw(
         for variable in order[start : ordering.ends[component]]:
             value = known[variable]
             if np.isnan(value) and chosen < 0:
-                chosen = _pick_class(
-                    distribution.priors, odds, 0.5 + sign * noise[len(known) + component]
-                )
+                share = 0.5 + sign * noise[len(known) + component]
+                chosen = _pick_class(mixture.priors, odds, share)
             if variable < n_scores:
                 if np.isnan(value):
                     value = centres[chosen, i] + centres[n_classes, i]
@@ -183,15 +180,11 @@ def _draw(
                             odds[0, k] -= gap * gap / (2 * rest[i, i])
                 i += 1
             else:
-                first, stop = (
-                    distribution.starts[variable - n_scores],
-                    distribution.starts[variable - n_scores + 1],
-                )
+                first = mixture.starts[variable - n_scores]
+                stop = mixture.starts[variable - n_scores + 1]
                 if np.isnan(value):
-                    value = _pick(
-                        distribution.chances[first:stop, chosen], 0.5 + sign * noise[variable]
-                    )
-                _add(odds[0], distribution.log_chances[first + int(value)], 1.0)
+                    value = _pick(mixture.chances[first:stop, chosen], 0.5 + sign * noise[variable])
+                _add(odds[0], mixture.log_chances[first + int(value)], 1.0)
             out[variable] = value
         start = ordering.ends[component]
 

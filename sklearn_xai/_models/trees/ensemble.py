@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_xai._models.trees.nodes import LEAF, Nodes, add_leaf_values, order_depth_first
+from sklearn_xai._utils.batches import BATCH_CELLS, CACHE_CELLS, batch_size, batches
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
 
@@ -107,9 +108,9 @@ class Ensemble:
     def predict(self, encoded: Rows) -> Array:
         """The sum of the leaves, (n_rows, n_outputs)."""
         out = np.tile(self.intercept, (encoded.shape[0], 1))
-        step = 1024  # A block's columns stay in the cache from one tree to the next.
-        for start in range(0, len(out), step):
-            block = slice(start, start + step)
+        # Few enough rows that a block's columns stay in the cache from one tree to the next.
+        size = min(CACHE_CELLS // 64, batch_size(len(self.used_columns), 4 * BATCH_CELLS))
+        for block in batches(len(out), size):
             scratch = np.empty((2, len(out[block])), dtype=np.uint32)
             add_leaf_values(self.nodes, self.columns(encoded[block]), scratch, out[block])
         return out

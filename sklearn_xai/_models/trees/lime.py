@@ -52,8 +52,8 @@ class TreeSlopes:
         steps = float(n_splits @ (np.diff(points.start) * (points.numbers_end < 0))[points.group])
         if steps > _MAX_PARTITION_STEPS:
             raise UnsupportedModelError(
-                f"sending {len(distribution.background):,} background rows through the splits on groups "
-                f"would take {steps:.0e} steps; lower max_background"
+                f"sending {len(distribution.background):,} background rows through the splits on "
+                f"groups would take {steps:.0e} steps; lower max_background"
             )
         n_bins = max(marginal.n_bins for marginal in distribution.marginals)
         return cls(trees, points, int(index_paths(nodes).depth.max()), n_bins, steps)

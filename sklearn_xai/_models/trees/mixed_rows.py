@@ -18,25 +18,15 @@ _WORDS = 32
 
 
 @kernel
-def _add_margins(
-    nodes: Nodes,
-    group: Array,
-    pool: Array,
-    first: Array,
-    second: Array,
-    starts: Array,
-    coalitions: Array,
-    present: Array,
-    pending: Array,
-    reaching: Array,
-    sums: Array,
-    out: Array,
-) -> None:
+def _add_margins(nodes: Nodes, mixes: tuple, scratch: tuple, out: Array) -> None:
     """Add the leaves that each mix reaches to `out`, for `_WORDS * WIDE` mixes at a time.
 
-    `present` holds, for each group, the mixes that take it from the first row. `pending` is the
-    stack of nodes to visit, and `reaching` holds the mixes that get to each of them.
+    `mixes` are the arguments of `mixed_margins`. `present` holds, for each group, the mixes that
+    take it from the first row. `pending` is the stack of nodes to visit, and `reaching` holds the
+    mixes that get to each of them.
     """
+    group, pool, first, second, starts, from_first = mixes
+    present, pending, reaching, sums = scratch
     for run in range(len(starts) - 1):
         row, other = pool[first[starts[run]]], pool[second[starts[run]]]
         for start in range(starts[run], starts[run + 1], _WORDS * WIDE):
@@ -46,7 +36,7 @@ def _add_margins(
                 for word in range(n_words):
                     bits = 0
                     for bit in range(min(WIDE, count - word * WIDE)):
-                        bits |= coalitions[start + word * WIDE + bit, j] << bit
+                        bits |= from_first[start + word * WIDE + bit, j] << bit
                     present[j, word] = bits
             for tree in range(len(nodes.first_output)):
                 pending[0], top = nodes.roots[tree], 0
@@ -95,18 +85,18 @@ def mixed_margins(
     first: Array,
     second: Array,
     starts: Array,
-    coalitions: Array,
+    from_first: Array,
 ) -> Array:
-    """The margins (m, k) of rows `first` where `coalitions` hold a group, and else `second`.
+    """The margins (m, k) of mixes with the groups in `from_first` from `first`, else `second`.
 
     `pool` is (rows, used columns), and `starts` delimits the runs that mix the same two rows.
     """
     out = np.tile(ensemble.intercept, (len(first), 1))
-    n_groups = coalitions.shape[1]  # Each fork on a path is at another group.
+    n_groups = from_first.shape[1]  # Each fork on a path is at another group.
     present = np.empty((n_groups, _WORDS), dtype=np.uint32)
     pending = np.empty(n_groups + 2, dtype=np.int32)
     reaching = np.empty((n_groups + 2, _WORDS), dtype=np.uint32)
     sums = aligned_zeros((ensemble.n_outputs, _WORDS * WIDE))
-    mixes = group_of_feature, pool, first, second, starts, coalitions
-    _add_margins(ensemble.nodes, *mixes, present, pending, reaching, sums, out)
+    mixes = group_of_feature, pool, first, second, starts, from_first
+    _add_margins(ensemble.nodes, mixes, (present, pending, reaching, sums), out)
     return out

@@ -63,7 +63,7 @@ def goes_right(nodes: Nodes, node: int, value: float) -> bool:
 
 
 @helper
-def route(nodes: Nodes, node: int, values: Array, right: Array) -> None:
+def apply_split(nodes: Nodes, node: int, values: Array, right: Array) -> None:
     """Apply a node's split to many values. The loop over numbers compiles to SIMD."""
     if is_categorical(nodes, node):
         for row in range(len(values)):

@@ -106,9 +106,8 @@ def accumulate(bins: Array, mass: Array, sums: Array) -> None:
     """Fill in one group's rows of `SupportPoints.sums`, from a first row of zeros."""
     for point in range(len(bins)):
         for code in range(SORTED_BINS):
-            sums[point + 1, code] = sums[point, code] + (
-                mass[point] if code == bins[point] else 0.0
-            )
+            added = mass[point] if code == bins[point] else 0.0
+            sums[point + 1, code] = sums[point, code] + added
 
 
 @kernel
@@ -121,11 +120,8 @@ def fill_cuts(nodes: Nodes, support: SupportPoints) -> None:
         feature = nodes.feature[node]
         if feature == LEAF or support.numbers_end[support.group[feature]] < 0:
             continue
-        group, offset, threshold = (
-            support.group[feature],
-            support.offset[feature],
-            nodes.threshold[node],
-        )
+        group, offset = support.group[feature], support.offset[feature]
+        threshold = nodes.threshold[node]
         cut, size = support.start[group], support.numbers_end[group] - support.start[group]
         while size > 1:
             half = size >> 1
@@ -150,10 +146,8 @@ def _look_up(nodes: Nodes, node: int, support: SupportPoints, group: int, work: 
     cut = min(max(support.cuts[node], low), high)
     base, sums = support.first_sum[group], support.sums
     first, middle, last = np.uint64(base + low), np.uint64(base + cut), np.uint64(base + high)
-    numbers, end = (
-        np.uint64(base + support.numbers_end[group]),
-        np.uint64(base + support.start[group + 1]),
-    )
+    numbers = np.uint64(base + support.numbers_end[group])
+    end = np.uint64(base + support.start[group + 1])
     missing_left = np.float64(has_missing * nodes.missing_left[node])
     missing_right = has_missing - missing_left
     left = right = 0.0

@@ -1,10 +1,10 @@
-"""An ensemble's output with one group perturbed: ICE grids, and their means over rows or replacements.
+"""A tree ensemble's ICE grids, and their means over the rows or over the replacement rows.
 
 `forks` finds the entries (a leaf and a group on its path) that a row reaches, and `runs` the
-replacements that fit each entry. An ICE grid pairs the two directly. A mean first sums the weight of the
-rows, or of the replacements, on each entry, so it costs rows plus replacements and not their product. A leaf
-adds its value to whole runs of the sorted replacements, so it is noted as a step up and a step down at
-their ends, and a cumulative sum does the rest.
+replacement rows that fit each entry. An ICE grid pairs the two directly. A mean first sums the
+weight of one kind of row on each entry, so it costs the sum of the two counts and not their
+product. A leaf adds its value to whole runs of the sorted replacement rows, so it is noted as a
+step up and a step down at their ends, and a cumulative sum does the rest.
 """
 
 from collections.abc import Iterator
@@ -24,14 +24,15 @@ from sklearn_xai._models.trees.perturbation.walkers import (
     bit,
     enqueue,
     make_queues,
-    row_space,
     unpack,
     walker,
 )
+from sklearn_xai._utils.batches import BATCH_CELLS, batches
 from sklearn_xai._utils.compile import helper, kernel
 from sklearn_xai._utils.types import Array, Rows
 
-_MAX_RUNS = 2**24
+_Block = tuple[Nodes, Forks, Array, Queues]
+"""What `reach` needs: the trees, their entries, a block of rows by column, and scratch space."""
 
 
 class ForkedEnsemble:
@@ -55,19 +56,17 @@ class ForkedEnsemble:
         self.forks = find_forks(nodes, paths, group, left_set)
 
     def runs(self, replacements: Rows, group: int) -> Runs:
-        """Send replacements through a group's splits once, for any number of calls to `ice_curves`."""
+        """Send replacement rows through a group's splits once, for all calls to `ice_curves`."""
         return next(self._blocks_of_runs(replacements, group, np.inf))
 
     def ice_curves(self, rows: Rows, runs: Runs) -> Array:
-        """The ICE grid (n_rows, n_replacements, n_outputs). The ensemble must have only one group."""
+        """The ICE grid (n_rows, n_points, n_outputs). The ensemble must have only one group."""
         out = np.empty((rows.shape[0], len(runs.order), self.ensemble.n_outputs))
         for block, arguments in self._walks(rows):
-            n_rows, n_replacements, n_outputs = out[block].shape
-            constant, steps = (
-                np.zeros((n_outputs, n_rows)),
-                np.zeros((n_outputs, n_rows, n_replacements + 1)),
-            )
-            _add_steps(*arguments, runs, constant, steps)
+            n_rows, n_points, n_outputs = out[block].shape
+            constant = np.zeros((n_outputs, n_rows))
+            steps = np.zeros((n_outputs, n_rows, n_points + 1))
+            _add_steps(arguments, runs, constant, steps)
             steps[..., 0] += constant + self.ensemble.intercept[:, None]
             _sum_steps(steps, runs.order, out[block])
         return out
@@ -76,7 +75,7 @@ class ForkedEnsemble:
         """The weight that reaches each entry from another leaf, and each leaf's own weight."""
         arriving, own = np.zeros(len(self.forks.leaf)), np.zeros(len(self.forks.slot))
         for block, arguments in self._walks(rows):
-            _add_weights(*arguments, weights[block], arriving, own)
+            _add_weights(arguments, weights[block], arriving, own)
         return arriving, own
 
     def mean_output(self, own: Array) -> Array:
@@ -87,7 +86,7 @@ class ForkedEnsemble:
         return mean
 
     def mean_change(self, arriving: Array, own: Array, replacements: Rows, group: int) -> Array:
-        """Their mean change (n_replacements, n_outputs) when `group` comes from each replacement."""
+        """Their mean change (m, n_outputs) when `group` comes from each of m replacement rows."""
         entries = self._entries(group)
         out = np.zeros((replacements.shape[0], self.ensemble.n_outputs))
         for runs in self._blocks_of_runs(replacements, group) if len(entries) else ():
@@ -108,20 +107,19 @@ class ForkedEnsemble:
         return fitting
 
     def redrawn_change(self, fitting: Array, rows: Rows) -> Array:
-        """Each row's mean change (n, p, n_outputs) over the replacements given to `weigh_replacements`."""
+        """Each row's mean change (n, p, n_outputs) over the rows given to `weigh_replacements`."""
         out = np.zeros((rows.shape[0], self.n_groups, self.ensemble.n_outputs))
         for block, arguments in self._walks(rows):
-            _add_redrawn(*arguments, fitting, out[block])
+            _add_redrawn(arguments, fitting, out[block])
         return out
 
-    def _walks(self, rows: Rows) -> Iterator[tuple[slice, tuple]]:
+    def _walks(self, rows: Rows) -> Iterator[tuple[slice, _Block]]:
         """Each block of rows, with the arguments that a kernel needs to call `reach` on it."""
-        step, queues = make_queues(self.ensemble.nodes)
-        for start in range(0, rows.shape[0], step):
-            block = slice(start, start + step)
+        size, queues = make_queues(self.ensemble.nodes)
+        for block in batches(rows.shape[0], size):
             columns = self.ensemble.columns(rows[block])
-            own_leaf, space = row_space(columns.shape[1])
-            queues = queues._replace(own_leaf=own_leaf, rows=space)
+            space = np.empty((2, columns.shape[1]), np.uint32)
+            queues = queues._replace(own_leaf=space[0], rows=space)
             yield block, (self.ensemble.nodes, self.forks, columns, queues)
 
     @cached_property
@@ -133,7 +131,7 @@ class ForkedEnsemble:
         return order[starts[group] : starts[group + 1]]
 
     def _blocks_of_runs(
-        self, replacements: Rows, group: int, max_runs: float = _MAX_RUNS
+        self, replacements: Rows, group: int, max_runs: float = 4 * BATCH_CELLS
     ) -> Iterator[Runs]:
         """Send the replacements through one group's splits, a block at a time."""
         features, some = np.flatnonzero(self.group_of == group), self._first_split[group:]
@@ -164,7 +162,7 @@ def _add_to_set(runs: Runs, replacement_set: int, value: float, steps: Array) ->
 
 @kernel
 def _sum_steps(steps: Array, order: Array, out: Array) -> None:
-    """Sum the steps along the sorted replacements, and store the sums in the replacements' own order."""
+    """Sum the steps along the sorted replacement rows, and store the sums in the given order."""
     for row in range(len(out)):
         for k in range(out.shape[2]):
             total = 0.0
@@ -174,19 +172,12 @@ def _sum_steps(steps: Array, order: Array, out: Array) -> None:
 
 
 @kernel
-def _add_steps(
-    nodes: Nodes,
-    forks: Forks,
-    columns: Array,
-    queues: Queues,
-    runs: Runs,
-    constant: Array,
-    steps: Array,
-) -> None:
+def _add_steps(block: _Block, runs: Runs, constant: Array, steps: Array) -> None:
     """Note each row's steps along the replacements, for an ICE grid.
 
     Leaves without the group on their path go to `constant` (n_outputs, n_rows).
     """
+    nodes, forks, columns, queues = block
     n_rows = columns.shape[1]
     for tree, first in enumerate(nodes.first_output):
         count = reach(nodes, forks, tree, columns, queues)
@@ -208,16 +199,9 @@ def _add_steps(
 
 
 @kernel
-def _add_weights(
-    nodes: Nodes,
-    forks: Forks,
-    columns: Array,
-    queues: Queues,
-    weights: Array,
-    arriving: Array,
-    own: Array,
-) -> None:
+def _add_weights(block: _Block, weights: Array, arriving: Array, own: Array) -> None:
     """Add each row's weight to the entries that it reaches, and to its own leaves."""
+    nodes, forks, columns, queues = block
     for tree in range(len(nodes.first_output)):
         for packed in queues.arrived[: reach(nodes, forks, tree, columns, queues)]:
             leaf, row, slot = unpack(packed)
@@ -259,15 +243,9 @@ def _weigh_sets(runs: Runs, below: Array, out: Array) -> None:
 
 
 @kernel
-def _add_redrawn(
-    nodes: Nodes,
-    forks: Forks,
-    columns: Array,
-    queues: Queues,
-    fitting: Array,
-    out: Array,
-) -> None:
-    """Add the change to each leaf that a row reaches, times the weight of the fitting replacements."""
+def _add_redrawn(block: _Block, fitting: Array, out: Array) -> None:
+    """Add the change to each leaf that a row reaches, times the weight that fits its entry."""
+    nodes, forks, columns, queues = block
     for tree, first in enumerate(nodes.first_output):
         for packed in queues.arrived[: reach(nodes, forks, tree, columns, queues)]:
             leaf, row, slot = unpack(packed)

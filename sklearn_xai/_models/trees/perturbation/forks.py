@@ -1,10 +1,10 @@
-"""The leaves that a row can reach when one group is perturbed with the values of a replacement row.
+"""The leaves that a row can reach when one group takes the values of a replacement row.
 
 An *entry* is a leaf together with one of the groups on its path. A row *reaches* the entry if it
-passes all the path's splits on other groups, and a replacement *fits* it if it passes all the splits on
-that group. The perturbed row lands on the leaf when both hold. The two conditions are separate, so
-rows and replacements are each sent through the trees once, and never in pairs. This module does the rows,
-whose walks fork at the group's splits. `runs` does the replacements.
+passes all the path's splits on other groups, and a replacement row *fits* it if it passes all the
+splits on that group. The perturbed row lands on the leaf when both hold. The two conditions are
+separate, so each kind of row is sent through the trees once, and never in pairs. This module does
+the explained rows, whose walks fork at the group's splits. `runs` does the replacement rows.
 """
 
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class Forks(NamedTuple):
     group: Array
     """(n_entries,)."""
     replacement_set: Array
-    """(n_entries,): the set in the group's `Runs` that holds the replacements that fit the entry."""
+    """(n_entries,): the set, in the group's `Runs`, of the replacement rows that fit the entry."""
 
 
 def find_forks(nodes: Nodes, paths: PathIndex, group: Array, left_set: Array) -> Forks:
@@ -61,9 +61,8 @@ def _list_entries(group: Array, left_set: Array, forks: Forks) -> None:
             split = np.uint32(edge >> 1)
             entry = forks.start[leaf] + forks.slot[split]
             forks.leaf[entry], forks.group[entry] = leaf, group[split]
-            forks.replacement_set[entry] = max(
-                forks.replacement_set[entry], left_set[split] + (edge & 1)
-            )
+            passing = left_set[split] + (edge & 1)
+            forks.replacement_set[entry] = max(forks.replacement_set[entry], passing)
             edge = above[split]
 
 

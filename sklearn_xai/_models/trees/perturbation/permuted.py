@@ -1,9 +1,9 @@
 """How an ensemble's output changes when one group's values are permuted among the rows.
 
-Each row takes the group from a few replacement rows. That matters only where a replacement's value leaves the
-row's own path, so the row is walked to its leaf once for all groups, and a new walk forks off only
-at such splits. A row's replacements lie in the lanes of a vector. They share the new walk, as the bits of
-a mask, until a split parts them.
+Each row takes the group from a few replacement rows. That matters only where a new value leaves
+the row's own path, so the row is walked to its leaf once for all groups, and a new walk forks off
+only at such splits. A row's replacements lie in the lanes of a vector. They share the new walk, as
+the bits of a mask, until a split parts them.
 """
 
 from collections.abc import Callable
@@ -32,7 +32,7 @@ from sklearn_xai._models.trees.perturbation.walkers import (
     unpack,
     walker,
 )
-from sklearn_xai._utils.batches import stop_if_abandoned
+from sklearn_xai._utils.batches import batches, stop_if_abandoned
 from sklearn_xai._utils.compile import helper, kernel
 from sklearn_xai._utils.simd import (
     NARROW,
@@ -51,7 +51,7 @@ _MAX_DENSE_COLUMNS = 256
 
 
 class _Permutations(NamedTuple):
-    """The replacements of a block of rows. A fork's tag is its group and the mask of its replacements."""
+    """A block's replacement rows. A fork's tag is its group and the mask of the lanes it serves."""
 
     group: Array
     """(n_used_columns,). Columns that stay belong to an extra, last group."""
@@ -89,8 +89,7 @@ def permuted_changes(
     )
     fill_lanes = _lane_filler(permuted, encoded, group[is_permuted], permutations.lanes)
     sums = aligned_zeros((n_groups, ensemble.n_outputs, step, LANES))
-    for start in range(0, n_rows, step):
-        rows = slice(start, start + step)
+    for rows in batches(n_rows, step):
         columns = ensemble.columns(encoded[rows])
         for first in range(0, n_draws, LANES):
             stop_if_abandoned()
@@ -181,10 +180,10 @@ def _add_changes(
     sums: Array,
 ) -> None:
     """Add each fork's change of leaf to `sums` (n_groups, n_outputs, n_rows, LANES)."""
-    n_groups, n_outputs, stride, _ = sums.shape
+    _, n_outputs, stride, _ = sums.shape
     for tree, first in enumerate(nodes.first_output):
         permutations.on_path.fill(all_lanes)
-        counts = _walk_own_paths(nodes, nodes.roots[tree], columns, permutations, n_groups, queues)
+        counts = _walk_own_paths(nodes, nodes.roots[tree], columns, permutations, queues)
         arrived = queues.arrived[: _walk_forks(nodes, columns, permutations, queues, counts)]
         for k in range(nodes.value.shape[1]):
             values = nodes.value[:, k]
@@ -197,14 +196,10 @@ def _add_changes(
 
 @helper
 def _walk_own_paths(
-    nodes: Nodes,
-    root: int,
-    columns: Array,
-    permutations: _Permutations,
-    n_groups: int,
-    queues: Queues,
+    nodes: Nodes, root: int, columns: Array, permutations: _Permutations, queues: Queues
 ) -> tuple[int, int]:
     """Find each row's leaf, and start a fork wherever replacements leave the way to it."""
+    n_groups = len(permutations.on_path) - 1
     head, tail, counts = 0, start_at_root(nodes, root, columns.shape[1], queues), (0, 0)
     while head < tail:
         staged = queues.own[head : min(head + STAGE, tail)]
@@ -215,9 +210,8 @@ def _walk_own_paths(
             feature = np.uint32(nodes.feature[node])
             child, other = children(nodes, node, columns[feature, row])
             group = np.int64(permutations.group[feature])
-            right = _lanes_going_right(
-                nodes, node, permutations.lanes, permutations.place[feature], row
-            )
+            place = permutations.place[feature]
+            right = _lanes_going_right(nodes, node, permutations.lanes, place, row)
             differing = (right ^ -np.int64(child > other)) & permutations.on_path[group, row]
             queues.onward[i] = walker(child, row, 0)
             queues.aside[i] = walker(other, row, (group << LANES) | differing)

@@ -1,12 +1,12 @@
-"""Which replacements pass all of one group's splits on the way to each edge of the trees.
+"""Which replacement rows pass all of one group's splits on the way to each edge of the trees.
 
-The replacements are sorted so that alike ones are neighbours. A set of replacements is then a few *runs* of
-consecutive positions, and each split divides the set of the group's previous edge in two.
+The replacement rows are sorted so that alike ones are neighbours. A set of them is then a few
+*runs* of consecutive positions, and each split divides the set of the group's previous edge in two.
 
 That is too slow for a one-hot group with thousands of columns. Its trees hold long chains of
-splits, each of which takes a few replacements away from nearly all the others. There a split looks only
-at the replacements that have an unusual value in its column, and lists those that turn off. The set on
-its other side is not listed, but is noted as the previous set less that list.
+splits, each of which takes a few rows away from nearly all the others. There a split looks only at
+the rows that have an unusual value in its column, and lists those that turn off. The set on its
+other side is not listed, but is noted as the previous set less that list.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,6 +19,7 @@ from scipy import sparse
 from sklearn_xai._models.trees.ensemble import Ensemble
 from sklearn_xai._models.trees.nodes import Nodes, goes_right, is_categorical
 from sklearn_xai._models.trees.paths import NONE
+from sklearn_xai._utils.batches import TASK_CELLS, batch_size, batches
 from sklearn_xai._utils.compile import helper, kernel
 from sklearn_xai._utils.types import Array, Rows
 
@@ -26,7 +27,6 @@ ALL_REPLACEMENTS = 0
 """The first set. The two sides of a group's i-th split have the sets 2 i + 1 and 2 i + 2."""
 _MAX_NARROW_COLUMNS = 16
 _MAX_UNUSUAL_SHARE = 1 / 8
-_COMPARED_CELLS = 2**20
 
 
 class Splits(NamedTuple):
@@ -65,7 +65,7 @@ def find_runs(own: Ensemble, splits: Splits, replacements: Rows, max_runs: float
             part = unusual[block].tocsc()
             columns = part.indptr.astype(np.int64), part.indices.astype(np.int64), part.data
             state = np.empty(len(block), np.int64), np.empty(2 * len(splits.node) + 1, np.int64)
-            fill = partial(_list_turning_off, own.nodes, splits, usual, *columns, *state)
+            fill = partial(_list_turning_off, own.nodes, splits, usual, columns, state)
             yield Runs(block, *_with_room(fill, len(splits.node), len(block)))
         return
 
@@ -79,9 +79,8 @@ def find_runs(own: Ensemble, splits: Splits, replacements: Rows, max_runs: float
     starts = own.nodes.category_start
     is_simple = len(values) <= 1 and (starts[splits.node] == starts[splits.node + 1]).all()
     step = len(firsts) if is_simple else max(max_runs / (len(splits.node) + 1), 64)
-    step = int(min(step, len(firsts)))
-    for start in range(0, len(firsts) - 1, step):
-        some = firsts[start : start + step + 1]
+    for block in batches(len(firsts) - 1, int(min(step, len(firsts)))):
+        some = firsts[block.start : block.stop + 1]
         distinct = values.take(some[:-1], axis=1)
         fill = partial(_divide, own.nodes, splits, distinct, np.sum(~np.isnan(distinct[:1])))
         sets, bounds = _with_room(fill, len(splits.node), len(some) - 1)
@@ -101,9 +100,9 @@ def _unusual_values(own: Ensemble, replacements: Rows) -> tuple[Array, Any] | No
     usual = sample[:, sample.shape[1] // 2].copy()
     if np.mean(sample != usual[:, None]) > _MAX_UNUSUAL_SHARE:
         return None
-    parts, step = [], max(_COMPARED_CELLS // len(columns), 1)
-    for start in range(0, n_replacements, step):
-        values = replacements[start : start + step].take(columns, axis=1)
+    parts = []
+    for block in batches(n_replacements, batch_size(len(columns), TASK_CELLS)):
+        values = replacements[block].take(columns, axis=1)
         cells = np.divmod(np.flatnonzero(values != usual), len(columns))
         parts.append(sparse.csr_array((values[cells], cells), values.shape, dtype=np.float64))
     return usual, sparse.vstack(parts, format="csr")
@@ -111,10 +110,8 @@ def _unusual_values(own: Ensemble, replacements: Rows) -> tuple[Array, Any] | No
 
 def _with_room(fill: Callable[..., int], n_splits: int, n_replacements: int) -> tuple[Array, Array]:
     """Call a kernel with more and more room for runs, until it returns their count and not -1."""
-    sets, room = (
-        np.empty((2 * n_splits + 1, 3), dtype=np.int64),
-        4 * n_splits + 2 * n_replacements + 1,
-    )
+    sets = np.empty((2 * n_splits + 1, 3), dtype=np.int64)
+    room = 4 * n_splits + 2 * n_replacements + 1
     sets[ALL_REPLACEMENTS] = 0, 1, NONE
     while True:
         bounds = np.empty((room, 2), dtype=np.uint32)
@@ -177,23 +174,15 @@ def _divide(
 
 @kernel
 def _list_turning_off(
-    nodes: Nodes,
-    splits: Splits,
-    usual: Array,
-    starts: Array,
-    replacements: Array,
-    values: Array,
-    taken: Array,
-    listed: Array,
-    sets: Array,
-    bounds: Array,
+    nodes: Nodes, splits: Splits, usual: Array, csc: tuple, state: tuple, sets: Array, bounds: Array
 ) -> int:
-    """At every split, list the replacements that get there and do not go the way of the usual value.
+    """At every split, list the rows that get there and do not go the way of the usual value.
 
-    `starts`, `replacements` and `values` are the unusual values in CSC format. `listed` gets, for each
-    set, the nearest listed one that holds it, and `taken` the last listed set that each replacement
-    joined on the present path. A replacement gets to a split if those two agree.
+    `csc` holds the unusual values. `listed` gets, for each set, the nearest listed one that holds
+    it, and `taken` the last listed set that each row joined on the present path. A row gets to a
+    split if those two agree.
     """
+    (starts, rows, values), (taken, listed) = csc, state
     n_runs, listed[ALL_REPLACEMENTS] = 1, ALL_REPLACEMENTS
     taken.fill(ALL_REPLACEMENTS)
     for i, node in enumerate(splits.node):
@@ -204,19 +193,14 @@ def _list_turning_off(
         straight, off = 2 * i + 1 + side, 2 * i + 2 - side
         listed[straight], listed[off] = listed[previous], off
         for cell in range(starts[column], starts[column + 1]):
-            replacement = replacements[cell]
+            row = rows[cell]
             if goes_right(nodes, node, values[cell]) == side:
                 continue
-            while (
-                taken[replacement] != ALL_REPLACEMENTS
-                and splits.end[(taken[replacement] - 1) >> 1] <= node
-            ):
-                taken[replacement] = listed[splits.previous[(taken[replacement] - 1) >> 1]]
-            if taken[replacement] == listed[previous]:
-                taken[replacement], n_runs = (
-                    off,
-                    _add_run(bounds, first, n_runs, replacement, replacement + 1),
-                )
+            while taken[row] != ALL_REPLACEMENTS and splits.end[(taken[row] - 1) >> 1] <= node:
+                taken[row] = listed[splits.previous[(taken[row] - 1) >> 1]]
+            if taken[row] == listed[previous]:
+                taken[row] = off
+                n_runs = _add_run(bounds, first, n_runs, row, row + 1)
         sets[off, 0], sets[off, 1], sets[off, 2] = first, n_runs, NONE
         sets[straight, 0], sets[straight, 1], sets[straight, 2] = first, n_runs, previous
     return n_runs

@@ -13,13 +13,14 @@ from llvmlite import ir
 from numba.core import types
 
 from sklearn_xai._models.trees.nodes import LEAF, Nodes, goes_right
+from sklearn_xai._utils.batches import BATCH_CELLS, batch_size
 from sklearn_xai._utils.compile import helper
 from sklearn_xai._utils.simd import intrinsic, lowest_bit
 from sklearn_xai._utils.types import Array
 
 STAGE = 64
 _MAX_ROWS = 256
-_MAX_WALKERS = 2**24
+"""A walker has eight bits for its row."""
 
 
 class Queues(NamedTuple):
@@ -44,15 +45,10 @@ class Queues(NamedTuple):
 def make_queues(nodes: Nodes) -> tuple[int, Queues]:
     """How many rows can walk together, and queues in which each may visit every node once."""
     size = int(np.diff(nodes.roots).max(initial=1))
-    n_rows = min(max(_MAX_WALKERS // size, 1), _MAX_ROWS)
+    n_rows = min(batch_size(size, 4 * BATCH_CELLS), _MAX_ROWS)
     queues, stages = np.empty((3, n_rows * size + 1), np.int64), np.empty((2, STAGE), np.int64)
-    return n_rows, Queues._make([*queues, *stages, *row_space(n_rows)])
-
-
-def row_space(n_rows: int) -> tuple[Array, Array]:
-    """`Queues.own_leaf` and `Queues.rows` for a block of this size."""
     rows = np.empty((2, n_rows), np.uint32)
-    return rows[0], rows
+    return n_rows, Queues._make([*queues, *stages, rows[0], rows])
 
 
 @helper

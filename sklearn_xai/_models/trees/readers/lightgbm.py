@@ -1,4 +1,4 @@
-"""The reader of LightGBM's models."""
+"""The reader of LightGBM's models, from their text export, and the adapter of its `Booster`."""
 
 import copy
 import re
@@ -190,9 +190,8 @@ class _Trees:
 
         def children(field: str) -> Array:
             child = self._field(field, int)
-            return padded(
-                np.where(child < 0, first_leaf[tree] + ~child, first_split[tree] + child), -1
-            )
+            numbers = np.where(child < 0, first_leaf[tree] + ~child, first_split[tree] + child)
+            return padded(numbers, -1)
 
         threshold = self._field("threshold")
         bit_sets = self._bit_sets(threshold, tree)
@@ -201,6 +200,8 @@ class _Trees:
         missing_left[list(bit_sets)] = [words[0] & 1 for words in bit_sets.values()]
         around_zero = np.where(threshold < 0, np.nextafter(-_ZERO, -1), _ZERO)
         leaf_value = self._field("leaf_value") / divisor
+        counts = b" ".join(line or b"0" for line in self._lines[b"leaf_count"])
+        leaf_counts = np.fromstring(counts, dtype=int, sep=" ")
         return Ensemble.from_nodes(
             roots=np.where(n_splits > 0, first_split, first_leaf),
             left=children("left_child"),
@@ -209,7 +210,7 @@ class _Trees:
             threshold=padded(np.where(np.abs(threshold) <= _ZERO, around_zero, threshold)),
             missing_left=padded(missing_left),
             value=np.concatenate([np.zeros(len(tree)), leaf_value])[:, None],
-            cover=np.concatenate([self._field("internal_count", int), self._leaf_counts()]),
+            cover=np.concatenate([self._field("internal_count", int), leaf_counts]),
             gain=padded(self._field("split_gain")),
             intercept=np.zeros(n_outputs),
             first_output=np.arange(len(n_leaves)) % n_outputs,
@@ -226,10 +227,6 @@ class _Trees:
             raise UnsupportedModelError("only some of its trees read zero as missing")
         if np.isin(self._feature[~self._is_categorical], rules.categorical).any():
             raise UnsupportedModelError("it reads a column both as numbers and as categories")
-
-    def _leaf_counts(self) -> Array:
-        lines = (line or b"0" for line in self._lines[b"leaf_count"])
-        return np.fromstring(b" ".join(lines), dtype=int, sep=" ")
 
     def _bit_sets(self, threshold: Array, tree: Array) -> dict[int, Array]:
         """A categorical split's threshold is the number of its bit set within its tree."""
@@ -253,9 +250,9 @@ def stored_name(name: str) -> str:
 
 
 def _booster_of(model: Any) -> Any:
-    return (
-        model.booster if isinstance(model, LightGBMAdapter) else getattr(model, "booster_", model)
-    )
+    if isinstance(model, LightGBMAdapter):
+        return model.booster
+    return getattr(model, "booster_", model)
 
 
 def _export(booster: Any) -> bytes:

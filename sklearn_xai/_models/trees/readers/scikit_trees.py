@@ -23,10 +23,11 @@ from sklearn_xai._models.trees.readers import building
 from sklearn_xai._models.trees.readers.base import as_columns
 from sklearn_xai._models.trees.readers.scikit_inputs import ScikitReader, training_levels
 from sklearn_xai._utils import private
+from sklearn_xai._utils.batches import CACHE_CELLS
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
 
-_BATCH_NODES = 20_000  # Forests are converted in batches that stay in the cache.
+_BATCH_NODES = CACHE_CELLS // 4  # Forests are converted in batches that stay in the cache.
 _BIT_SET, _HASH = 1, 2
 
 
@@ -75,8 +76,8 @@ class _ClassicReader(ScikitReader):
         return decrease * np.repeat(batch.shares / np.where(totals > 0, totals, 1), batch.sizes)
 
     def margin(self, X: Rows) -> Array:
-        model = self.model
-        return as_columns(model.predict_proba(X) if is_classifier(model) else model.predict(X))
+        averages_classes = self.scale == "probability"
+        return as_columns(self.model.predict_proba(X) if averages_classes else super().margin(X))
 
     @parsing()
     def read_trees(self) -> Ensemble:
@@ -114,8 +115,9 @@ class _ClassicReader(ScikitReader):
             value=values * np.repeat(shares, sizes)[:, None],
         )
         feature = records["feature"]
-        if any(member.columns is not None for member in members):
-            feature = np.concatenate([_model_features(member) for member in members])
+        for member, root, size in zip(members, batch.roots, sizes, strict=True):
+            if member.columns is not None:
+                feature[root : root + size] = member.columns[np.maximum(member.tree.feature, 0)]
         return Ensemble.from_nodes(
             roots=batch.roots,
             left=batch.left,
@@ -144,7 +146,7 @@ class ForestReader(_ClassicReader):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self.scale, self.link = "probability" if is_classifier(model) else "prediction", None
+        self.scale = "probability" if is_classifier(model) else "prediction"
 
     def _member(self, index: int, estimator: Any) -> _Member:
         return _Member(estimator.tree_, _node_outputs(estimator.tree_), 1 / len(self._estimators()))
@@ -208,9 +210,6 @@ class AdaBoostReader(_CommitteeReader):
         else:
             self.link = links.Softmax(1 / max(model.n_classes_ - 1, 1))
 
-    def margin(self, X: Rows) -> Array:
-        return as_columns(self.model.decision_function(X))
-
     def _member(self, index: int, estimator: Any) -> _Member:
         model, tree = self.model, estimator.tree_
         if model.n_classes_ == 1:
@@ -241,17 +240,11 @@ class AdaBoostMeanReader(_CommitteeReader, ForestReader):
 class GradientBoostingReader(_ClassicReader):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        if not is_classifier(model):
-            self.link = None
-        elif model.n_trees_per_iteration_ > 1:
+        if model.n_trees_per_iteration_ > 1:
             self.link = links.Softmax()
-        else:
+        elif is_classifier(model):
             self.link = links.BothClasses(links.Sigmoid(2 if model.loss == "exponential" else 1))
         self.scale = links.scale_of(self.link)
-
-    def margin(self, X: Rows) -> Array:
-        model = self.model
-        return as_columns(model.decision_function(X) if is_classifier(model) else model.predict(X))
 
     def _validate(self, X: Rows) -> Rows:
         return validate_data(self.model, X, reset=False, accept_sparse="csr", dtype=np.float32)
@@ -309,11 +302,6 @@ class IsolationForestReader(_ClassicReader):
         """The trees' own impurities are those of a random target, and so mean nothing."""
         arrays = batch.roots, batch.left, batch.right, batch.cover, batch.value
         return building.cover_and_gain(*arrays)[1]
-
-
-def _model_features(member: _Member) -> Array:
-    feature = member.tree.feature
-    return feature if member.columns is None else member.columns[np.maximum(feature, 0)]
 
 
 def _node_outputs(tree: Any) -> Array:

@@ -1,4 +1,4 @@
-"""The reader of XGBoost's models."""
+"""The reader of XGBoost's models, from their binary export, and the adapter of its `Booster`."""
 
 import json
 import sys
@@ -222,9 +222,8 @@ def training_columns(model: Any) -> list[str] | None:
 
 def drops_qid(model: Any) -> bool:
     """Whether the model takes a pandas column named "qid" for the queries, and not a feature."""
-    is_ranker = is_from(model, "xgboost", "XGBRanker") and hasattr(
-        type(model), "score"
-    )  # From 2.0.
+    # Rankers gained both that column and `score` in version 2.0.
+    is_ranker = is_from(model, "xgboost", "XGBRanker") and hasattr(type(model), "score")
     return is_ranker and "qid" not in (training_columns(model) or [])
 
 
@@ -270,24 +269,25 @@ def _stored_levels(column: dict[str, Any]) -> dict[Any, int]:
 
 
 def _convert(stored: dict[str, Any], n_trees: int, n_outputs: int) -> Ensemble:
-    trees: ubjson.Records = stored["trees"]
+    trees = stored["trees"][:n_trees]
+    sizes = np.array([len(tree["split_conditions"]) for tree in trees])
+    roots = building.starts(sizes)
 
     def gather(field: str) -> Array:
-        return trees.joined(field, n_trees)[0]
+        return np.concatenate([tree[field] for tree in trees], dtype=trees[0][field].dtype.type)
 
-    condition, sizes = trees.joined("split_conditions", n_trees)
-    roots = building.starts(sizes)
+    condition = gather("split_conditions")
     left, right = gather("left_children"), gather("right_children")
-    widths = set(map(int, trees.each("size_leaf_vector", n_trees)))
+    widths = {int(tree["tree_param"]["size_leaf_vector"]) for tree in trees}
     if len(widths) > 1:
         raise UnsupportedModelError("it mixes trees with and without vector leaves")
     value = condition[:, None]
     if (width := max(widths)) > 1:  # A leaf's right child is its row among its tree's vectors.
-        if not trees.each("leaf_weights", 1):
+        if "leaf_weights" not in trees[0]:
             raise UnsupportedModelError("XGBoost exports vector leaves in full only from 3.2")
-        vectors, lengths = trees.joined("leaf_weights", n_trees)
-        rows = np.repeat(building.starts(lengths // width), sizes) + np.where(left < 0, right, 0)
-        value = vectors.reshape(-1, width)[rows]
+        n_vectors = np.array([len(tree["leaf_weights"]) // width for tree in trees])
+        rows = np.repeat(building.starts(n_vectors), sizes) + np.where(left < 0, right, 0)
+        value = gather("leaf_weights").reshape(-1, width)[rows]
     left, right = building.number_through(left, sizes), building.number_through(right, sizes)
     if "weight_drop" in stored:
         value = value * np.repeat(stored["weight_drop"][:n_trees], sizes)[:, None]
@@ -313,20 +313,15 @@ def _convert(stored: dict[str, Any], n_trees: int, n_outputs: int) -> Ensemble:
     )
 
 
-def _listed_categories(trees: ubjson.Records, roots: Array, left: Array) -> dict[int, Array]:
-    nodes, n_splits = trees.joined("categories_nodes", len(roots))
-    if not len(nodes):
-        return {}
-    codes, n_codes = trees.joined("categories", len(roots))
-    nodes = nodes + np.repeat(roots, n_splits)
-    starts = trees.joined("categories_segments", len(roots))[0]
-    starts = starts + np.repeat(building.starts(n_codes), n_splits)
-    ends = starts + trees.joined("categories_sizes", len(roots))[0]
-    return {
-        node: building.bit_set(codes[start:end])
-        for node, start, end in zip(nodes.tolist(), starts.tolist(), ends.tolist(), strict=True)
-        if left[node] >= 0
-    }
+def _listed_categories(trees: list[dict[str, Any]], roots: Array, left: Array) -> dict[int, Array]:
+    """The bit set of each categorical split. A split that was pruned is still in the export."""
+    listed = {}
+    for tree, root in zip(trees, roots.tolist(), strict=True):
+        fields = (tree[f"categories_{name}"].tolist() for name in ("nodes", "segments", "sizes"))
+        for node, start, size in zip(*fields, strict=True):
+            if left[root + node] >= 0:
+                listed[root + node] = building.bit_set(tree["categories"][start : start + size])
+    return listed
 
 
 register_adapter("xgboost.Booster", XGBoostAdapter)

@@ -2,8 +2,8 @@
 
 Tables take time to build and then explain a row quickly, while the other kernels need no
 preparation. Each cost is estimated from the shape of the tree, in rough processor cycles. All
-kernels give the same values. A schedule depends only on the model and the number of rows, and never
-on timings, `n_jobs` or earlier calls, so that even the rounding is repeatable.
+kernels give the same values. A schedule depends only on the model, the number of rows and
+`working_memory`, and never on timings, `n_jobs` or earlier calls, so the rounding is repeatable.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ import numpy as np
 from sklearn_xai._models.trees.nodes import Nodes
 from sklearn_xai._models.trees.shapley import tables
 from sklearn_xai._models.trees.shapley.paths import Paths
+from sklearn_xai._utils.batches import BATCH_CELLS, MAX_BATCH_ROWS, batch_size, batches
 from sklearn_xai._utils.simd import NARROW, WIDE
 from sklearn_xai._utils.types import Array
 
@@ -22,7 +23,6 @@ _RESIDENT_ENTRIES = 24_000_000
 _RESIDENT_ROWS = 1000
 """Tables are kept if they pay off within this many rows."""
 _TASK_ENTRIES = 4_000_000
-_BLOCK_CELLS = 4_000_000
 _TASK_CYCLES = (5e7, 1e9)
 
 
@@ -35,14 +35,6 @@ class TreeBatch(NamedTuple):
     """Their tables pay off within one block of rows, and are built for it."""
     direct: Array
     row_by_row: Array
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """Every block of rows meets every batch of trees."""
-
-    row_blocks: list[slice]
-    tree_batches: list[TreeBatch]
 
 
 @dataclass(frozen=True)
@@ -95,10 +87,6 @@ class Costs:
         per_row = look_up, direct, row_by_row
         return cls(is_oblivious, n_bits, n_indices, n_entries, build, *per_row, walk, is_resident)
 
-    @property
-    def resident(self) -> Array:
-        return np.flatnonzero(self.is_resident)
-
     def empty_tables(self, trees: Array, with_mass: bool) -> tables.Tables:
         """Allocate the tables of some trees."""
         starts = np.zeros((2, len(self.n_bits)), dtype=np.int64)
@@ -107,9 +95,12 @@ class Costs:
         entries, mass = np.zeros(sizes[0].sum() + NARROW), np.zeros(sizes[1].sum())
         return tables.Tables(self.is_oblivious, starts[0], entries, starts[1], mass)
 
-    def schedule(self, n_rows: int, cells_per_row: int) -> Schedule:
-        """Choose each tree's kernel for these rows, and make tasks of about equal cost."""
-        block = min(max(_BLOCK_CELLS // cells_per_row, 1), n_rows, 2**15)
+    def schedule(self, n_rows: int, cells_per_row: int) -> tuple[list[slice], list[TreeBatch]]:
+        """Choose each tree's kernel for these rows, and make tasks of about equal cost.
+
+        Returns blocks of rows and batches of trees. Each block with each batch is a task.
+        """
+        block = min(batch_size(cells_per_row, BATCH_CELLS), n_rows, MAX_BATCH_ROWS)
         looking_up = block * self.look_up + 120 * self.steps
         options = [
             np.where(self.is_resident, looking_up, np.inf),
@@ -125,15 +116,14 @@ class Costs:
             block = min(block, 4096)
         task_cycles = np.clip(n_rows * per_row.sum() / 16, *_TASK_CYCLES)
         block = min(block, max(int(_TASK_CYCLES[1] / per_row.max()), WIDE))
-        n_blocks = -(-n_rows // block)
-        ends = [n_rows * count // n_blocks for count in range(n_blocks + 1)]
+        row_blocks = batches(n_rows, block)
 
-        load = (ends[1] * per_row + building) / task_cycles
+        load = (row_blocks[0].stop * per_row + building) / task_cycles
         load = np.maximum(load, is_tabled * self.n_entries / _TASK_ENTRIES)
         batch = (np.cumsum(load) - load).astype(int)
         cuts = [0, *(np.flatnonzero(batch[1:] != batch[:-1]) + 1), len(batch)]
-        batches = [
+        tree_batches = [
             TreeBatch(*(start + np.flatnonzero(kind[start:stop] == k) for k in range(len(options))))
             for start, stop in pairwise(cuts)
         ]
-        return Schedule([slice(*pair) for pair in pairwise(ends)], batches)
+        return row_blocks, tree_batches

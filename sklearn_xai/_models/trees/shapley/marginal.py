@@ -142,11 +142,8 @@ def _weigh_pairs(
     while n_meetings:
         kept = 0
         for meeting in range(n_meetings):
-            mask, row, first = (
-                scratch.masks[meeting],
-                scratch.meetings[0, meeting],
-                scratch.meetings[1, meeting],
-            )
+            mask = scratch.masks[meeting]
+            row, first = scratch.meetings[0, meeting], scratch.meetings[1, meeting]
             other, rest, at = _index(first + lowest_bit(mask)), mask & (mask - 1), _index(kept)
             scratch.masks[at], scratch.meetings[0, at], scratch.meetings[1, at] = rest, row, first
             kept += rest != 0
@@ -229,9 +226,8 @@ def add_rows(
                 arrive(nodes, paths, walk, node, n_rows)
                 arrive(nodes, paths, reference.walk, node, room)
                 failed, theirs = walk.failed[depth], reference.walk.failed[depth]
-                found = _meet(
-                    paths.gate, failed, n_rows, theirs, count, -1 if is_leaf else 1, scratch
-                )
+                most = -1 if is_leaf else 1
+                found = _meet(paths.gate, failed, n_rows, theirs, count, most, scratch)
                 if not found:
                     dead_below = depth
                     continue

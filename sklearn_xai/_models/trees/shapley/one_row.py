@@ -33,12 +33,8 @@ class Scratch(NamedTuple):
 
 def new_scratch(n_nodes: int, n_cells: int) -> Scratch:
     vectors = aligned_zeros((n_nodes + n_cells, _NODE)).ravel()
-    return Scratch(
-        np.empty(n_nodes, dtype=np.uint32),
-        np.empty(n_nodes),
-        vectors[: n_nodes * _NODE],
-        vectors[n_nodes * _NODE :],
-    )
+    of_nodes, credits = vectors[: n_nodes * _NODE], vectors[n_nodes * _NODE :]
+    return Scratch(np.empty(n_nodes, dtype=np.uint32), np.empty(n_nodes), of_nodes, credits)
 
 
 @helper
@@ -114,9 +110,8 @@ def add_rows(
             store(scratch.vectors, _INVERSE, splat(1.0, NARROW))
             for point in range(0, (n_slots + 1) >> 1, NARROW):
                 store(scratch.vectors, _PRODUCT, load(rule[1], point, NARROW))
-                _descend(
-                    nodes, paths, root, n_splits, rows[row], load(rule, point, NARROW), scratch
-                )
+                t = load(rule, point, NARROW)
+                _descend(nodes, paths, root, n_splits, rows[row], t, scratch)
                 for k in range(nodes.value.shape[1]):
                     _ascend(nodes, paths, root, n_splits, k, nodes.first_output[tree] + k, scratch)
         for cell in range(len(out)):

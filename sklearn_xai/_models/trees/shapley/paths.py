@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_xai._models.trees.ensemble import Ensemble
-from sklearn_xai._models.trees.nodes import LEAF, Nodes, route
+from sklearn_xai._models.trees.nodes import LEAF, Nodes, apply_split
 from sklearn_xai._models.trees.paths import NONE, index_paths
 from sklearn_xai._utils.compile import helper, kernel
 from sklearn_xai._utils.simd import add_to, aligned_zeros
@@ -96,7 +96,7 @@ def split(
 ) -> None:
     """Find the side that each row takes at a split."""
     values = columns[nodes.feature[node]][start : start + n_rows]
-    route(nodes, node, values, walk.right[paths.depth[node]])
+    apply_split(nodes, node, values, walk.right[paths.depth[node]])
 
 
 @helper

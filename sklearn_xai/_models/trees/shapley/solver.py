@@ -12,10 +12,16 @@ import numpy as np
 
 from sklearn_xai._models.trees.ensemble import Ensemble
 from sklearn_xai._models.trees.shapley import entries, marginal, one_row, path_dependent, tables
-from sklearn_xai._models.trees.shapley.costs import Costs, Schedule, TreeBatch
+from sklearn_xai._models.trees.shapley.costs import Costs, TreeBatch
 from sklearn_xai._models.trees.shapley.paths import Walk, add_cover_mean, find_paths, new_walk
 from sklearn_xai._shapley.game import interaction_matrices
-from sklearn_xai._utils.batches import BATCH_CELLS, batch_size, stop_if_abandoned
+from sklearn_xai._utils.batches import (
+    BATCH_CELLS,
+    CACHE_CELLS,
+    batch_size,
+    batches,
+    stop_if_abandoned,
+)
 from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.lazy import Lazy
 from sklearn_xai._utils.quadrature import order_chances, rules_up_to
@@ -24,6 +30,7 @@ from sklearn_xai._utils.types import Array, Rows
 
 _WALK_ROWS = 512
 _REFERENCE_ROWS = 1024
+"""The widths of the kernels' scratch space, for explained rows and for background rows."""
 
 
 class TreeShapley:
@@ -51,10 +58,8 @@ class TreeShapley:
 
     def cover_mean(self) -> Array:
         """The base value of "tree_path"."""
-        mean = self.ensemble.intercept.copy()
-        add_cover_mean(
-            self.ensemble.nodes, self.ensemble.cover, np.ones(len(self.ensemble.cover)), mean
-        )
+        mean, cover = self.ensemble.intercept.copy(), self.ensemble.cover
+        add_cover_mean(self.ensemble.nodes, cover, np.ones(len(cover)), mean)
         return mean
 
     def add_to(self, out: Array, rows: Rows, workers: Workers) -> None:
@@ -66,14 +71,11 @@ class TreeShapley:
         if not len(self.groups):
             return
         row_size = self._n_cells(pairs) * self.paths.n_outputs * (5 if pairs else 2)
-        schedule = self.costs(pairs).schedule(len(out), row_size + len(self.paths.group))
-        blocks = [block for block in schedule.row_blocks for _ in schedule.tree_batches]
-        results = workers.map(
-            partial(self._run, pairs),
-            self._tasks(schedule, rows),
-            len(blocks),
-            label="SHAP",
-        )
+        row_size += len(self.paths.group)
+        row_blocks, tree_batches = self.costs(pairs).schedule(len(out), row_size)
+        blocks = [block for block in row_blocks for _ in tree_batches]
+        tasks = ((x, trees) for x in self._lay_out(rows, row_blocks) for trees in tree_batches)
+        results = workers.map(partial(self._run, pairs), tasks, len(blocks), label="SHAP")
         uses_all = len(self.groups) == out.shape[1]
         places = (slice(None),) if uses_all else np.ix_(*[self.groups] * (out.ndim - 2))
         for block, result in zip(blocks, results, strict=True):
@@ -83,18 +85,15 @@ class TreeShapley:
         nodes = self.ensemble.nodes
         return self._costs[pairs].get(lambda: Costs.of(nodes, self.paths, pairs, len(self.weights)))
 
-    def _tasks(self, schedule: Schedule, matrix: Rows) -> Iterator[tuple[Array, TreeBatch]]:
-        """Each block of rows, laid out for the kernels, with each batch of trees."""
-        # A pipeline's calls are slow, so many blocks are encoded at once.
-        blocks = schedule.row_blocks
-        step = batch_size(matrix.shape[1] * blocks[0].stop, 2 * BATCH_CELLS)
-        for some in (blocks[start : start + step] for start in range(0, len(blocks), step)):
+    def _lay_out(self, matrix: Rows, blocks: list[slice]) -> Iterator[Array]:
+        """Each block of rows by column. A pipeline's calls are slow, so one encodes many blocks."""
+        size = batch_size(matrix.shape[1] * blocks[0].stop, 2 * BATCH_CELLS)
+        for some in (blocks[batch] for batch in batches(len(blocks), size)):
             first = some[0].start
             encoded = matrix[first : some[-1].stop]
             for rows in some:
                 part = encoded[rows.start - first : rows.stop - first] if some[1:] else encoded
-                columns = self.ensemble.columns(part)
-                yield from ((columns, trees) for trees in schedule.tree_batches)
+                yield self.ensemble.columns(part)
 
     def _run(self, pairs: bool, task: tuple[Array, TreeBatch]) -> Array:
         """One task's share of the values or interactions, for the groups that the trees use."""
@@ -105,7 +104,8 @@ class TreeShapley:
         room += NARROW * (room % 128 == 0)
         out = aligned_zeros((self._n_cells(pairs) * self.paths.n_outputs, room))
         if len(trees.resident):
-            kept = self._resident.get(lambda: self._build(self.costs(pairs).resident, pairs))
+            resident = np.flatnonzero(self.costs(pairs).is_resident)
+            kept = self._resident.get(lambda: self._build(resident, pairs))
             self._look_up(trees.resident, columns, pairs, kept, np.zeros(0), out)
         if len(trees.tabled):
             built = self._build(trees.tabled, pairs)
@@ -129,35 +129,29 @@ class TreeShapley:
 
     def _add_tree_path(self, trees: Array, columns: Array, pairs: bool, out: Array) -> None:
         nodes, walk = self.ensemble.nodes, self._walk(columns.shape[1])
-        scratch = path_dependent.new_scratch(
-            self.n_slots, self.rules.shape[2], nodes.value.shape[1]
-        )
-        path_dependent.add_rows(
-            nodes, self.paths, trees, columns, pairs, self.rules, walk, scratch, out
-        )
+        width = nodes.value.shape[1]
+        scratch = path_dependent.new_scratch(self.n_slots, self.rules.shape[2], width)
+        arguments = trees, columns, pairs, self.rules, walk, scratch
+        path_dependent.add_rows(nodes, self.paths, *arguments, out)
 
     def _add_marginal(self, trees: Array, columns: Array, pairs: bool, out: Array) -> None:
         """Add the "marginal" values of deep trees, for one block of the background at a time."""
         per_row = marginal.n_lines(self.n_slots, pairs) * self.n_slots
-        nodes, walk = (
-            self.ensemble.nodes,
-            self._walk(min(columns.shape[1], 1 + 2**17 // (per_row + 1))),
-        )
+        n_rows = min(columns.shape[1], batch_size(per_row + 1, 2 * CACHE_CELLS) + 1)
+        nodes, walk = self.ensemble.nodes, self._walk(n_rows)
         sizes = walk.right.shape[1], _REFERENCE_ROWS, self.n_slots, nodes.value.shape[1]
         scratch = marginal.new_scratch(*sizes, pairs)
         for others, weights in self._background_blocks():
             room = padded(len(weights), marginal.BATCH)
             others = others.take(np.arange(room), axis=1, mode="clip")
-            reference = marginal.Reference(
-                others, weights, new_walk(self.n_depths, self.n_slots, room)
-            )
+            their_walk = new_walk(self.n_depths, self.n_slots, room)
+            reference = marginal.Reference(others, weights, their_walk)
             arguments = trees, columns, pairs, self.chances, reference, walk, scratch
             marginal.add_rows(nodes, self.paths, *arguments, out)
 
     def _background_blocks(self) -> Iterator[tuple[Array, Array]]:
-        for start in range(0, len(self.weights), _REFERENCE_ROWS):
+        for rows in batches(len(self.weights), _REFERENCE_ROWS):
             stop_if_abandoned()
-            rows = slice(start, start + _REFERENCE_ROWS)
             yield self.ensemble.columns(self.background[rows]), self.weights[rows]
 
     def _build(self, trees: Array, pairs: bool) -> tables.Tables:

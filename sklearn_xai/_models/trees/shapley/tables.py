@@ -16,12 +16,7 @@ import numpy as np
 from sklearn_xai._models.trees.nodes import LEAF, Nodes, is_categorical
 from sklearn_xai._models.trees.shapley.paths import Paths, Walk, cell, enter
 from sklearn_xai._utils.compile import helper, kernel
-from sklearn_xai._utils.simd import (
-    NARROW,
-    add_to,
-    load_columns,
-    prefetch,
-)
+from sklearn_xai._utils.simd import NARROW, add_to, load_columns, prefetch
 from sklearn_xai._utils.types import Array
 
 MAX_BITS = 18
