@@ -1,5 +1,7 @@
 """The three Borutas, each as a function from X and y to the mask of the confirmed features."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
@@ -29,7 +31,9 @@ def boruta_fru(X, y, threads):
     return boruta.final_decision() == "Confirmed"
 
 
-PEERS = {"BorutaPy": boruta_py, "boruta-fru": boruta_fru}
+PEERS = {"BorutaPy": boruta_py}
+if find_spec("boruta_fru"):  # It needs Python 3.12.
+    PEERS["boruta-fru"] = boruta_fru
 
 
 def tally(support, n_relevant):

@@ -1,4 +1,4 @@
-"""SHAP beyond trees: exact routes for kernel machines and pipelines, and sampling for the rest.
+"""SHAP beyond trees: exact for kernel machines and pipelines, and sampled for the rest.
 
 Errors are relative, in the Euclidean norm over all explained rows. They are measured against
 exact values, or for models without any against a run with ten times the largest budget.

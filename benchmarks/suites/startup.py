@@ -7,6 +7,7 @@ import tempfile
 from functools import partial
 
 import xgboost
+from joblib import parallel_config
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.svm import SVR
 
@@ -61,7 +62,8 @@ def time_second_job(bench):
         ("slow Python function, 1 row", in_python, 1),
     ]:
         explainers = (SHAPExplainer(model, n_jobs=n_jobs).fit(X[-100:]) for n_jobs in (1, 2))
-        one, two = (best_time(partial(e.transform, X[:n_rows]), 8)[0] for e in explainers)
+        with parallel_config(prefer="processes" if model is in_python else "threads"):
+            one, two = (best_time(partial(e.transform, X[:n_rows]), 8)[0] for e in explainers)
         cells = duration(two), f"one job {duration(one)}", f"{one / two:.2f}×"
         bench.row(f"n_jobs=2: {work}", *cells, "1.7×")
 
