@@ -4,7 +4,6 @@ Each takes a fitted tabular explainer, or a Pipeline that ends in one, and held-
 values come from those rows under a fixed seed, so that all candidates face the same test.
 """
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from sklearn.utils import check_scalar
 from sklearn_xai._data.groups import expand_masks
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_count
+from sklearn_xai._explainers import interface
 from sklearn_xai._explainers.base import TabularExplainer
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.lime.explainer import LIMEExplainer
@@ -48,6 +48,11 @@ def deletion_score(explainer: Any, X: Rows, y: Any = None, *, max_rows: int = 20
         The mean fall below the straight line from all features to none, in standard deviations
         of the output. A random order scores about 0.
 
+    References
+    ----------
+    .. [1] V. Petsiuk, A. Das and K. Saenko, "RISE: randomized input sampling for explanation of
+       black-box models", BMVC, 2018.
+
     Examples
     --------
     >>> from sklearn.datasets import load_diabetes
@@ -64,6 +69,11 @@ def insertion_score(explainer: Any, X: Rows, y: Any = None, *, max_rows: int = 2
     """How fast the output rises as features are put back, the highest attribution first.
 
     The parameters and the unit are those of `deletion_score`.
+
+    References
+    ----------
+    .. [1] V. Petsiuk, A. Das and K. Saenko, "RISE: randomized input sampling for explanation of
+       black-box models", BMVC, 2018.
 
     Examples
     --------
@@ -103,6 +113,11 @@ def stability_score(
         2 a·b / (a·a + b·b) of the two sets of attributions: 1 if they are equal, and about 0 if
         they are unrelated or all zero.
 
+    References
+    ----------
+    .. [1] D. Alvarez-Melis and T. S. Jaakkola, "On the robustness of interpretability methods",
+       arXiv:1806.08049, 2018. It has the idea, with another formula.
+
     Examples
     --------
     >>> from sklearn.datasets import load_diabetes
@@ -116,9 +131,9 @@ def stability_score(
     explainer, table, rows = _explainer_and_rows(explainer, X, max_rows)
 
     def attributions(seed: int, explained: Table) -> Array:
-        twin = copy.copy(explainer)
-        twin.estimator, twin.random_state = explainer.estimator_, seed
-        twin._fit(TrainingSet(table, y, None, {}, {}), explainer._groups)
+        twin = interface.with_model(explainer, explainer.estimator_)
+        twin.random_state = seed
+        interface.fit_on(twin, TrainingSet(table, y, None), interface.groups_of(explainer))
         return np.ravel(twin.transform(explained.native))
 
     a, b = attributions(0, rows), attributions(1, _nudged(rows, step))
@@ -148,6 +163,11 @@ def fidelity_score(
     float
         R² within the neighbourhoods, pooled over the rows and averaged over the outputs.
 
+    References
+    ----------
+    .. [1] G. Plumb, D. Molitor and A. Talwalkar, "Model agnostic supervised local explanations",
+       NeurIPS, 2018. It has the idea, with another neighbourhood.
+
     Examples
     --------
     >>> from sklearn.datasets import load_diabetes
@@ -160,14 +180,13 @@ def fidelity_score(
     """
     check_scalar(redrawn, "redrawn", (int, float), min_val=0, max_val=1, include_boundaries="right")
     lime, table, rows = _explainer_and_rows(explainer, X, max_rows, LIMEExplainer)
-    rng, pool, errors, spreads = np.random.default_rng(1), rows.stack(table), 0.0, 0.0
+    rng, pool = np.random.default_rng(1), rows.stack(table)
+    groups, errors, spreads = interface.groups_of(lime), 0.0, 0.0
     for row in range(len(rows)):
-        shape = _N_NEIGHBORS, len(lime._groups)
-        replacements = np.where(
-            rng.random(shape) < redrawn, rng.integers(len(rows), len(pool), shape), row
-        )
-        neighbors = pool.gather(replacements[:, lime._groups.of_column]).native
-        truth = lime._response(neighbors)
+        is_redrawn = rng.random((_N_NEIGHBORS, len(groups))) < redrawn
+        others = rng.integers(len(rows), len(pool), is_redrawn.shape)
+        neighbors = pool.gather(np.where(is_redrawn, others, row)[:, groups.of_column]).native
+        truth = interface.response_of(lime)(neighbors)
         guess = lime.predict_surrogate(rows.take(slice(row, row + 1)).native, neighbors)
         errors += np.square(truth - guess.reshape(truth.shape)).mean(axis=0)
         spreads += truth.var(axis=0)
@@ -186,54 +205,50 @@ def _explainer_and_rows(
             f"This scorer takes a fitted {wanted}, or a Pipeline that ends in one; got "
             f"{type(explainer).__name__}. Give it to a search as it is, without make_scorer."
         )
-    table = explainer._conformed(Chain(steps)(X))
+    table = interface.conform(explainer, Chain(steps)(X))
     if len(table) < 2:
-        raise ValueError(f"X needs at least two rows, to lend each other values; got {len(table)}.")
+        raise ValueError(
+            f"X needs at least two rows, as sources of replacements; got {len(table)}."
+        )
     return explainer, table, table.take(np.random.default_rng(0).permutation(len(table))[:max_rows])
 
 
 def _area(explainer: Any, table: Table, rows: Table, *, inserts: bool) -> float:
-    """The mean height of the rows' curves above the straight lines between their ends."""
-    rng, n_groups = np.random.default_rng(1), len(explainer._groups)
-    predictions = explainer._response(rows.native)
+    """The mean height of the rows' curves above the straight lines between their ends.
+
+    A row's curve is its output as features are inserted or deleted in the order of their
+    attributions. An absent feature takes its value from a replacement row of `table`.
+    """
+    rng, groups = np.random.default_rng(1), interface.groups_of(explainer)
+    n_groups, predictions = len(groups), interface.response_of(explainer)(rows.native)
     outputs = np.arange(len(rows)) % predictions.shape[1]
     if is_classifier(explainer):
         outputs = predictions.argmax(axis=1)
-    values = _contributions(explainer, rows)[np.arange(len(rows)), :, outputs]
+    values = np.asarray(explainer.transform(rows.native)).reshape(len(rows), n_groups, -1)
+    if isinstance(explainer, LIMEExplainer) and not explainer.discretize:
+        # A slope adds in proportion to the row's distance from the mean.
+        values = values * interface.surrogate_features(explainer, rows)[..., None]
+    values = values[np.arange(len(rows)), :, outputs]
     places = np.lexsort((rng.random(values.shape), -values)).argsort(axis=1)
     counts = np.linspace(0, n_groups, min(n_groups, _N_STEPS) + 1).round()
 
     replacements = table.take(rng.integers(len(table), size=len(rows) * _N_REPLACEMENTS))
-    model = explainer._verified(table)._model.for_predictions
+    model = interface.fastest_model(explainer, table)
     pool = model.encode(rows.stack(replacements))
     shape = len(rows), len(counts), _N_REPLACEMENTS
-    row, step, replacement = np.indices(shape).reshape(3, -1)
+    row, step, draw = np.indices(shape).reshape(3, -1)
+    other = len(rows) + row * _N_REPLACEMENTS + draw
 
     def build(batch: slice) -> Table:
         present = (places[row[batch]] < counts[step[batch], None]) == inserts
-        from_row = expand_masks(present, explainer._groups.of_column[model.sources])
-        return pool.mix(
-            row[batch], len(rows) + row[batch] * _N_REPLACEMENTS + replacement[batch], from_row
-        )
+        from_row = expand_masks(present, groups.of_column[model.sources])
+        return pool.mix(row[batch], other[batch], from_row)
 
     mixed = model.predict_built(len(row), build, pool)[np.arange(len(row)), outputs[row]]
     curves = mixed.reshape(shape).mean(axis=2)
     areas = np.trapezoid(curves, counts / n_groups) - curves[:, [0, -1]].mean(axis=1)
     spreads = predictions.std(axis=0)
     return float(np.mean(areas / np.where(spreads, spreads, 1.0)[outputs]))
-
-
-def _contributions(explainer: Any, rows: Table) -> Array:
-    """What each group adds to each output, (n_rows, n_groups, n_outputs)."""
-    values = np.reshape(
-        np.asarray(explainer.transform(rows.native)), (len(rows), len(explainer._groups), -1)
-    )
-    if isinstance(explainer, LIMEExplainer) and not explainer.discretize:
-        # A slope adds in proportion to the row's distance from the mean.
-        coded, design = explainer._distribution.encode(rows), explainer._sample.design
-        own = (coded.take(slice(row, row + 1)) for row in range(len(rows)))
-        return values * np.vstack([design(one, one) for one in own])[..., None]
-    return values
 
 
 def _nudged(rows: Table, step: float) -> Table:

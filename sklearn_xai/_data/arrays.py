@@ -2,17 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
+from sklearn_xai._data.columns import as_numbers
 from sklearn_xai._data.table import Table, cast_if_faithful
 from sklearn_xai._utils.compile import kernel
 from sklearn_xai._utils.types import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @kernel
@@ -25,6 +24,7 @@ def _mix_cells(pool: Array, first: Array, second: Array, from_first: Array, out:
 
 
 def mix_array(pool: Array, first: Array, second: Array, from_first: Array) -> Array:
+    """`Table.mix` for an array. Floats go through a kernel, which makes no temporary arrays."""
     if pool.dtype not in (np.float64, np.float32):
         return np.where(from_first, pool[first], pool[second])
     out = np.empty(from_first.shape, dtype=pool.dtype)
@@ -32,31 +32,28 @@ def mix_array(pool: Array, first: Array, second: Array, from_first: Array) -> Ar
     return out
 
 
-def _bits(numbers: Array) -> Array:
-    return numbers.view(f"u{numbers.itemsize}")
-
-
 def _all_numbers(table: Table) -> Array:
     """Columns of any dtypes as numbers, or an error that names the one that holds none."""
-    from sklearn_xai._data.frames import as_numbers
-
     columns = (table.column(j).rename(name) for j, name in enumerate(table.names))
     return np.column_stack([as_numbers(column) for column in columns])
 
 
-def _objects(column: "pd.Series") -> Array:
+def _objects(column: pd.Series) -> Array:
+    """A column as objects, with NaN in place of pandas' own markers for missing values."""
     if column.dtype == object:  # scikit-learn's encoders tell None from NaN.
         return column.to_numpy()
     return column.astype(object).where(column.notna(), np.nan).to_numpy()
 
 
 class DenseTable(Table):
+    """A two-dimensional NumPy array of any dtype."""
+
     def all_codes(self) -> Array:
-        return _bits(self.native) if self.native.dtype.kind in "biuf" else super().all_codes()
+        if self.native.dtype.kind in "biuf":  # Equal bits are equal numbers, and NaN equals NaN.
+            return self.native.view(f"u{self.native.itemsize}")
+        return super().all_codes()
 
-    def column(self, position: int) -> "pd.Series":
-        import pandas as pd
-
+    def column(self, position: int) -> pd.Series:
         return pd.Series(self.native[:, position])
 
     def stack(self, below: Self) -> Self:
@@ -94,11 +91,6 @@ class DenseTable(Table):
                 values = _all_numbers(other)
         return type(self)(cast_if_faithful(values, self.native.dtype))
 
-    def to_pandas(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self.native, columns=self.names).infer_objects()
-
     def to_numpy(self) -> Array:
         return self.native
 
@@ -106,32 +98,34 @@ class DenseTable(Table):
 class SparseTable(Table):
     """A CSR matrix. Stored zeros stay stored: to XGBoost, an absent entry is a missing one."""
 
+    is_sparse = True
+
     @property
     def cells_per_row(self) -> int:
         # An entry has its place too, and is copied several times while rows are built.
         return min(self.n_columns, 8 * (1 + self.native.nnz // max(self.n_rows, 1)))
 
-    def column(self, position: int) -> "pd.Series":
-        import pandas as pd
-
-        rows, values = self._stored(position)
+    def column(self, position: int) -> pd.Series:
+        rows, values = self.stored(position)
         cells = np.zeros(self.n_rows, self.native.dtype)
         cells[rows] = values
         return pd.Series(cells)
 
     @cached_property
-    def _by_column(self) -> Any:
-        return self.native.tocsc()  # Finding one column of a CSR matrix reads them all.
+    def by_column(self) -> Any:
+        """The same matrix as CSC. Finding one column of a CSR matrix would read them all."""
+        return self.native.tocsc()
 
-    def _stored(self, position: int) -> tuple[Array, Array]:
-        entries = slice(*self._by_column.indptr[position : position + 2])
-        return self._by_column.indices[entries], self._by_column.data[entries]
+    def stored(self, position: int) -> tuple[Array, Array]:
+        """The rows and the values of a column's stored entries."""
+        entries = slice(*self.by_column.indptr[position : position + 2])
+        return self.by_column.indices[entries], self.by_column.data[entries]
 
     def is_numeric(self, position: int) -> bool:
         return self.native.dtype.kind in "iuf"
 
     def codes(self, position: int) -> Array:
-        (rows, values), codes = self._stored(position), np.zeros(self.n_rows, dtype=np.intp)
+        (rows, values), codes = self.stored(position), np.zeros(self.n_rows, dtype=np.intp)
         codes[rows] = np.unique(values, return_inverse=True)[1] + 1
         return codes
 
@@ -139,6 +133,7 @@ class SparseTable(Table):
         return type(self)(sparse.vstack([self.native, below.native], format="csr"))
 
     def gather(self, replacements: Array) -> Self:
+        # Looking up the entries' numbers, not their values, tells a stored zero from an absent one.
         slots = type(self.native)(
             (np.arange(1, self.native.nnz + 1), self.native.indices, self.native.indptr),
             shape=self.native.shape,
@@ -146,9 +141,8 @@ class SparseTable(Table):
         columns = np.tile(np.arange(self.n_columns), len(replacements))
         found = np.asarray(slots[replacements.ravel(), columns]).reshape(replacements.shape)
         rows, columns = np.nonzero(found)
-        return self._from_entries(
-            len(replacements), [(self.native.data[found[rows, columns] - 1], rows, columns)]
-        )
+        values = self.native.data[found[rows, columns] - 1]
+        return self._from_entries(len(replacements), [(values, rows, columns)])
 
     def mix(self, first: Array, second: Array, from_first: Array) -> Self:
         return self.mix_by_mask(first, second, from_first, np.arange(len(first)))
@@ -162,11 +156,12 @@ class SparseTable(Table):
         return self._from_entries(len(first), entries)
 
     def replace_columns(self, columns: Sequence[int], source: Self, replacements: Array) -> Self:
-        new = source._by_column[:, columns].tocsr()[replacements].tocoo()
+        new = source.by_column[:, columns].tocsr()[replacements].tocoo()
         given = new.data, new.row, np.take(columns, new.col)
         return self._from_entries(self.n_rows, [self._entries_outside(columns), given])
 
     def _entries_outside(self, columns: Sequence[int]) -> tuple[Array, Array, Array]:
+        """The values, rows and columns of the entries that are not in `columns`."""
         stored = self.native.tocoo()
         kept = ~np.isin(stored.col, columns)
         return stored.data[kept], stored.row[kept], stored.col[kept]
@@ -180,23 +175,20 @@ class SparseTable(Table):
         return self._from_entries(self.n_rows, entries)
 
     def _from_entries(self, n_rows: int, entries: list[tuple[Array, Array, Array]]) -> Self:
+        """A table from parts that each hold values, rows and columns."""
         values, rows, columns = (np.concatenate(part) for part in zip(*entries, strict=True))
         places = rows.astype(np.int32), columns.astype(np.int32)
         return type(self)(type(self.native)((values, places), shape=(n_rows, self.n_columns)))
 
     def conform(self, other: Table) -> Self:
-        rows = other.native if isinstance(other, SparseTable) else other.to_numpy()
+        rows = other.native if other.is_sparse else other.to_numpy()
         if rows.dtype.kind not in "biuf":
             rows = _all_numbers(other)
         elif rows.dtype == np.float16:  # SciPy has no such matrices.
             rows = rows.astype(np.float32)
         matrix = type(self.native)(rows)
-        return type(self)(
-            matrix.astype(cast_if_faithful(matrix.data, self.native.dtype).dtype, copy=False)
-        )
-
-    def to_pandas(self) -> "pd.DataFrame":
-        return DenseTable(self.to_numpy()).to_pandas()
+        dtype = cast_if_faithful(matrix.data, self.native.dtype).dtype
+        return type(self)(matrix.astype(dtype, copy=False))
 
     def to_numpy(self) -> Array:
         return self.native.toarray()

@@ -1,4 +1,9 @@
-"""How strongly the columns of a mixed table go together."""
+"""Finding clusters of columns that go together, in a table of numbers and categories.
+
+Each column is represented by its span: an orthonormal basis of its centred ranks, or of its levels'
+indicators. The overlap of two spans measures the association of any two kinds of column, and one
+matrix product gives it for many pairs.
+"""
 
 from collections.abc import Iterator
 from math import comb
@@ -8,15 +13,13 @@ import numpy as np
 from scipy import sparse
 from scipy.cluster import hierarchy
 
-from sklearn_xai._data.arrays import SparseTable
 from sklearn_xai._data.table import Table, holds_identifiers, level_column, ranks
-from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.batches import TASK_CELLS, batch_size, batches
 from sklearn_xai._utils.memory import check_fits
 from sklearn_xai._utils.types import Array
 
 STRONG = 0.7
 _MAX_ROWS = 5000
-_BLOCK_CELLS = 2**19
 _MAX_LEVELS = 20  # Rarer levels are pooled, or an ID column would explain every other one.
 
 
@@ -42,14 +45,14 @@ def correlated_clusters(table: Table) -> list[list[int]]:
 
 
 def _associations(table: Table) -> Iterator[Array]:
-    """Each column's with the later ones, from 0 to 1, corrected for what chance gives.
+    """Each column's association with the later ones, from 0 to 1, corrected for chance.
 
     It is |Spearman's rho| between numbers, Cramér's V between categories, and the correlation
     ratio between the two. All three are the overlap of the columns' spans.
     """
     vectors, shifts, sizes = _shifted_spans(table)
     starts = np.append(0, np.cumsum(sizes))
-    for columns in Workers(1).blocks(table.n_columns, _BLOCK_CELLS // len(shifts)):
+    for columns in batches(table.n_columns, batch_size(2 * len(shifts), TASK_CELLS)):
         some = slice(starts[columns.start], starts[columns.stop])
         products = vectors[some] @ vectors.T - len(table) * np.outer(shifts[some], shifts)
         overlap = np.add.reduceat(np.square(products), starts[columns] - some.start)
@@ -61,11 +64,11 @@ def _associations(table: Table) -> Iterator[Array]:
 
 
 def _shifted_spans(table: Table) -> tuple[Any, Array, Array]:
-    """All spans' vectors as rows, each less a shift; the shifts; and each span's size.
+    """The basis vectors of all columns as rows, each less a shift; the shifts; and their counts.
 
-    Less its median, a sparse column's span is sparse too.
+    The basis of a sparse column is sparse too, once its median is subtracted.
     """
-    is_sparse, parts, shifts = isinstance(table, SparseTable), [], []
+    is_sparse, parts, shifts = table.is_sparse, [], []
     for position in range(table.n_columns):
         span = column_span(table, position).T
         shifts.append(np.median(span, axis=1) if is_sparse else np.zeros(len(span)))

@@ -1,4 +1,4 @@
-"""Columns cut into quartiles or levels, and the conditions that name those bins."""
+"""Cutting a column into quartiles or levels, and writing the conditions that name those bins."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,24 +6,20 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
-from sklearn_xai._data.arrays import DenseTable, SparseTable
+from sklearn_xai._data.arrays import DenseTable
 from sklearn_xai._data.table import Table, has_large_integers, hashable
 from sklearn_xai._utils.types import Array
 
 _QUARTILES = np.array([0.25, 0.5, 0.75])
 _NEIGHBOURS = np.array([[1e-6], [1 + 1e-6]])
-
-
-def numeric_columns(table: Table) -> list[bool]:
-    if is_numeric_matrix(table):
-        return [True] * table.n_columns
-    return [table.is_numeric(position) for position in range(table.n_columns)]
+"""Offsets that find the values below and above a quantile, despite rounding in the counts."""
 
 
 def read_columns(table: Table, is_numeric: Sequence[bool]) -> list[Array]:
     """Each column as float64 if it `is_numeric`, and else as objects."""
-    if isinstance(table, SparseTable):
+    if table.is_sparse:
         table = DenseTable(table.to_numpy())
     if is_numeric_matrix(table) and all(is_numeric):
         return list(np.ascontiguousarray(table.to_numpy().T, dtype=np.float64))
@@ -37,7 +33,7 @@ def is_numeric_matrix(table: Table) -> bool:
     """Whether all columns are known to be numeric without a look at each."""
     if table.labels is not None or table.native.dtype.kind not in "iuf":
         return False
-    return isinstance(table, SparseTable) or not has_large_integers(table.native)
+    return table.is_sparse or not has_large_integers(table.native)
 
 
 @dataclass(frozen=True)
@@ -65,12 +61,16 @@ class Intervals:
         return len(self.edges) + 2
 
     def codes(self, values: Array) -> Array:
+        """Each value's bin."""
         codes = (values > self.edges[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
         codes[np.isnan(values)] = len(self) - 1
         return codes
 
     def conditions(self, name: str, values: Array) -> Array:
-        """Edges are rounded to 4 digits, or as many as keep a condition true of its row."""
+        """The condition that each value meets, such as "1.5 < age ≤ 4".
+
+        Edges are rounded to 4 digits, or to as many as keep the condition true of its value.
+        """
         codes = self.codes(values)
         texts, is_open = np.empty(len(values), dtype=object), np.ones(len(values), dtype=bool)
         for digits in range(4, 18):
@@ -96,19 +96,15 @@ class Levels:
     def of(cls, values: Array) -> Self:
         if values.dtype != object:
             return cls(np.unique(values[values == values]))
-        import pandas as pd
-
         return cls(pd.Index(pd.factorize(hashable(values))[1], dtype=object, tupleize_cols=False))
 
     def __len__(self) -> int:
         return len(self.levels) + 1
 
     def codes(self, values: Array) -> Array:
-        """Unseen levels get codes of their own after the last bin's."""
+        """Each value's bin. Unseen levels get codes of their own, after the last bin's."""
         if isinstance(self.levels, np.ndarray):
             return self._codes_of_numbers(values)
-        import pandas as pd
-
         positions, distinct = pd.factorize(hashable(values))
         codes = self.levels.get_indexer(pd.Index(distinct, values.dtype, tupleize_cols=False)) + 1
         unseen = np.flatnonzero(codes == 0)
@@ -116,6 +112,7 @@ class Levels:
         return np.append(codes, 0)[positions]
 
     def _codes_of_numbers(self, values: Array) -> Array:
+        """`codes` by binary search, as a call to pandas is slow for each of many columns."""
         codes = self.levels.searchsorted(values, "right")
         is_other = codes == self.levels.searchsorted(values)
         if is_other.any():
@@ -125,8 +122,7 @@ class Levels:
         return codes
 
     def conditions(self, name: str, values: Array) -> Array:
-        import pandas as pd
-
+        """The condition that each value meets, such as "colour = red"."""
         positions, distinct = pd.factorize(hashable(values))
         shown = (_format_number(v, 7) if isinstance(v, float) else v for v in distinct)
         texts = [*(f"{name} = {level}" for level in shown), f"{name} is missing"]
@@ -134,6 +130,7 @@ class Levels:
 
 
 def _interval_texts(name: str, edges: list[str]) -> Array:
+    """The condition of each bin between the formatted edges."""
     texts = [name]
     if edges:
         inner = (f"{low} < {name} ≤ {high}" for low, high in pairwise(edges))

@@ -10,7 +10,14 @@ import numpy as np
 import pandas as pd
 
 from sklearn_xai._data.arrays import DenseTable, mix_array
-from sklearn_xai._data.table import Table, cast_if_faithful, has_large_integers
+from sklearn_xai._data.columns import (
+    cast_column,
+    filled_numbers,
+    same_dtype,
+    stack_columns,
+    wrong_dtype_error,
+)
+from sklearn_xai._data.table import Table, cast_if_faithful
 from sklearn_xai._utils.types import Array
 
 
@@ -30,6 +37,8 @@ class FrameTable(Table):
 
 
 class PandasTable(FrameTable):
+    """A pandas frame. If all its columns share a numeric dtype, it is worked on as one array."""
+
     @cached_property
     def labels(self) -> list[Any]:
         return self.native.columns.tolist()
@@ -78,8 +87,7 @@ class PandasTable(FrameTable):
     def stack(self, below: Self) -> Self:
         if self.is_like(below):
             return type(self)(pd.concat([self.native, below.native], ignore_index=True))
-        pairs = zip(self._series, below._series, strict=True)
-        return self._from_series([_stack_series(*pair) for pair in pairs])
+        return self._from_series(list(map(stack_columns, self._series, below._series)))
 
     def gather(self, replacements: Array) -> Self:
         if self._block is not None:
@@ -103,15 +111,14 @@ class PandasTable(FrameTable):
     def replace_columns(self, columns: Sequence[int], source: Self, replacements: Array) -> Self:
         frame = self.native.copy(deep=False)
         for position in columns:
-            frame.isetitem(
-                position, source.column(position).take(replacements).set_axis(self.index)
-            )
+            cells = source.column(position).take(replacements)
+            frame.isetitem(position, cells.set_axis(self.index))
         return type(self)(frame)
 
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
         columns = list(self._series)
         for position, values in numbers.items():
-            columns[position] = _cast(pd.Series(values), self.dtypes[position], rounding=True)
+            columns[position] = cast_column(pd.Series(values), self.dtypes[position], rounding=True)
         return self._from_series(columns, self.index)
 
     def conform(self, other: Table) -> Self:
@@ -119,7 +126,7 @@ class PandasTable(FrameTable):
             other = PandasTable(other.to_pandas().set_axis(self.native.columns, axis=1))
         if self.is_like(other):
             return type(self)(other.native)
-        return self._from_series(list(map(_cast, other._series, self.dtypes)), other.index)
+        return self._from_series(list(map(cast_column, other._series, self.dtypes)), other.index)
 
     def to_pandas(self) -> pd.DataFrame:
         return self.native
@@ -149,16 +156,13 @@ class PolarsTable(FrameTable):
     def is_like(self, other: Table) -> bool:
         return type(other.native) is type(self.native) and other.native.schema == self.native.schema
 
-    def _new(self, frame: nw.DataFrame[Any]) -> Self:
-        return type(self)(frame.to_native())
-
     def _from_series(self, columns: Iterable[nw.Series[Any]]) -> Self:
         # Native series, because an Enum would come back from a narwhals one as a Categorical.
         named = {name: s.to_native() for name, s in zip(self.labels, columns, strict=True)}
-        return self._new(nw.from_dict(named, backend=self._frame.implementation))
+        return type(self)(nw.from_dict(named, backend=self._frame.implementation).to_native())
 
     def take(self, rows: Array | slice) -> Self:
-        return self._new(self._frame[rows])
+        return type(self)(self._frame[rows].to_native())
 
     def column(self, position: int) -> pd.Series:
         series = self._frame.get_column(self.labels[position])
@@ -182,7 +186,8 @@ class PolarsTable(FrameTable):
             for name, dtype in top.items()
             if dtype != bottom[name]
         ]
-        return self._new(nw.concat([table._frame.with_columns(wider) for table in (self, below)]))
+        both = nw.concat([table._frame.with_columns(wider) for table in (self, below)])
+        return type(self)(both.to_native())
 
     def _take_each(self, replacements: Iterable[Array]) -> Self:
         pairs = zip(self._frame.iter_columns(), replacements, strict=True)
@@ -204,10 +209,9 @@ class PolarsTable(FrameTable):
         if self.is_like(other):
             return type(self)(other.native)
         columns = list(self._frame.iter_columns())
-        is_alike = type(other.native) is type(self.native)
-        given = (
-            list(nw.from_native(other.native, eager_only=True).iter_columns()) if is_alike else []
-        )
+        given = []
+        if isinstance(other, PolarsTable) and type(other.native) is type(self.native):
+            given = list(other._frame.iter_columns())
         for position, series in enumerate(columns):
             if given and given[position].dtype == series.dtype:
                 columns[position] = given[position]  # pandas would not tell its NaN from its nulls.
@@ -218,19 +222,19 @@ class PolarsTable(FrameTable):
     def _like(
         self, template: nw.Series[Any], values: pd.Series, rounding: bool = False
     ) -> nw.Series[Any]:
-        """`_cast`, for a column of this frame."""
+        """Cast pandas values as `cast_column` does, to a column that is like `template`."""
         dtype, backend = template.dtype, self._frame.implementation
         values = values.rename(template.name)
         if dtype.is_numeric() or (dtype == nw.Boolean and values.dtype.kind in "iuf"):
             plain = np.dtype(float) if dtype.is_decimal() else template[:0].to_numpy().dtype
-            numbers, is_missing = _filled_numbers(values)
+            numbers, is_missing = filled_numbers(values)
             numbers = cast_if_faithful(numbers, plain, rounding=rounding)
             series = nw.new_series(template.name, numbers, backend=backend)
             if is_missing.any():
                 series = series.scatter(np.flatnonzero(is_missing).tolist(), None)
             return series.cast(dtype) if dtype.is_decimal() else series
         if isinstance(dtype, nw.Date | nw.Datetime | nw.Duration):
-            times = _cast(values, type(self)(template[:0].to_frame().to_native()).dtypes[0])
+            times = cast_column(values, type(self)(template[:0].to_frame().to_native()).dtypes[0])
             ticks = times.to_numpy(dtype=f"{times.dtype.kind}8[{times.dt.unit}]")
             ticks = ticks.astype(f"{ticks.dtype.kind}8[ms]") if times.dt.unit == "s" else ticks
             series = nw.new_series(template.name, ticks, backend=backend)
@@ -244,7 +248,7 @@ class PolarsTable(FrameTable):
         try:
             return nw.new_series(template.name, cells, dtype, backend=backend)
         except Exception as error:  # Each library has errors of its own.
-            raise _other_dtype(values, dtype) from error
+            raise wrong_dtype_error(values, dtype) from error
 
     def to_pandas(self) -> pd.DataFrame:
         return pd.DataFrame({name: self.column(j) for j, name in enumerate(self.labels)})
@@ -256,6 +260,7 @@ class PolarsTable(FrameTable):
 
 
 def _take(series: pd.Series, rows: Array) -> Any:
+    """A column's cells in some rows, without the cost of an index."""
     cells = series.values.take(rows) if series.dtype.kind in "biuf" else series.array.take(rows)
     # From a bare array of objects, a frame would infer another dtype.
     return pd.Series(cells, dtype=object, copy=False) if series.dtype == object else cells
@@ -268,115 +273,3 @@ def _common_dtype(top: Any, bottom: Any) -> Any:
     if top.is_temporal():
         return bottom
     return nw.Float64 if bottom.is_numeric() else nw.String
-
-
-def same_dtype(one: Any, other: Any) -> bool:
-    # pandas calls unordered categoricals equal whatever their order, but the codes differ.
-    if isinstance(one, pd.CategoricalDtype) and isinstance(other, pd.CategoricalDtype):
-        return one == other and one.categories.equals(other.categories)
-    return one == other
-
-
-def as_numbers(series: pd.Series) -> Array:
-    """A column as float64 with NaN, or as integers if it has none missing and they are large."""
-    numbers, is_missing = _filled_numbers(series)
-    if has_large_integers(numbers) and not is_missing.any():
-        return numbers
-    return np.where(is_missing, np.nan, numbers.astype(np.float64))
-
-
-def _filled_numbers(series: pd.Series) -> tuple[Array, Array]:
-    """A column's numbers in their own precision, with 0 for missing ones, and where those are."""
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
-        numbers = series.to_numpy()
-        is_missing = numbers != numbers
-        return np.where(is_missing, numbers.dtype.type(0), numbers), is_missing
-    is_missing = series.isna().to_numpy()
-    known = series[~is_missing] if is_missing.any() else series
-    try:
-        if known.dtype.kind in "mMc" and len(known):  # These would be cast without a complaint.
-            raise TypeError(series.dtype)
-        cells = np.asarray(
-            known.astype(object).infer_objects() if known.dtype.kind == "O" else known
-        )
-        cells = cells if cells.dtype.kind in "biuf" else cells.astype(object).astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"Column {series.name!r} held numbers in fit, but now holds something else ({error}). "
-            "Convert it to numbers, with NaN for missing values."
-        ) from error
-    numbers = np.zeros(len(series), cells.dtype)
-    numbers[~is_missing] = cells
-    return numbers, is_missing
-
-
-def _other_dtype(series: pd.Series, dtype: Any) -> ValueError:
-    return ValueError(
-        f"Column {series.name!r} had dtype {dtype} in fit, but now has {series.dtype}, whose "
-        "values do not fit that. Convert the column to the dtype that it had in fit."
-    )
-
-
-def _cast(series: pd.Series, dtype: Any, rounding: bool = False) -> pd.Series:
-    """Cast a column to the training dtype, or to a wider one where that would lose values."""
-    if same_dtype(series.dtype, dtype):
-        return series
-    if dtype.kind in "biuf":
-        return _cast_numbers(series, dtype, rounding)
-    if dtype == np.dtype(object):
-        return series.astype(object).where(series.notna(), np.nan)
-    try:
-        if isinstance(dtype, pd.CategoricalDtype):
-            values = series.astype(object)
-            unseen = values[values.notna() & ~values.isin(dtype.categories)].unique()
-            if len(unseen):
-                dtype = pd.CategoricalDtype([*dtype.categories, *unseen], dtype.ordered)
-            return values.astype(dtype)
-        if dtype.kind == "M" == series.dtype.kind and bool(time_zone(dtype)) != bool(
-            time_zone(series.dtype)
-        ):
-            raise TypeError("Only one of the two has a time zone.")
-        cast = series.astype(dtype).where(series.notna())
-        if dtype.kind in "mM" and series.dtype.kind == dtype.kind:
-            is_exact = cast.astype(series.dtype).equals(series)
-            if not is_exact:  # The unit is too coarse.
-                zone = time_zone(dtype)
-                return series.dt.tz_convert(zone) if zone else series
-        return cast
-    except (TypeError, ValueError, NotImplementedError) as error:
-        raise _other_dtype(series, dtype) from error
-
-
-def time_zone(dtype: Any) -> str | None:
-    """The name of the time zone of a pandas dtype, which may be an Arrow one."""
-    zone = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
-    return None if zone is None else str(zone)
-
-
-def _cast_numbers(series: pd.Series, dtype: Any, rounding: bool) -> pd.Series:
-    numbers, is_missing = _filled_numbers(series)
-    plain = np.dtype(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
-    numbers = cast_if_faithful(numbers, plain, rounding=rounding)
-    if hasattr(dtype, "numpy_dtype") and numbers.dtype == plain:
-        return pd.Series(numbers).astype(dtype).mask(is_missing)
-    if is_missing.any():
-        if has_large_integers(numbers):
-            return pd.Series(pd.array(numbers)).mask(is_missing)
-        numbers = np.where(is_missing, np.nan, numbers)
-    if isinstance(dtype, pd.SparseDtype):
-        return pd.Series(pd.arrays.SparseArray(numbers, fill_value=dtype.fill_value))
-    return pd.Series(numbers)
-
-
-def _stack_series(top: pd.Series, bottom: pd.Series) -> pd.Series:
-    if isinstance(top.dtype, pd.CategoricalDtype):
-        bottom = _cast(bottom, top.dtype)
-        top = _cast(top, bottom.dtype)
-    elif top.dtype != bottom.dtype and top.dtype.kind in "biufmM":
-        top = _cast(top, bottom.dtype)  # `conform` has left `bottom` wider, or of another kind.
-        if top.dtype != bottom.dtype:
-            bottom = _cast(bottom, top.dtype)
-        if top.dtype != bottom.dtype and top.dtype.kind in "biuf":
-            is_large = has_large_integers(top) or has_large_integers(bottom)
-            top, bottom = (_cast(s, np.dtype(object if is_large else float)) for s in (top, bottom))
-    return pd.concat([top, bottom], ignore_index=True)

@@ -1,4 +1,4 @@
-"""The units that get credit: single columns, and groups of them."""
+"""Feature groups: the sets of input columns that each get one attribution."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from sklearn_xai._data.association import correlated_clusters
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import find_columns
 from sklearn_xai._utils.types import Array
@@ -16,7 +17,10 @@ SKIPPED = -1
 
 @dataclass(frozen=True, eq=False)
 class FeatureGroups:
-    """Groups stand in the order of their first columns."""
+    """A partition of the columns, ordered by each part's first column.
+
+    A column that the user has put in no group counts as a group of one, under its own name.
+    """
 
     names: list[str]
     of_column: Array
@@ -24,10 +28,9 @@ class FeatureGroups:
 
     @classmethod
     def of(cls, table: Table, feature_groups: Any = None, skip_features: Any = None) -> Self:
+        """The groups that an estimator's parameters ask for, in a table's columns."""
         names = table.names
         if isinstance(feature_groups, str) and feature_groups == "correlated":
-            from sklearn_xai._data.association import correlated_clusters
-
             clusters = correlated_clusters(table)
             feature_groups = {" + ".join(names[j] for j in group): group for group in clusters}
         skipped = [] if skip_features is None else skip_features
@@ -37,6 +40,7 @@ class FeatureGroups:
     def from_names(
         cls, columns: Sequence[str], feature_groups: Any, skipped: Sequence[int] = ()
     ) -> Self:
+        """The groups of a dict or a function, where only the columns' names are known."""
         group_of: dict[int, str] = {}
         for group, members in _as_mapping(columns, feature_groups).items():
             positions = find_columns(members, columns, f"The group {group!r}")
@@ -76,6 +80,7 @@ class FeatureGroups:
         return members
 
     def named_members(self, columns: Sequence[str]) -> dict[str, list[str]]:
+        """Each group's name, with the names of its columns."""
         pairs = zip(self.names, self.members, strict=True)
         return {name: [columns[column] for column in members] for name, members in pairs}
 
@@ -84,14 +89,15 @@ class FeatureGroups:
         return np.append(scores, 0.0)[self.of_column]
 
 
-def expand_masks(coalitions: Array, group_of_column: Array) -> Array:
+def expand_masks(masks: Array, group_of_column: Array) -> Array:
     """From masks over groups (last axis) to masks over columns. Skipped ones are present."""
-    if np.array_equal(group_of_column, np.arange(coalitions.shape[-1])):
-        return coalitions
-    return np.take(coalitions, group_of_column, axis=-1) | (group_of_column == SKIPPED)
+    if np.array_equal(group_of_column, np.arange(masks.shape[-1])):
+        return masks
+    return np.take(masks, group_of_column, axis=-1) | (group_of_column == SKIPPED)
 
 
 def _as_mapping(names: Sequence[str], feature_groups: Any) -> Mapping[Any, Any]:
+    """`feature_groups` as a dict from each group's name to its columns."""
     if feature_groups is None:
         return {}
     if isinstance(feature_groups, Mapping):

@@ -51,6 +51,7 @@ def as_images(X: Any) -> Array:
 
 
 def check_finite(values: Array) -> None:
+    """Refuse NaN and infinity, and name the first item that holds one."""
     if values.size and not np.isfinite([values.min(), values.max()]).all():
         bad = ~np.isfinite(values).reshape(len(values), -1).all(axis=1)
         raise ValueError(f"X holds NaN or infinity, first in X[{bad.argmax()}]. Fill those values.")
@@ -68,7 +69,7 @@ def check_planar(images: Array) -> None:
 
 
 def find_channel_axis(images: Array, channels: str, in_doubt: int) -> int | None:
-    """1, -1, or None for images without one. Under "auto" it is the one short axis."""
+    """The colour axis: 1, -1, or None if there is none. "auto" takes the one short axis."""
     check_option("channels", channels, ["auto", "first", "last"])
     if images.ndim == 3:
         return None

@@ -93,7 +93,7 @@ def _rare_values(table: Table, mass: Array, limit: float) -> tuple[sparse.csr_ar
     Also, for each such value, how many there are in its column. A numeric column with many
     distinct values has the parts of its tails as values, and a sparse one has "not zero".
     """
-    if sparse.issparse(table.native):
+    if table.is_sparse:
         stored = sparse.csr_array((table.native != 0).T)
         shares = stored @ mass
         rare = np.flatnonzero((shares > 0) & (shares < limit))
@@ -107,9 +107,8 @@ def _rare_values(table: Table, mass: Array, limit: float) -> tuple[sparse.csr_ar
             numbers = table.numbers(column)
             ascending = np.sort(numbers[~np.isnan(numbers)])
         if np.count_nonzero(ascending[1:] != ascending[:-1]) > _MAX_NUMERIC_LEVELS:
-            low, high = (
-                ascending.take(at, mode="clip") for at in (cuts, len(ascending) - 1 - cuts)
-            )
+            low = ascending.take(cuts, mode="clip")
+            high = ascending.take(len(ascending) - 1 - cuts, mode="clip")
             rows = np.flatnonzero(~((numbers >= low[-1]) & (numbers <= high[-1])))
             codes = np.searchsorted([*low, *high[::-1], np.inf], numbers[rows])  # NaN comes last.
         else:

@@ -1,23 +1,27 @@
-"""Rows in the user's container, with the few operations that explainers need of all of them."""
+"""Rows in the user's container, with the few operations that explainers need of all of them.
+
+A model may rely on its container: on a frame's names and categories, or on which entries of a
+sparse matrix are stored. So new rows are always built in that container, and never in an array that
+is converted back.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from sklearn_xai._utils.types import Array, Rows
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Table(ABC):
     """An immutable view of `native`. Every result keeps its container and its dtypes."""
 
+    is_sparse = False
     as_given: "Table | None" = None
-    """The user's rows, if these are the same to the model but show other values."""
+    """The user's own rows, if these were recoded for the model and now show other values."""
 
     def __init__(self, native: Rows) -> None:
         self.native = native
@@ -35,6 +39,11 @@ class Table(ABC):
         """A frame's column labels, which need not be strings."""
         return None
 
+    @property
+    def has_names(self) -> bool:
+        """Whether it is a frame whose labels are all strings, which scikit-learn checks."""
+        return self.labels is not None and all(isinstance(label, str) for label in self.labels)
+
     @cached_property
     def names(self) -> list[str]:
         if self.labels is None:
@@ -42,9 +51,7 @@ class Table(ABC):
         return [str(label) for label in self.labels]
 
     @property
-    def index(self) -> "pd.Index":
-        import pandas as pd
-
+    def index(self) -> pd.Index:
         return pd.RangeIndex(self.n_rows)
 
     @property
@@ -66,7 +73,7 @@ class Table(ABC):
         return type(self)(self.native[rows])
 
     @abstractmethod
-    def column(self, position: int) -> "pd.Series":
+    def column(self, position: int) -> pd.Series:
         """One column, under a plain range index."""
 
     @abstractmethod
@@ -77,21 +84,21 @@ class Table(ABC):
     def gather(self, replacements: Array) -> Self:
         """New rows whose cell (i, j) comes from row `replacements[i, j]`."""
 
+    @abstractmethod
     def mix(self, first: Array, second: Array, from_first: Array) -> Self:
         """New rows: cell (i, j) is row `first[i]`'s if `from_first[i, j]`, else `second[i]`'s."""
-        return self.gather(np.where(from_first, first[:, None], second[:, None]))
 
     def mix_by_mask(self, first: Array, second: Array, kept: Array, masks: Array) -> Self:
-        """`mix`, where row i has the mask `kept[masks[i]]`."""
+        """Like `mix`, where rows share their masks: row i has the mask `kept[masks[i]]`."""
         return self.mix(first, second, kept.take(masks, axis=0))
 
     def repeated(self, times: int) -> Self:
-        """All rows, over and over."""
+        """All rows, and then all of them again, `times` times in total."""
         return self.take(np.tile(np.arange(self.n_rows), times))
 
     @abstractmethod
     def replace_columns(self, columns: Sequence[int], source: Self, replacements: Array) -> Self:
-        """The same rows, except that row i has the `columns` of `source`'s row `replacements[i]`."""
+        """The same rows, but row i has the `columns` of `source`'s row `replacements[i]`."""
 
     def codes(self, position: int) -> Array:
         """A non-negative integer per row, the same only where a column's cells are the same."""
@@ -110,7 +117,7 @@ class Table(ABC):
 
     @abstractmethod
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
-        """Overwrite numeric columns. A dtype that cannot hold the numbers becomes float64."""
+        """Set numeric columns to new numbers. A dtype that cannot hold them becomes float64."""
 
     @abstractmethod
     def conform(self, other: "Table") -> Self:
@@ -119,8 +126,8 @@ class Table(ABC):
         Floats are never narrowed, since a model may also compute in the precision of its input.
         """
 
-    @abstractmethod
-    def to_pandas(self) -> "pd.DataFrame": ...
+    def to_pandas(self) -> pd.DataFrame:
+        return pd.DataFrame(self.to_numpy(), columns=self.names).infer_objects()
 
     @abstractmethod
     def to_numpy(self) -> Array:
@@ -157,7 +164,7 @@ def has_large_integers(values: Any, bits: int = 53) -> bool:
     return bool(known.size) and max(int(known.max()), -int(known.min())) > 2**bits
 
 
-def holds_identifiers(column: "pd.Series") -> bool:
+def holds_identifiers(column: pd.Series) -> bool:
     """Whether a column repeats integers that are too large for float64, as hashed categories do."""
     return has_large_integers(column) and 2 * column.nunique() <= column.count()
 
@@ -184,15 +191,15 @@ def hashable(cells: Array) -> Array:
     return cells
 
 
-def level_column(table: Table, position: int) -> "pd.Series":
+def level_column(table: Table, position: int) -> pd.Series:
     """A column whose cells can be counted and looked up, even if they are lists or dicts."""
     column = table.column(position)
     if column.dtype.kind != "O" or column.dtype == "category":
         return column
-    return type(column)(hashable(column.to_numpy(dtype=object)), dtype=object)
+    return pd.Series(hashable(column.to_numpy(dtype=object)), dtype=object)
 
 
-def ranks(column: "pd.Series") -> Array:
+def ranks(column: pd.Series) -> Array:
     """A column's ranks from 1, with NaN for missing values."""
     known = column.notna().to_numpy()
     found = np.full(len(column), np.nan)

@@ -8,10 +8,12 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
 from sklearn_xai._data.arrays import DenseTable, SparseTable
+from sklearn_xai._data.frames import PandasTable, PolarsTable
 from sklearn_xai._data.table import Table
 from sklearn_xai._utils.types import Array, Rows
 
@@ -28,7 +30,7 @@ def as_table(X: Rows) -> Table:
     """Wrap rows without copying them. Whether their values make sense is the model's to say."""
     if type(X) is np.ndarray and X.ndim == 2 and X.shape[1] and X.dtype.kind in "biuf":
         return DenseTable(X)
-    if nw.dependencies.is_pandas_dataframe(X) or nw.dependencies.is_into_dataframe(X):
+    if isinstance(X, pd.DataFrame) or nw.dependencies.is_into_dataframe(X):
         return _as_frame_table(X)
     if nw.dependencies.is_polars_lazyframe(X) or nw.dependencies.is_dask_dataframe(X):
         raise TypeError("X is a lazy frame. Collect it, or explain it one partition at a time.")
@@ -74,9 +76,8 @@ def _as_array(X: Any) -> Array:
 
 
 def _as_frame_table(X: Rows) -> Table:
-    from sklearn_xai._data.frames import PandasTable, PolarsTable
-
-    table = PandasTable(X) if nw.dependencies.is_pandas_dataframe(X) else PolarsTable(X)
+    """Wrap a frame, which must have columns, each with a name of its own."""
+    table = PandasTable(X) if isinstance(X, pd.DataFrame) else PolarsTable(X)
     if not table.n_columns:
         raise ValueError("X has no columns, but at least one is needed.")
     names = table.names
@@ -94,13 +95,12 @@ def plain_numbers(X: Rows, wanted: Any = None) -> Array | None:
     """
     if type(X) is np.ndarray:
         return X if X.dtype.kind in "fiub" else None
-    if nw.dependencies.is_pandas_dataframe(X):
+    if isinstance(X, pd.DataFrame):
         dtypes = set(X.dtypes.values)
         if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
             return X.to_numpy(wanted or np.result_type(*dtypes))
-    elif nw.dependencies.is_polars_dataframe(X) and all(
-        d.is_float() or d.is_integer() for d in set(X.dtypes)
-    ):
+    is_polars = nw.dependencies.is_polars_dataframe(X)
+    if is_polars and all(dtype.is_float() or dtype.is_integer() for dtype in set(X.dtypes)):
         return X.to_numpy()
     return None
 
@@ -125,11 +125,8 @@ def check_same_names(expected: Sequence[str], given: Sequence[str], source: str 
     raise ValueError(message)
 
 
-def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    """Checked weights that are safe to add up, multiply and divide.
-
-    Ordinary ones keep their values. Extreme ones are rescaled, so they are not for a model's fit.
-    """
+def check_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """The user's weights as a new float64 array, with their own values, for a model's `fit`."""
     if sample_weight is None:
         return None
     try:
@@ -149,10 +146,19 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
         raise ValueError(
             "sample_weight is zero for all rows; at least one weight must be positive."
         )
+    return weights
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """Checked weights that are safe to add up, multiply and divide.
+
+    Ordinary ones keep their values. Extreme ones are rescaled, so they are not for a model's fit.
+    """
+    if (weights := check_weights(sample_weight, n_rows)) is None:
+        return None
+    scaled = weights
     if not 1 / _WEIGHT_RANGE < weights.max() < _WEIGHT_RANGE:
         scaled = np.ldexp(weights, -np.frexp(weights.max())[1])  # A power of two rounds nothing.
-    else:
-        scaled = weights
     # A weight this small changes no sum. It stays positive, so that its row is still used.
     return np.where(weights > 0, np.maximum(scaled, scaled.max() * _LEAST_WEIGHT_RATIO), 0.0)
 
@@ -192,6 +198,7 @@ def categorical_columns(categorical_features: Any, names: Sequence[str]) -> list
 
 
 def check_option(parameter: str, value: Any, options: Sequence[Any]) -> None:
+    """Accept only one of `options`, in its own type, so that 1 does not pass for True."""
     if not any(type(value) is type(option) and value == option for option in options):
         allowed = ", ".join(map(repr, options))
         raise ValueError(f"{parameter} must be one of {allowed}; got {value!r}.")

@@ -25,7 +25,7 @@ from sklearn_xai._models.fitted import FittedModel, probe_rows
 from sklearn_xai._models.inputs import conform_rows, in_training_container
 from sklearn_xai._models.response import Response
 from sklearn_xai._models.training import learns_from_target
-from sklearn_xai._models.wrappers import as_model, needs_fit
+from sklearn_xai._models.wrappers import as_model
 from sklearn_xai._results.explanation import Explanation, column_names
 from sklearn_xai._utils.batches import TASK_CELLS, batch_size, batches
 from sklearn_xai._utils.jobs import Workers
@@ -55,10 +55,8 @@ class BackgroundMixin:
 
     def _set_background(self, background: Background) -> None:
         self._background = background
-        self._background_rows, self._background_weights = (
-            background.table.native,
-            background.weights,
-        )
+        self._background_rows = background.table.native
+        self._background_weights = background.weights
 
     @derived
     def _background(self) -> Background:
@@ -216,14 +214,13 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
     def _training_set(
         self, X: Rows, y: Any, sample_weight: Any, params: dict[str, Any]
     ) -> TrainingSet:
+        """Check the parameters that all methods share, and the arguments of `fit`."""
         check_option("progress", self.progress, ["auto", True, False])
         check_count("max_background", self.max_background, also=["auto", None])
         if isinstance(self.cv, str):
             check_option("As a string, cv", self.cv, ["auto"])
-        elif self.cv is not None and not needs_fit(self.estimator):
-            raise ValueError(
-                "cv needs an unfitted model, to fit in each fold. Pass clone(model), or no cv."
-            )
+        elif self.cv is not None:
+            self._check_model_can_be_trained()
         return self._checked_arguments(self.estimator, X, y, sample_weight, params)
 
     def _fit(self, data: TrainingSet, groups: FeatureGroups | None = None) -> Self:
@@ -353,6 +350,7 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         return total
 
     def _splits_of(self, data: TrainingSet, scored: bool = False) -> list[Split]:
+        """The folds of `cv`. If they are `scored`, each holds out every class where it can."""
         seed = check_random_state(self.random_state).randint(2**31)
         return data.splits(self.cv, is_classifier(self), seed, scored=scored)
 
@@ -366,6 +364,7 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         return Workers(self.n_jobs, self.progress)
 
     def _conformed(self, X: Rows) -> Table:
+        """Check the columns of new rows, and bring them into the background's container."""
         table = self._check_columns(X)  # First, as it also says if this explainer is not fitted.
         return conform_rows(self._response.model, self._template, table)
 

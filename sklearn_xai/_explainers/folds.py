@@ -8,12 +8,13 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import pandas as pd
 from sklearn import model_selection
 from sklearn.utils import _safe_indexing
 from sklearn.utils.multiclass import type_of_target
 
 from sklearn_xai._data.table import Table
+from sklearn_xai._models.registry import PREDICTION_METHODS
 from sklearn_xai._models.training import fit_clone
 from sklearn_xai._models.wrappers import as_model, spare_copy
 from sklearn_xai._utils.types import Array
@@ -37,10 +38,15 @@ class TrainingSet:
     table: Table
     y: Any
     weights: Array | None
-    model_params: Mapping[str, Any]
-    split_params: Mapping[str, Any]
+    model_params: Mapping[str, Any] = field(default_factory=dict)
+    split_params: Mapping[str, Any] = field(default_factory=dict)
     fitted_folds: Sequence["FittedFold"] | None = None
-    """The folds to score on, if their models are already trained. If it is empty, none is."""
+    """The folds to score on, if their models are already trained. Empty to skip the scoring."""
+
+    @property
+    def row_weights(self) -> Array:
+        """The weights, or ones if there are none."""
+        return np.ones(len(self.table)) if self.weights is None else self.weights
 
     @property
     def target_name(self) -> str | None:
@@ -90,10 +96,13 @@ class TrainingSet:
     def _shuffled_splits(
         self, count: int | None, groups: Array | None, stratify: bool, seed: int, scored: bool
     ) -> list[Split]:
-        """Folds that keep groups whole, and share out the classes and the rows that have weight."""
+        """Folds that keep groups whole, and share out the classes and the rows that have weight.
+
+        A unit is what stays together: a group, or else a row. `count` is None for "auto".
+        """
         n_rows = len(self.table)
         units = np.arange(n_rows) if groups is None else groups
-        rows = np.arange(n_rows) if self.weights is None else np.flatnonzero(self.weights)
+        rows = np.flatnonzero(self.row_weights)
         stratify = stratify and type_of_target(self.y) in ("binary", "multiclass")
         labels = _codes(self.y) if stratify else np.zeros(n_rows, dtype=np.intp)
         never_held_out = _sole_units(units[rows], labels[rows]) if stratify else units[:0]
@@ -149,12 +158,13 @@ def query_numbers(params: Mapping[str, Any], n_rows: int) -> Array | None:
 
 
 def _are_query_sizes(value: Any, n_rows: int) -> bool:
+    """Whether a parameter could be LightGBM's `group`: counts that add up to the rows."""
     sizes = np.asarray(value)
     return sizes.ndim == 1 and sizes.dtype.kind in "iuf" and sizes.sum() == n_rows
 
 
 def _take_params(params: Mapping[str, Any], rows: Array, n_rows: int) -> dict[str, Any]:
-    """What fit parameters say about some of the rows. A Pipeline's prefixes are looked past."""
+    """The fit parameters for some of the rows, with or without a Pipeline's prefixes."""
     queries, taken = query_numbers(params, n_rows), dict(params)
     for key, value in params.items():
         name, length = key.rpartition("__")[2], _length(value)
@@ -186,8 +196,6 @@ def _length(value: Any) -> int | None:
 
 def _codes(labels: Any) -> Array:
     """Labels of any type, missing ones too, as integers from zero in order of appearance."""
-    import pandas as pd
-
     return pd.factorize(np.asarray(labels).ravel(), use_na_sentinel=False)[0]
 
 
@@ -203,6 +211,7 @@ class FittedFold:
 
     @classmethod
     def of(cls, estimator: Any, data: TrainingSet, split: Split) -> "FittedFold":
+        """Train a clone on the fold, and find the held-out categories that it refuses."""
         train, table = data.take(split[0]), data.table
         try:
             model = fit_clone(estimator, train.table.native, train.y, train.model_params)
@@ -213,7 +222,7 @@ class FittedFold:
             )
             raise
         unknown = {}
-        if not sparse.issparse(table.native) and _refuses(model, table.take(split[1])):
+        if not table.is_sparse and _refuses(model, table.take(split[1])):
             for column in range(table.n_columns):
                 seen, held_out = (table.codes(column)[rows] for rows in split)
                 new = np.flatnonzero(~np.isin(held_out, seen))
@@ -236,10 +245,10 @@ class FittedFold:
 def _refuses(estimator: Any, table: Table) -> bool:
     """Whether the model raises for these rows, as `OneHotEncoder` does for a new category."""
     model = as_model(estimator)
-    methods = ("predict", "predict_proba", "decision_function", "score_samples")
+    method = next(name for name in ("predict", *PREDICTION_METHODS) if hasattr(model, name))
     try:
         if len(table):
-            next(getattr(model, m) for m in methods if hasattr(model, m))(spare_copy(table.native))
+            getattr(model, method)(spare_copy(table.native))
     except ValueError:
         return True
     return False

@@ -1,4 +1,8 @@
-"""Importance as the impurity decrease of a tree model's splits."""
+"""Gini importance: the decrease in impurity that a tree model's splits bring.
+
+The trees record each split's gain, which is added up by feature. For single rows, a split's gain is
+shared among the background rows that reach it.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -65,6 +69,13 @@ class GiniImportance(TabularExplainer):
     estimator_ : object
         The fitted model.
 
+    References
+    ----------
+    .. [1] L. Breiman, J. Friedman, R. Olshen and C. Stone, "Classification and Regression Trees",
+       Wadsworth, 1984.
+    .. [2] G. Louppe, L. Wehenkel, A. Sutera and P. Geurts, "Understanding variable importances in
+       forests of randomized trees", NeurIPS, 2013.
+
     Examples
     --------
     >>> from sklearn.datasets import load_diabetes
@@ -130,14 +141,13 @@ class GiniImportance(TabularExplainer):
     @derived
     def _trees(self) -> ParsedModel:
         """The model's trees on their additive scale, whichever scale `predictions` have."""
-        model, n_columns = self._model, self.n_features_in_
+        model = self._model
         if self._options["response_method"] == "auto" and model.parsed:
             trees = model.parsed
         else:
-            sample = model.probe.take(slice(2))
-            additive = self._make_response(sample, method="auto")
+            additive = self._make_response(model.probe.take(slice(2)), method="auto")
             try:
-                trees = parse_splits(additive.model, additive.method, n_columns)
+                trees = parse_splits(additive.model, additive.method, self.n_features_in_)
             except UnsupportedModelError as error:
                 raise _unreadable(str(error)) from error
             trees = trees.times(*additive.outputs.linear_map).pruned()
@@ -147,6 +157,7 @@ class GiniImportance(TabularExplainer):
 
     @derived
     def _gains(self) -> list[Any]:
+        """The gains of each of the model's tree ensembles, by feature group."""
         by_gain, groups = self._options["importance_type"] == "gain", self._groups
         return [
             member.component.split_gains(
@@ -160,10 +171,12 @@ class GiniImportance(TabularExplainer):
 
     @property
     def _total(self) -> float:
+        """What the gains are divided by, so that their shares sum to one."""
         return sum(gains.weight for gains in self._gains) or 1.0
 
     @derived
     def _gains_per_row(self) -> list[Any]:
+        """For each ensemble, what a split gives to each row that reaches it."""
         rows, weights = self._trees.encode_members(self._background.table), self._background.weights
         return [gains.per_row(own, weights) for gains, own in zip(self._gains, rows, strict=True)]
 
@@ -171,17 +184,17 @@ class GiniImportance(TabularExplainer):
         size = min(gains.block_size for gains in self._gains)
         blocks = self._workers.blocks(len(table), size, least=64)
         work = partial(_along_paths, self._trees, self._gains_per_row, self._total)
-        return gather(
-            blocks, self._workers.map(work, map(table.take, blocks), len(blocks), label="Gini")
-        )
+        parts = self._workers.map(work, map(table.take, blocks), len(blocks), label="Gini")
+        return gather(blocks, parts)
 
-    def _explain(self, table: Table) -> dict[str, Any]:
-        predictions = self._response(table.native)
-        values, base_values = self._attribute(table), np.zeros_like(predictions)
-        return {"values": values, "base_values": base_values, "predictions": predictions}
+    @derived
+    def _mean_output(self) -> Array:
+        """The base value of the shares, which start from zero."""
+        return np.zeros(self._response.n_outputs)
 
 
 def _along_paths(trees: ParsedModel, gains: list[Any], total: float, table: Table) -> Array:
+    """Add up the shares of the splits that each row passes, (n_rows, n_groups, n_outputs)."""
     pairs = zip(gains, trees.encode_members(table), strict=True)
     return sum((own.along_paths(rows[:]) for own, rows in pairs), np.zeros(())) / total
 

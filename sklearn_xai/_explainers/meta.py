@@ -14,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.table import Table
-from sklearn_xai._data.validation import as_table, as_weights, check_same_names
+from sklearn_xai._data.validation import as_table, as_weights, check_same_names, check_weights
 from sklearn_xai._explainers.folds import TrainingSet, query_numbers
 from sklearn_xai._models.training import fit_clone, groups_parameter, weight_parameter
 from sklearn_xai._models.wrappers import (
@@ -37,6 +37,7 @@ class ModelHolder(Storable, MetaEstimatorMixin, BaseEstimator):
     __metadata_request__fit: ClassVar = {"sample_weight": True}
 
     def __sklearn_clone__(self) -> Self:
+        """Clone an unfitted model, share one that cannot be refitted, and refuse the rest."""
         is_unfitted = needs_fit(self.estimator)
         if not is_unfitted and can_be_refitted(self.estimator):
             raise ValueError(
@@ -80,6 +81,7 @@ class ModelHolder(Storable, MetaEstimatorMixin, BaseEstimator):
     def _checked_arguments(
         self, estimator: Any, X: Rows, y: Any, sample_weight: Any, params: dict[str, Any]
     ) -> TrainingSet:
+        """Check what `fit` was given. The model gets the weights as they are, never rescaled."""
         table = as_table(X)
         if not len(table):
             raise ValueError("X has 0 sample(s), but fit needs at least one row.")
@@ -87,13 +89,18 @@ class ModelHolder(Storable, MetaEstimatorMixin, BaseEstimator):
             y = y if hasattr(y, "shape") else np.asarray(y)
             check_consistent_length(table.native, y)
         queries = None if sample_weight is None else query_numbers(params, len(table))
-        if queries is not None and np.shape(sample_weight) == (queries.max() + 1,):
-            # XGBoost's ranker takes a weight for each query, which here stands for its rows.
-            for_model = as_weights(sample_weight, len(sample_weight))
-            weights = as_weights(np.asarray(sample_weight)[queries], len(table))
-        else:
-            weights = for_model = as_weights(sample_weight, len(table))
-        return TrainingSet(table, y, weights, *self._route(estimator, for_model, params))
+        # XGBoost's ranker takes a weight for each query, which here stands for the query's rows.
+        is_by_query = queries is not None and np.shape(sample_weight) == (queries.max() + 1,)
+        given = check_weights(sample_weight, len(sample_weight) if is_by_query else len(table))
+        weights = as_weights(np.asarray(given)[queries] if is_by_query else given, len(table))
+        return TrainingSet(table, y, weights, *self._route(estimator, given, params))
+
+    def _check_model_can_be_trained(self) -> None:
+        """For an estimator that was given folds as its `cv`."""
+        if not needs_fit(self.estimator):
+            raise ValueError(
+                "cv needs an unfitted model, to fit in each fold. Pass clone(model), or no cv."
+            )
 
     def _route(
         self, estimator: Any, weights: Array | None, params: dict[str, Any]
@@ -115,9 +122,10 @@ class ModelHolder(Storable, MetaEstimatorMixin, BaseEstimator):
         return for_model, for_splitter
 
     def _remember_columns(self, table: Table) -> None:
+        """Record the columns of `fit`, for `_check_columns` and for scikit-learn."""
         self.n_features_in_ = table.n_columns
         self._names, self._has_labels = table.names, table.labels is not None
-        if all(isinstance(label, str) for label in table.labels or [0]):
+        if table.has_names:
             self.feature_names_in_ = np.array(table.names, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
@@ -138,6 +146,8 @@ class ModelHolder(Storable, MetaEstimatorMixin, BaseEstimator):
 
 
 def _model_has(method: str) -> Callable[[Any], bool]:
+    """A test for `available_if`: whether the model, fitted or not, has this method."""
+
     def check(self: Any) -> bool:
         try:
             return hasattr(as_model(getattr(self, "estimator_", self.estimator)), method)
@@ -171,9 +181,11 @@ class ModelProxy(ModelHolder):
         return unwrap_frozen(self.estimator)
 
     def _model_input(self, X: Rows) -> Rows:
+        """The rows as the model takes them."""
         return X
 
     def _ask_model(self, method: str, X: Rows, *args: Any, **params: Any) -> Any:
+        """Call one of the model's methods on a copy of the rows."""
         check_is_fitted(self)
         rows = spare_copy(self._model_input(X))
         return getattr(as_model(self.estimator_), method)(rows, *args, **params)

@@ -14,6 +14,8 @@ from sklearn_xai._utils.lazy import derived
 
 
 class PerturbationExplainer(TabularExplainer, ABC):
+    """An explainer that asks the model about rows in which one feature or group is replaced."""
+
     algorithm: str
 
     def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
@@ -25,6 +27,7 @@ class PerturbationExplainer(TabularExplainer, ABC):
         self.algorithm_ = self._perturbed.component.name
 
     def _default_background(self, is_quick: bool) -> int | None:
+        """How many rows `max_background="auto"` takes, or None for all of them."""
         if not is_quick:
             return 2 * SAMPLED_BACKGROUND_ROWS
         return None if self._has_cheap_means else 1000
@@ -47,6 +50,6 @@ class PerturbationExplainer(TabularExplainer, ABC):
     def _importance_rows(self) -> int:
         """Where each row meets the whole background, take no more rows than that has."""
         usual, size = super()._importance_rows(), len(self._background)
-        return (
-            usual if self._has_cheap_means else min(usual, max(size, 2 * SAMPLED_BACKGROUND_ROWS))
-        )
+        if self._has_cheap_means:
+            return usual
+        return min(usual, max(size, 2 * SAMPLED_BACKGROUND_ROWS))

@@ -1,4 +1,7 @@
-"""Bringing rows into the container and the dtypes that a fitted model takes."""
+"""Bringing rows into the container and the dtypes that a fitted model takes.
+
+`in_training_container` does so for the rows of `fit`, and `conform_rows` for those of later calls.
+"""
 
 import threading
 import warnings
@@ -6,9 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from sklearn_xai._data.arrays import DenseTable, SparseTable
+from sklearn_xai._data.columns import same_dtype, time_zone
+from sklearn_xai._data.frames import PandasTable
 from sklearn_xai._data.table import Table, has_large_integers
 from sklearn_xai._data.validation import as_table, check_same_names
 from sklearn_xai._models.registry import PREDICTION_METHODS, is_from, unwrap
@@ -30,23 +36,24 @@ def conform_rows(model: Any, template: Table, table: Table) -> Table:
     """
     if template.is_like(table):
         return table
-    is_named = table.labels is not None and all(isinstance(label, str) for label in table.labels)
-    if is_named and table.labels != template.labels:  # `fit` may have been given an array.
-        _check_model_columns(model, table)
-    if table.labels is not None and template.labels is None:
-        refuse_categories_as_codes(model, table)
+    steps, predictor = unwrap(model)
+    if table.has_names and table.labels != template.labels:  # `fit` may have been given an array.
+        _check_model_columns(steps[0] if steps else predictor, table)
+    if table.labels and template.labels is None and not steps and readers.is_booster(predictor):
+        for name, dtype in zip(table.names, table.dtypes, strict=True):
+            if dtype == "category":
+                raise ValueError(
+                    f"Column {name!r} holds categories, but fit was given an array, whose numbers "
+                    "this model reads as their codes. Fit the explainer on a frame too."
+                )
     conformed = template.conform(table)
-    changed = _changed_columns(model, template, table, conformed)
-    predictor = unwrap(model)[1]
+    changed = _changed_columns(steps, predictor, template, table)
+    if not changed or not len(table):
+        return conformed
     native = getattr(predictor, "booster", None)
     is_xgboost = is_from(predictor, "xgboost", "XGBModel") or is_from(native, "xgboost", "Booster")
-    # The other boosting libraries refuse such a frame, and LightGBM prints to say so.
-    if (
-        not changed
-        or not len(table)
-        or (not is_xgboost and readers.needs_pandas(model, table.native))
-    ):
-        return conformed
+    if not is_xgboost and readers.needs_pandas(model, table.native):
+        return conformed  # The other boosters refuse such a frame, and LightGBM prints to say so.
 
     tried = _with_every_level(table, changed)
     expected = _predictions(model, tried)
@@ -60,11 +67,10 @@ def conform_rows(model: Any, template: Table, table: Table) -> Table:
         return conformed
 
     before, now = template.dtypes, table.dtypes
-    is_widened = any(
-        map(_is_short_float, {dtype for j in changed for dtype in (before[j], now[j])})
-    )
+    floats = {dtype for j in changed for dtype in (before[j], now[j]) if dtype.kind == "f"}
+    is_widened = any(getattr(dtype, "itemsize", 8) < 8 for dtype in floats)
     conversions: list[Callable[[Table, Table], Table]] = [type(template).conform, _by_storage]
-    if is_xgboost and _is_sparse(template) != _is_sparse(table):
+    if is_xgboost and template.is_sparse != table.is_sparse:
         conversions.reverse()  # A few rows may have the same predictions either way.
     for convert in conversions:
         converted = convert(template, tried)
@@ -85,40 +91,25 @@ def conform_rows(model: Any, template: Table, table: Table) -> Table:
 
 
 def _shown(dtype: Any) -> str:
+    """A dtype for a message, with the first few of its categories."""
     return f"category {dtype.categories[:4].tolist()}" if dtype == "category" else str(dtype)
 
 
-def _is_short_float(dtype: Any) -> bool:
-    return dtype.kind == "f" and getattr(dtype, "itemsize", 8) < 8
-
-
-def _is_sparse(table: Table) -> bool:
-    return isinstance(table, SparseTable)
-
-
-def _changed_columns(model: Any, template: Table, table: Table, conformed: Table) -> list[int]:
-    """The columns whose conversion the model could notice."""
-    steps, predictor = unwrap(model)
+def _changed_columns(steps: list[Any], predictor: Any, template: Table, table: Table) -> list[int]:
+    """The columns whose conversion to the dtypes of `template` the model could notice."""
     is_scikit = not steps and type(predictor).__module__.startswith("sklearn.")
     is_booster = not steps and readers.is_booster(predictor)
     has_members = any(hasattr(predictor, name) for name in ("estimator", "estimators", "regressor"))
     is_plain = is_scikit and not has_members
-    if _is_sparse(template) != _is_sparse(table) and not is_plain:
+    if template.is_sparse != table.is_sparse and not is_plain:
         return list(range(table.n_columns))
     # These models make floats of all numbers, so the dtype of a small one does not matter.
     reads_floats = is_scikit or is_booster
     if template.labels is None and table.labels is None:
         before, now = template.native.dtype, table.native.dtype
-        cells = table.native.data if _is_sparse(table) else table.native
+        cells = table.native.data if table.is_sparse else table.native
         is_same = before == now or (reads_floats and _are_small_numbers(cells, before))
         return [] if is_same else list(range(table.n_columns))
-    array = table.native if table.labels is None else conformed.native
-    are_numbers = all(dtype.kind in "iuf" for dtype in template.dtypes + table.dtypes)
-    is_array = reads_floats and are_numbers and isinstance(array, np.ndarray)
-    if is_array and _are_small_numbers(array, np.dtype(int)):  # This is quicker than by column.
-        return []
-
-    from sklearn_xai._data.frames import same_dtype, time_zone
 
     # These look a category up by its value. LightGBM does so if it was trained on a frame.
     booster = getattr(predictor, "booster_", getattr(predictor, "booster", None))
@@ -151,34 +142,32 @@ def _are_small_numbers(cells: Any, dtype: Any) -> bool:
 
 def _with_every_level(table: Table, columns: list[int]) -> Table:
     """A pandas frame's rows, and then more with each of its categories, used or not."""
-    if not hasattr(table.native, "iloc"):
+    if not isinstance(table, PandasTable):
         return table
     dtypes = table.dtypes
     sizes = {j: len(dtypes[j].categories) for j in columns if dtypes[j] == "category"}
     if not all(sizes.values()) or not sizes:
         return table
-    import pandas as pd
-
     extra = np.arange(min(max(sizes.values()), _MAX_TRIED_LEVELS))
     frame = table.take(extra % len(table)).native.copy(deep=False)
     for position, size in sizes.items():
         frame.isetitem(position, pd.Categorical.from_codes(extra % size, dtype=dtypes[position]))
-    return table.stack(as_table(frame))
+    return table.stack(PandasTable(frame))
 
 
 def _by_storage(template: Table, table: Table) -> Table:
     """Convert for a model that reads how values are stored: absent entries, or category codes."""
-    if _is_sparse(template) and not _is_sparse(table):
+    if template.is_sparse and not table.is_sparse:
         values = DenseTable(np.empty((0, table.n_columns))).conform(table).native
         rows, columns = np.indices(values.shape, dtype=np.int32).reshape(2, -1)
         stored = sparse.csr_matrix((values.ravel(), (rows, columns)), values.shape)
         return template.conform(SparseTable(stored))
-    if _is_sparse(table) and not _is_sparse(template):
+    if table.is_sparse and not template.is_sparse:
         entries = table.native.tocoo()
         values = np.full(entries.shape, np.nan, np.result_type(entries.dtype, np.float32))
         values[entries.row, entries.col] = entries.data
         recoded: Table = DenseTable(values)
-    elif hasattr(template.native, "iloc") and hasattr(table.native, "iloc"):
+    elif isinstance(template, PandasTable) and isinstance(table, PandasTable):
         frame = table.native.copy(deep=False)
         for position, (before, now) in enumerate(zip(template.dtypes, table.dtypes, strict=True)):
             if before == "category" and now == "category":
@@ -224,7 +213,10 @@ def _predictions(model: Any, table: Table) -> Array | None:
 
 
 def _agree(found: Array | None, expected: Array, is_widened: bool = False) -> bool:
-    """With `is_widened`, the model may have computed one of the two in float32."""
+    """Whether two sets of predictions are the same but for rounding.
+
+    With `is_widened`, the model may have computed one of the two in float32.
+    """
     if found is None or found.shape != expected.shape:
         return False
     try:
@@ -236,17 +228,15 @@ def _agree(found: Array | None, expected: Array, is_widened: bool = False) -> bo
     return np.allclose(found, expected, rtol=0, atol=tolerance, equal_nan=True)
 
 
-def _check_model_columns(model: Any, table: Table) -> list[str] | None:
-    """Refuse a frame with other names than the model's own. Return those, if it has any."""
-    steps, predictor = unwrap(model)
-    first = steps[0] if steps else predictor
-    is_booster = readers.is_booster(first)
-    names = (
-        readers.training_columns(first) if is_booster else getattr(first, "feature_names_in_", None)
-    )
-    if names is None or table.labels is None:
-        return names
-    if not (is_booster and readers.names_match(first, table.names)):
+def _check_model_columns(first: Any, table: Table) -> list[str] | None:
+    """Refuse a frame with other names than the model's first step has. Return those, if any."""
+    if readers.is_booster(first):
+        names = readers.training_columns(first)
+        if names is not None and table.labels and readers.names_match(first, table.names):
+            return names
+    else:
+        names = getattr(first, "feature_names_in_", None)
+    if names is not None and table.labels:
         check_same_names(list(names), table.names, "the model's fit")
     return names
 
@@ -257,13 +247,13 @@ def in_training_container(model: Any, table: Table) -> Table:
     first = steps[0] if steps else predictor
     width = getattr(first, "n_features_in_", None)
     is_scikit = type(first).__module__.startswith("sklearn.")
-    names = _check_model_columns(model, table)
+    names = _check_model_columns(first, table)
     if names is None or table.labels is None:
         if width and width != table.n_columns:
             raise ValueError(f"X has {table.n_columns} features, but the model takes {width}.")
         if names is not None and not readers.is_booster(first) and isinstance(table, DenseTable):
             return as_table(table.to_pandas().set_axis(names, axis=1))
-        if is_scikit and width and all(isinstance(label, str) for label in table.labels or [0]):
+        if is_scikit and width and table.has_names:
             if steps and any(has_large_integers(table.column(j)) for j in range(width)):
                 return DenseTable(np.empty((0, width), object)).conform(table)  # Floats round them.
             return DenseTable(table.to_numpy())
@@ -272,15 +262,3 @@ def in_training_container(model: Any, table: Table) -> Table:
     converted = as_table(table.to_pandas())
     conform_rows(model, converted.take(slice(0)), table.take(slice(1000)))  # Check the conversion.
     return converted
-
-
-def refuse_categories_as_codes(model: Any, table: Table) -> None:
-    """For a frame that is about to become an array, which a booster would read as codes."""
-    steps, predictor = unwrap(model)
-    if not steps and readers.is_booster(predictor):
-        for position, name in enumerate(table.names):
-            if table.column(position).dtype == "category":
-                raise ValueError(
-                    f"Column {name!r} holds categories, but fit was given an array, whose numbers "
-                    "this model reads as their codes. Fit the explainer on a frame too."
-                )

@@ -25,6 +25,8 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True)
 class Outputs:
+    """The outputs that are explained, among the `n_columns` that the model's method returns."""
+
     chosen: Sequence[Output]
     n_columns: int
 
@@ -52,6 +54,7 @@ class Outputs:
 
     @classmethod
     def of_regressor(cls, n_columns: int, names: Sequence[Any] | None, output: Any) -> Self:
+        """An output for each column, or only the target that `output` names."""
         names = _target_names(names, n_columns)
         if n_columns == 1 and names == [0]:
             names = ["prediction"]
@@ -68,7 +71,10 @@ class Outputs:
         *,
         sums_to_one: bool,
     ) -> Self:
-        """`classes` holds each target's labels. A binary target has one column or two."""
+        """The outputs of a classifier, or only the class or target that `output` names.
+
+        `classes` holds each target's labels. A binary target has one column or two.
+        """
         has_both = n_columns == sum(map(len, classes))
         targets: list[list[Output]] = []
         column = 0
@@ -91,6 +97,7 @@ class Outputs:
 
 
 def check_finite(predictions: Array) -> Array:
+    """Return the predictions, or refuse them if any is NaN or infinite."""
     if not np.isfinite(predictions).all():
         n_bad = np.count_nonzero(~np.isfinite(predictions).all(axis=1))
         raise ValueError(
@@ -139,6 +146,7 @@ def _as_names(labels: Array) -> list[Any]:
 
 
 def _of_targets(targets: list[list[Output]], names: list[Any], output: Any) -> list[Output]:
+    """Choose among the classes of several targets, and name each output by its target."""
     if isinstance(output, tuple) and len(output) == 2:
         target = _find_target(output[0], names)
         found = _find_class(output[1], targets[target])
@@ -153,10 +161,12 @@ def _of_targets(targets: list[list[Output]], names: list[Any], output: Any) -> l
 
 
 def _shown(classes: list[Output]) -> list[Output]:
+    """The classes that are explained by default: all, or of two only the positive one."""
     return classes[1:] if len(classes) == 2 else classes
 
 
 def _target_names(names: Sequence[Any] | None, count: int) -> list[Any]:
+    """The targets' names if there is one for each, and else their positions."""
     return list(names) if names is not None and len(names) == count else list(range(count))
 
 

@@ -1,12 +1,12 @@
-"""Fitting the user's model."""
+"""Fitting a clone of the user's model, and finding how its `fit` takes weights and groups."""
 
 import copy
 from collections.abc import Mapping
 from inspect import Parameter, signature
 from typing import Any
 
-import narwhals as nw
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.feature_selection import RFECV
 from sklearn.model_selection import TunedThresholdClassifierCV
@@ -35,11 +35,8 @@ def _copied(value: Any) -> Any:
     """Copy arrays and frames, also inside an `eval_set`. A callback stays the caller's own."""
     if type(value) in (list, tuple):
         return type(value)(map(_copied, value))
-    is_pandas = nw.dependencies.is_pandas_dataframe(value) or nw.dependencies.is_pandas_series(
-        value
-    )
-    is_array = isinstance(value, np.ndarray) or sparse.issparse(value)
-    return copy.deepcopy(value) if is_pandas or is_array else value
+    is_data = isinstance(value, np.ndarray | pd.DataFrame | pd.Series) or sparse.issparse(value)
+    return copy.deepcopy(value) if is_data else value
 
 
 def learns_from_target(estimator: Any) -> bool:

@@ -15,6 +15,7 @@ from sklearn.utils import resample
 from sklearn_xai._data.background import Background
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.gini import GiniImportance
+from sklearn_xai._explainers.interface import conform, fit_on, groups_of, response_of
 from sklearn_xai._explainers.permutation.drops import Shuffling
 from sklearn_xai._explainers.permutation.scorers import (
     Replay,
@@ -48,7 +49,7 @@ class Outcome(NamedTuple):
     part_scores: list[dict[str, float]]
     predictions: Array
     drops: list[float]
-    """Of each column, and then of each cluster."""
+    """The permutation importance of each column, and then of each cluster."""
     gini: Array | None
     rows: Array
     """The fold's `explained` rows, and then those on which the models differ most."""
@@ -59,7 +60,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What all folds share. Calling it with a fold gives each model's outcome."""
+    """What all folds of a comparison share."""
 
     models: Mapping[str, Any]
     data: Mapping[str, TrainingSet]
@@ -76,34 +77,32 @@ class Evaluation:
     """The last fold's models and their seconds of training, once `stratified` has fitted them."""
 
     def stratified(self, last: Fold, workers: Workers) -> Self:
-        """With a new background, on which each model's mean prediction is close to its true one."""
+        """Train the last fold's models, and choose the background by their predictions.
+
+        Each model's mean prediction on that background is then close to its mean on all rows.
+        """
         fit, names = partial(self._fit, last), list(self.models)
         fits = workers.map(fit, names, len(names), label="Models", calls_model=True)
-        last_fits = dict(zip(names, fits, strict=True))
-        fitted = replace(self, last_fits=last_fits)
-        data = self.data[names[0]]
-        background = Background.sample(
-            data.table,
-            data.weights,
-            len(self.background),
-            np.random.default_rng([self.seed, 2]),
-            fitted.last_predictions,
-        )
+        fitted = replace(self, last_fits=dict(zip(names, fits, strict=True)))
+        data, size = self.data[names[0]], len(self.background)
+        rng = np.random.default_rng([self.seed, 2])
+        background = Background.sample(data.table, data.weights, size, rng, fitted.last_predictions)
         return replace(fitted, background=background)
 
     def last_predictions(self, rows: Rows) -> Array:
         """The predictions (n_rows, n_models) of the last fold's models."""
         columns = []
         for name, (model, _) in self.last_fits.items():
-            with _naming(name):
+            with _name_in_errors(name):
                 columns.append(_predictions(self._explainer(model), rows))
         return np.column_stack(columns)
 
     def __call__(self, fold: Fold) -> dict[str, Outcome]:
+        """Each model's outcome on a fold. All explain the same rows, so all are trained first."""
         explainers, seconds, predictions = {}, {}, {}
         for name, data in self.data.items():
             model, seconds[name] = self.last_fits[name] if fold.is_last else self._fit(fold, name)
-            with _naming(name):
+            with _name_in_errors(name):
                 explainer = explainers[name] = self._explainer(model)
                 predictions[name] = _predictions(explainer, data.table.take(fold.test).native)
         gaps = np.ptp(list(predictions.values()), axis=0)
@@ -135,31 +134,35 @@ class Evaluation:
             progress=self.workers.progress,
             **options,
         )
-        names = next(iter(self.data.values())).take(np.arange(0)).y  # All it needs of the target.
-        return explainer._fit(
-            TrainingSet(self.background.table, names, self.background.weights, {}, {})
+        target = next(iter(self.data.values())).take(np.arange(0)).y  # Only its names are needed.
+        return fit_on(
+            explainer, TrainingSet(self.background.table, target, self.background.weights)
         )
 
     def _fit(self, fold: Fold, name: str) -> tuple[Any, float]:
+        """A model for this fold, and the seconds that it took to train."""
         model, start = self.models[name], time.perf_counter()
         if needs_fit(model):
             train = self.data[name].take(fold.train)
-            with _naming(name):
+            with _name_in_errors(name):
                 model = fit_clone(model, train.table.native, train.y, train.model_params)
         return model, time.perf_counter() - start
 
     def _explainer(self, model: Any) -> SHAPExplainer:
+        """A SHAP explainer of one output, with fewer evaluations for a slow model."""
         least = least_budget(self.background.table.n_columns, len(self.background)) + 2
         budget = max(_EVALUATIONS // _slowdown(model), least)
         explainer = self.on_background(SHAPExplainer, model, max_evals=budget)
-        if explainer._response.n_outputs > 1:
+        if response_of(explainer).n_outputs > 1:
             raise ValueError("A comparison shows one class. Name it: output=(target, label).")
         return explainer
 
     def _measures(self, explainer: SHAPExplainer, data: TrainingSet, fold: Fold) -> dict[str, Any]:
+        """A model's scores, and its permutation and Gini importances, on a fold."""
+
         def part(rows: Array) -> TrainingSet:
             some = data.take(rows)
-            return replace(some, table=explainer._conformed(some.table.native))
+            return replace(some, table=conform(explainer, some.table.native))
 
         model, first = as_model(explainer.estimator_), next(iter(self.scorings))
         scores = self._scores(model, part(fold.test))
@@ -170,9 +173,9 @@ class Evaluation:
         size = max(_SHUFFLED_ROWS // self.n_folds, 500) // min(_slowdown(model), 5)
         some = part(self._sample(data, fold.test, size))
         repeats, drops = int(np.clip(size // len(fold.test), 1, 5)), []
-        for groups in filter(None, [explainer._groups.members, self.clusters]):
+        for groups in filter(None, [groups_of(explainer).members, self.clusters]):
             shuffling = Shuffling({first: self.scorings[first]}, groups, repeats, self.seed, True)
-            found = shuffling.drops(model, some.table, some.y, some.weights, self.workers)[1]
+            found = shuffling.drops(model, some, self.workers)[1]
             drops += found[first].mean(axis=1).tolist()
         gini = None
         with suppress(UnsupportedModelError):
@@ -180,6 +183,7 @@ class Evaluation:
         return {"scores": scores, "part_scores": part_scores, "drops": drops, "gini": gini}
 
     def _scores(self, model: Any, data: TrainingSet) -> dict[str, float]:
+        """Each scorer's score. Scorers that read the same method share its predictions."""
         X, scores, model = data.table.native, {}, comparable_to(data.y, model)
         replay = Replay(model, cache(lambda method: getattr(model, method)(spare_copy(X))))
         for name, scoring in self.scorings.items():
@@ -204,7 +208,8 @@ class Evaluation:
 
 
 @contextmanager
-def _naming(model: str) -> Iterator[None]:
+def _name_in_errors(model: str) -> Iterator[None]:
+    """Add the model's name to any error that is raised inside."""
     try:
         yield
     except Exception as error:
@@ -213,11 +218,12 @@ def _naming(model: str) -> Iterator[None]:
 
 
 def _predictions(explainer: SHAPExplainer, rows: Rows) -> Array:
-    return explainer._response(explainer._conformed(rows).native)[:, 0]
+    """The one explained output for some rows."""
+    return response_of(explainer)(conform(explainer, rows).native)[:, 0]
 
 
 def _slowdown(model: Any) -> int:
-    """Models that compare a row with their training rows predict slowly, and are asked less."""
+    """By what factor to ask a model less: those that keep training rows predict slowly."""
     predictor = unwrap(model)[1]
     if calibrated := getattr(predictor, "calibrated_classifiers_", None):
         return _slowdown(calibrated[0].estimator)

@@ -1,4 +1,4 @@
-"""One model's importances by every method."""
+"""Comparing what each method says about the importance of one model's features."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,12 +7,13 @@ import pandas as pd
 
 from sklearn_xai._data.validation import as_table, check_option
 from sklearn_xai._explainers.gini import GiniImportance
+from sklearn_xai._explainers.interface import groups_of
 from sklearn_xai._explainers.lime.explainer import LIMEExplainer
 from sklearn_xai._explainers.permutation.explainer import PermutationImportance
 from sklearn_xai._explainers.shap.explainer import SHAPExplainer
 from sklearn_xai._models.wrappers import needs_fit
 from sklearn_xai._selection.boruta import BorutaSelector
-from sklearn_xai._utils.types import Array, Rows
+from sklearn_xai._utils.types import Rows
 from sklearn_xai.exceptions import TooLargeError, UnsupportedModelError
 
 _METHODS: dict[str, Any] = {
@@ -113,10 +114,8 @@ def compare_importances(
     scores, fitted = {}, estimator
     for method, options in _chosen(methods, y is not None).items():
         is_permutation = _METHODS[method] is PermutationImportance
-        model = {"estimator": estimator if is_permutation else fitted}
-        step = _METHODS[method](
-            **model | shared | own.get(method, {"output": output}) | dict(options)
-        )
+        defaults = {"estimator": estimator if is_permutation else fitted} | shared
+        step = _METHODS[method](**defaults | own.get(method, {"output": output}) | dict(options))
         metadata = {} if groups is None else {"groups": groups}
         if step.estimator is estimator or needs_fit(step.estimator):
             metadata |= params
@@ -128,11 +127,14 @@ def compare_importances(
             raise
         if "estimator" not in options:
             fitted = getattr(step, "estimator_", fitted)
-        scores[method] = _signed_scores(step)
+        scores[method] = step.feature_importances_
+        if is_permutation:  # Keep the drops below zero, which show the noise.
+            scores[method] = groups_of(step).per_column(step.group_importances_)
     return ImportanceTable(scores, index=names).rename_axis(index="feature", columns="method")
 
 
 def _chosen(methods: Any, has_target: bool) -> Mapping[str, Mapping[str, Any]]:
+    """Check `methods`, and give each chosen method with its own parameters."""
     if methods is None:
         return {method: {} for method in _METHODS if has_target or method not in _NEED_TARGET}
     if not isinstance(methods, Mapping):
@@ -144,10 +146,3 @@ def _chosen(methods: Any, has_target: bool) -> Mapping[str, Mapping[str, Any]]:
         if method in _NEED_TARGET and not has_target:
             raise ValueError(f"The method {method!r} needs the target. Pass y, or leave it out.")
     return methods
-
-
-def _signed_scores(step: Any) -> Array:
-    """Unlike `feature_importances_`, this keeps the drops below zero, which show the noise."""
-    if isinstance(step, PermutationImportance):
-        return step._groups.per_column(step.group_importances_)
-    return step.feature_importances_

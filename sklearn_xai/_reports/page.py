@@ -1,4 +1,4 @@
-"""A comparison's findings as a web page."""
+"""Writing a comparison's findings as one web page, with its plots embedded."""
 
 import re
 from base64 import b64encode
@@ -24,7 +24,7 @@ _WIDTH, _DPI = 4.6, 150
 
 
 def render(found: Findings, title: str, labels: Mapping[str, str], include_rows: bool) -> str:
-    """Without `include_rows`, the template is given no row, so it cannot show one."""
+    """The page as HTML. Without `include_rows`, the template gets no row that it could show."""
     environment = Environment(
         loader=PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -57,7 +57,10 @@ def render(found: Findings, title: str, labels: Mapping[str, str], include_rows:
 def _pictures(
     plot: Callable[..., Any], results: Mapping[str, Any], height: float, shared: str = "xlim"
 ) -> dict[str, str]:
-    """Plots with one axis in common, as data URLs. Pixels hold nothing that they do not show."""
+    """Plot each result with one axis in common, as the data URL of a PNG.
+
+    Unlike an SVG, a PNG holds no data beyond what it shows.
+    """
     axes, urls = {}, {}
     for name, result in results.items():
         figure = Figure(figsize=(_WIDTH, height), layout="constrained")
@@ -71,16 +74,20 @@ def _pictures(
 
 
 def _relabelled(explanation: Explanation, labels: Mapping[str, str]) -> Explanation:
+    """The explanation under the features' display names."""
     return replace(explanation, feature_names=[labels[name] for name in explanation.feature_names])
 
 
 def _swarms(found: Findings, labels: Mapping[str, str]) -> dict[str, str]:
+    """A beeswarm picture for each model."""
     swarms = {name: _relabelled(each, labels) for name, each in found.explanations.items()}
     plot = partial(plots.beeswarm, max_features=10)
     return _pictures(plot, swarms, 1.2 + 0.3 * min(len(labels), 11))
 
 
 def _curves(found: Findings, labels: Mapping[str, str], include_rows: bool) -> dict[str, str]:
+    """A picture of all models' partial dependence for each leading feature."""
+
     def part(curves: Curves, label: str, points: Any) -> Curves:
         grid, average = curves.grid[points], curves.average[points]
         return replace(curves, feature_names=[label], grids=(grid,), average=average)
@@ -101,6 +108,7 @@ def _curves(found: Findings, labels: Mapping[str, str], include_rows: bool) -> d
 
 
 def _disputes(found: Findings, labels: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    """For each row on which the models differ most, their predictions and waterfalls."""
     height = 1.9 + 0.37 * min(len(labels), 7)  # Enough for names of two lines.
     for position, key in enumerate(found.disputed_keys):
         rows = {name: _relabelled(each[position], labels) for name, each in found.disputed.items()}

@@ -5,7 +5,6 @@ from abc import abstractmethod
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import is_classifier
 from sklearn.feature_selection import SelectorMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, _safe_indexing, assert_all_finite, check_random_state, get_tags
@@ -14,14 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_xai._data.arrays import DenseTable
 from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.validation import check_option
-from sklearn_xai._explainers.folds import Split as Split
-from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.folds import Split, TrainingSet
 from sklearn_xai._explainers.meta import ModelHolder
 from sklearn_xai._utils.types import Array, Rows
 
 
 class Selector(SelectorMixin, ModelHolder):
-    """A method implements `_check_parameters` and `_select`."""
+    """The base of the feature selectors. A subclass decides which groups of columns to keep."""
 
     feature_groups: Any
     cv: Any
@@ -31,7 +29,8 @@ class Selector(SelectorMixin, ModelHolder):
     feature_groups_: dict[str, list[str]]
 
     @abstractmethod
-    def _check_parameters(self) -> None: ...
+    def _check_parameters(self) -> None:
+        """Refuse bad parameters, before any data is read."""
 
     @abstractmethod
     def _select(self, data: TrainingSet, groups: FeatureGroups) -> None:
@@ -87,13 +86,14 @@ class Selector(SelectorMixin, ModelHolder):
             warnings.warn(f"No features were selected: {self._why_empty()}", stacklevel=3)
 
     @abstractmethod
-    def _why_empty(self) -> str: ...
+    def _why_empty(self) -> str:
+        """The cause and the remedy, for the warning that no feature was selected."""
 
-    def _splits(self, data: TrainingSet, model: Any) -> list[Split]:
+    def _splits(self, data: TrainingSet, stratify: bool) -> list[Split]:
         """The folds of `cv` that hold out any weight."""
         seed = check_random_state(self.random_state).randint(2**31)
-        splits = data.splits(self.cv, is_classifier(model), seed)
-        splits = [split for split in splits if held_out_weight(data, split) > 0]
+        splits = data.splits(self.cv, stratify, seed)
+        splits = [split for split in splits if data.row_weights[split[1]].any()]
         if not splits:
             raise ValueError("cv holds out no rows. If it is a generator, it has been used up.")
         return splits
@@ -102,10 +102,6 @@ class Selector(SelectorMixin, ModelHolder):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def held_out_weight(data: TrainingSet, split: Split) -> float:
-    return len(split[1]) if data.weights is None else data.weights[split[1]].sum()
 
 
 def ranks(*keys: Array) -> Array:

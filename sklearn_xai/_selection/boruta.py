@@ -1,4 +1,9 @@
-"""All-relevant selection by Boruta's test."""
+"""Boruta: selecting every feature that carries information about the target.
+
+A shadow is a shuffled copy of a feature, so its importance is what chance alone gives. A feature
+that is no better than chance beats the best shadow in at most half of the rounds. Binomial tests on
+that count confirm or reject each feature, and rejected ones leave the later rounds.
+"""
 
 import warnings
 from collections.abc import Iterator
@@ -7,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import bdtr
-from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.base import is_classifier
 from sklearn.utils import Tags, check_random_state
 
 from sklearn_xai._data.groups import FeatureGroups
@@ -81,6 +86,11 @@ class BorutaSelector(Selector):
         Each feature or group, with its input columns.
     n_iter_ : int
 
+    References
+    ----------
+    .. [1] M. B. Kursa and W. R. Rudnicki, "Feature selection with the Boruta package", Journal of
+       Statistical Software, 36(11), 2010.
+
     Examples
     --------
     >>> from sklearn.datasets import make_friedman1
@@ -137,6 +147,7 @@ class BorutaSelector(Selector):
     def _route(
         self, estimator: Any, weights: Array | None, params: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Refuse fit parameters if there is no model of the user's to take them."""
         if estimator is None and (unknown := sorted(set(params) - {"groups"})):
             raise TypeError(
                 f"fit got {unknown}, which the default forest does not take. Pass an estimator "
@@ -145,11 +156,11 @@ class BorutaSelector(Selector):
         return super()._route(estimator, weights, params)
 
     def _select(self, data: TrainingSet, groups: FeatureGroups) -> None:
+        """Run the rounds, and report each group's results for all of its columns."""
         state = np.full(len(groups), _TENTATIVE)
-        played = self._play(self._rounds(data, groups), state)
-        scores, shadows = zip(
-            *with_progress(played, self.max_iter, "Boruta", self.progress), strict=True
-        )
+        results = self._run(self._rounds(data, groups), state)
+        results = with_progress(results, self.max_iter, "Boruta", self.progress)
+        scores, shadows = zip(*results, strict=True)
         history = np.array(scores)
         means, n_rounds = np.nanmean(history, axis=0), np.isfinite(history).sum(axis=0)
         of_column = groups.of_column
@@ -163,35 +174,41 @@ class BorutaSelector(Selector):
             warnings.warn(f"Boruta drops undecided features: {self._undecided()}", stacklevel=3)
 
     def _rounds(self, data: TrainingSet, groups: FeatureGroups) -> Rounds:
+        """Prepare what all rounds share: the model, the data, the folds and the seed."""
         if data.y is None:
             raise ValueError("BorutaSelector requires y to be passed, but the target y is None.")
-        estimator = model = self.estimator
+        estimator = self.estimator
         if estimator is None:
             estimator, data = DefaultForest.prepare(data)
-            model = DummyClassifier() if estimator.classifies else DummyRegressor()  # For `cv`.
-        splits = [] if self.cv is None else self._splits(data, model)
+            classifies = estimator.classifies
+        else:
+            classifies = self.cv is not None and is_classifier(estimator)
+        splits = [] if self.cv is None else self._splits(data, classifies)
         seed = check_random_state(self.random_state).randint(2**31)
         return Rounds(estimator, self.importance, data, groups.members, splits, seed)
 
-    def _play(self, rounds: Rounds, state: Array) -> Iterator[tuple[Array, list[float]]]:
-        """Each round's importances and its shadows' summary. The decisions go into `state`."""
+    def _run(self, rounds: Rounds, state: Array) -> Iterator[tuple[Array, list[float]]]:
+        """Run rounds until all features are decided, and record the decisions in `state`.
+
+        It yields each round's importances, and the least, mean and largest of its shadows'.
+        """
         workers, level = Workers(self.n_jobs), self.alpha / len(state)
         hits, done = np.zeros(len(state), dtype=np.int64), 0
         while done < self.max_iter and (state == _TENTATIVE).any():
-            standing = np.flatnonzero(state != _REJECTED)
+            active = np.flatnonzero(state != _REJECTED)
             numbers = range(done, min(done + workers.count, self.max_iter))
-            plays = [(standing, number) for number in numbers]
-            results = workers.map(rounds, plays, len(plays), label="Boruta", calls_model=True)
+            tasks = [(active, number) for number in numbers]
+            results = workers.map(rounds, tasks, len(tasks), label="Boruta", calls_model=True)
             for scores, shadows in list(results):
                 done += 1
-                hits[standing] += scores > shadows.max()
+                hits[active] += scores > shadows.max()
                 is_open = state == _TENTATIVE
                 state[is_open & (bdtr(done - hits, done, 0.5) < level)] = _CONFIRMED
                 state[is_open & (bdtr(hits, done, 0.5) < level)] = _REJECTED
                 row = np.full(len(state), np.nan)
-                row[standing] = scores
+                row[active] = scores
                 yield row, [shadows.min(), shadows.mean(), shadows.max()]
-                if (state[standing] == _REJECTED).any() or _TENTATIVE not in state:
+                if (state[active] == _REJECTED).any() or _TENTATIVE not in state:
                     break  # Rounds that ran ahead had a feature too many.
 
     def _why_empty(self) -> str:
@@ -200,6 +217,7 @@ class BorutaSelector(Selector):
         return "none is more important than shuffled copies are."
 
     def _undecided(self) -> str:
+        """Name the tentative features and the remedy, for a warning."""
         names = np.array(self._names)[self.decision_ == "tentative"].tolist()
         shown = ", ".join(map(repr, names[:10])) + " and others in decision_" * (len(names) > 10)
         return (

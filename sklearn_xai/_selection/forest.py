@@ -1,9 +1,14 @@
-"""Boruta's default model: a small forest of extremely randomised trees, on ranks."""
+"""Boruta's default model: a small forest of extremely randomised trees.
+
+It takes any table without preprocessing. Ordered columns are replaced by their ranks once, and in
+each round the levels of a categorical column are put in an order that a threshold can split.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn import config_context
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
@@ -37,7 +42,7 @@ class DefaultForest:
         """The forest for this data, and the data as numbers."""
         y, classifies = _encode_target(data.y)
         table, is_categorical = data.table, np.zeros(data.table.n_columns, dtype=bool)
-        if sparse.issparse(table.native):
+        if table.is_sparse:
             n_unusual = np.bincount(table.native.indices)
         else:
             table, is_categorical = _encode_columns(table)
@@ -104,12 +109,11 @@ class DefaultForest:
         if self.rarest * n_rows < 2 * leaf:  # A rare flag's rows would not fill a leaf.
             for tree in forest.estimators_[::3]:
                 tree.min_samples_leaf = 1
-        X, is_sparse = data.table.native, sparse.issparse(data.table.native)
-        X = X.tocsc() if is_sparse else X
+        X = data.table.native.tocsc() if data.table.is_sparse else data.table.native
         with config_context(skip_parameter_validation=True):
             for tree in forest.estimators_:
                 drawn = np.bincount(rng.permutation(rows)[:n_rows], minlength=len(weights))
-                tree.fit(X, data.y, drawn * weights, is_sparse)
+                tree.fit(X, data.y, drawn * weights, check_input=data.table.is_sparse)
         for name in ("n_features_in_", "n_outputs_", *("classes_", "n_classes_") * is_multiclass):
             setattr(forest, name, getattr(tree, name))
         return forest
@@ -124,7 +128,7 @@ class DefaultForest:
         if held_out is None:
             return np.mean([tree.feature_importances_ for tree in forest.estimators_], axis=0)
         X, targets = data.table.take(held_out).native, self.targets[held_out]
-        weights = np.ones(len(held_out)) if data.weights is None else data.weights[held_out]
+        weights = data.row_weights[held_out]
         weights, total = weights / weights.sum(), np.zeros(data.table.n_columns)
         for tree in forest.estimators_:
             nodes, reached = tree.tree_, tree.decision_path(X).T.multiply(weights).tocsr()
@@ -146,15 +150,19 @@ def _in_other_folds(cells: Array, values: Array, n_levels: int) -> Array:
 
 
 def _encode_columns(table: Table) -> tuple[Table, Array]:
-    """Ranks, as random thresholds would be lost in a long tail; and which columns hold codes."""
-    from pandas.api.types import infer_dtype
+    """The table as numbers, and which columns hold the codes of unordered levels.
 
+    Ordered columns become ranks, because random thresholds would be lost in a long tail.
+    """
     X = np.empty((len(table), table.n_columns), np.float32, order="F")
     is_categorical = np.zeros(table.n_columns, dtype=bool)
     for position, name in enumerate(table.names):
         column = table.column(position).infer_objects()
         try:
-            if column.dtype.kind in "biufmM" or infer_dtype(column) in _ORDERED_OBJECTS:
+            if (
+                column.dtype.kind in "biufmM"
+                or pd.api.types.infer_dtype(column) in _ORDERED_OBJECTS
+            ):
                 # Missing values lie well below all others, so that a threshold often parts them.
                 X[:, position] = np.nan_to_num(ranks(column), nan=-len(table) / 4)
             else:
@@ -170,9 +178,10 @@ def _encode_columns(table: Table) -> tuple[Table, Array]:
 
 
 def _encode_target(y: Any) -> tuple[Array, bool]:
-    """The target (n_rows, n_targets) as class numbers or standardised, and which of the two."""
-    import pandas as pd
+    """The target (n_rows, n_targets) as numbers, and whether they are classes.
 
+    Classes are numbered from zero, and any other target is standardised.
+    """
     is_categorical = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
     values = y.toarray() if sparse.issparse(y) else np.asarray(y)
     if values.ndim > 2 or values.dtype.kind == "c":

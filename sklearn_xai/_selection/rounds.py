@@ -1,21 +1,20 @@
-"""One round of Boruta: fit a model to the features and their shadows, and weigh them all."""
+"""One round of Boruta: fit a model to the features and their shadows, and measure them all."""
 
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import is_classifier
 
 from sklearn_xai._data.groups import FeatureGroups
-from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.folds import Split, TrainingSet
 from sklearn_xai._explainers.gini import GiniImportance
+from sklearn_xai._explainers.interface import fit_on
 from sklearn_xai._explainers.permutation.explainer import PermutationImportance
 from sklearn_xai._explainers.shap.explainer import SHAPExplainer
 from sklearn_xai._models.training import fit_clone
 from sklearn_xai._models.wrappers import unfitted_twin
-from sklearn_xai._selection.base import Split
 from sklearn_xai._selection.forest import DefaultForest
 from sklearn_xai._selection.settings import Rearrangement
 from sklearn_xai._selection.shadows import with_shadows
@@ -30,7 +29,10 @@ _EVALS_PER_GROUP = 20
 
 @dataclass(frozen=True)
 class Rounds:
-    """A round's result depends only on its number and on who is still standing."""
+    """Runs any round. Its result depends only on its number and on which groups are active.
+
+    A group is active until it is rejected.
+    """
 
     estimator: Any
     """The user's unfitted model, or a `DefaultForest`."""
@@ -41,26 +43,26 @@ class Rounds:
     """The rounds take these in turn. If there are none, they fit and measure on all rows."""
     seed: int
 
-    def __call__(self, play: tuple[Array, int]) -> tuple[Array, Array]:
-        """The importances of the standing groups, and those of their shadows."""
-        standing, number = play
+    def __call__(self, task: tuple[Array, int]) -> tuple[Array, Array]:
+        """The importances of the active groups, and those of their shadows."""
+        active, number = task
         rng = np.random.default_rng([self.seed, number])
         least = _MIN_SHADOWS
         if isinstance(self.estimator, DefaultForest):
             # The luckiest of many noise features would beat the best of only five shadows.
             least = max(least, min(len(self.members), _MIN_DEFAULT_SHADOWS))
-        entrants = np.resize(standing, len(standing) + max(len(standing), least))
+        candidates = np.resize(active, len(active) + max(len(active), least))
         # In a random order, as some models settle ties in favour of the earlier column.
-        order = rng.permutation(len(entrants))
-        blocks = [self.members[group] for group in entrants[order]]
+        order = rng.permutation(len(candidates))
+        blocks = [self.members[group] for group in candidates[order]]
         sources, of_column = np.concatenate(blocks), np.repeat(order, list(map(len, blocks)))
-        shadowed = partial(with_shadows, blocks=blocks, is_shadow=order >= len(standing), rng=rng)
+        shadowed = partial(with_shadows, blocks=blocks, is_shadow=order >= len(active), rng=rng)
         data = replace(self.data, table=shadowed(self.data.table))
         train, test = self.splits[number % len(self.splits)] if self.splits else (None, None)
         seed = int(rng.integers(2**31))
 
         if isinstance(forest := self.estimator, DefaultForest):
-            weights = np.ones(len(data.table)) if data.weights is None else data.weights
+            weights = data.row_weights
             if train is not None:
                 weights = weights * np.bincount(train, minlength=len(weights))
                 if not weights.any():
@@ -69,7 +71,7 @@ class Rounds:
             model = forest.grow(data, weights, seed)
             if self.importance in ("auto", "gini"):
                 scores = np.bincount(of_column, forest.gains(model, data, test))
-                return scores[: len(standing)], scores[len(standing) :]
+                return scores[: len(active)], scores[len(active) :]
         else:
             model, moved = unfitted_twin(self.estimator), Rearrangement(self.data.table, sources)
             _reseed(model, seed)
@@ -81,12 +83,14 @@ class Rounds:
         measured = replace(data if test is None else data.take(test), model_params={})
         groups = FeatureGroups(list(map(str, range(len(order)))), of_column)
         scores = self._measure(model, measured, groups, seed)
-        return scores[: len(standing)], scores[len(standing) :]
+        return scores[: len(active)], scores[len(active) :]
 
     def _measure(self, model: Any, data: TrainingSet, groups: FeatureGroups, seed: int) -> Array:
+        """Each group's importance to a fitted model, by the explainer that `importance` names."""
+
         def by(kind: Any, **options: Any) -> Array:
             explainer = kind(model, random_state=seed, progress=False, **options)
-            return explainer._fit(data, groups).group_importances_
+            return fit_on(explainer, data, groups).group_importances_
 
         if self.importance == "gini":
             return by(GiniImportance)
@@ -95,13 +99,13 @@ class Rounds:
         try:
             return by(SHAPExplainer, value_function="tree_path")
         except UnsupportedModelError:
-            if sparse.issparse(data.table.native):  # The default counts only stored entries.
+            if data.table.is_sparse:  # The default counts only stored entries.
                 return by(SHAPExplainer)
             return by(SHAPExplainer, max_evals=_EVALS_PER_GROUP * len(groups))
 
 
 def _reseed(model: Any, seed: int) -> None:
-    """Hits count as independent trials, so the rounds must not share the model's draws."""
+    """Give the model a new seed. The tests count hits as independent, so no draws are shared."""
     names = [name for name in model.get_params() if name.split("__")[-1] == "random_state"]
     model.set_params(**dict.fromkeys(names, seed))
 

@@ -1,4 +1,9 @@
-"""Carrying settings and fit parameters that concern columns over to those and their shadows."""
+"""Adapting a model's column settings to a table that has shadows.
+
+A round of Boruta drops, repeats and reorders the columns. Whatever names a column or has an entry
+for each, such as a list of categorical features or a monotonic constraint, must follow. A shadow
+gets the setting of the column that it copies. What cannot follow is refused.
+"""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -6,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
@@ -38,13 +44,16 @@ _VALIDATION_ROWS = ("eval_set", "eval_X", "X_val")
 
 @dataclass(frozen=True)
 class Rearrangement:
-    """New columns, each made from its one of `table`'s `sources`."""
+    """A round's columns: column j is, or is a shadow of, column `sources[j]` of `table`."""
 
     table: Table
     sources: Array
 
     def adapt(self, model: Any, in_place: bool = True) -> None:
-        """Change an unfitted model. `in_place` is whether the columns reach it where they were."""
+        """Change the settings of an unfitted model, and of the models inside it.
+
+        `in_place` is False behind a step that may have moved the columns.
+        """
         if isinstance(model, Pipeline):
             for step in active_steps(model):
                 self.adapt(step, in_place)
@@ -118,6 +127,7 @@ class Rearrangement:
         return shadowed(table).native
 
     def _setting(self, name: str, value: Any, in_place: bool) -> Any:
+        """The new value of a setting that lists columns, or has an entry for each."""
         if not in_place or name in _NOT_CARRIED or isinstance(value, str):
             raise _refusal(f"The model's {name}={value!r}")
         if name in _COLUMN_LISTS:
@@ -151,8 +161,6 @@ class Rearrangement:
 
     def _positions(self, name: str, columns: Any) -> list[int]:
         """Where in `table` the columns are that names, positions, a mask or a slice stand for."""
-        import pandas as pd
-
         positions = pd.DataFrame([range(self.table.n_columns)], columns=self.table.labels)
         if not isinstance(columns, slice):
             keys = [columns] if np.isscalar(columns) else list(columns)
@@ -170,6 +178,7 @@ def _keeps_columns(step: Any) -> bool:
 
 
 def _reaches_last_step_in_place(model: Any) -> bool:
+    """Whether the final model gets the columns in the positions that they came in."""
     if isinstance(model, Pipeline):
         *steps, last = active_steps(model)
         return all(map(_keeps_columns, steps)) and _reaches_last_step_in_place(last)
@@ -179,7 +188,10 @@ def _reaches_last_step_in_place(model: Any) -> bool:
 
 
 def _names_columns(name: str, value: Any) -> bool:
-    """Words such as "from_dtype" and "pairwise" name no column, nor does one number for all."""
+    """Whether a parameter's value refers to columns.
+
+    Words such as "from_dtype" and "pairwise" do not, nor does one number for all columns.
+    """
     if value is None or (isinstance(value, str) and (value.isidentifier() or not value)):
         return False
     if name in _ONE_PER_COLUMN:

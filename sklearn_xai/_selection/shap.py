@@ -1,6 +1,5 @@
-"""Selection by the mean absolute SHAP value."""
+"""Selecting the features whose SHAP values are largest on average."""
 
-import copy
 import re
 import warnings
 from collections.abc import Callable
@@ -11,16 +10,16 @@ from pathlib import PurePath
 from typing import Any
 
 import numpy as np
-from sklearn.frozen import FrozenEstimator
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_memory
 
-from sklearn_xai._data.background import Background
 from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.validation import check_count
-from sklearn_xai._explainers.folds import FittedFold, TrainingSet
+from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet
+from sklearn_xai._explainers.interface import fit_on, importances_on, response_of, with_model
 from sklearn_xai._explainers.shap.explainer import SHAPExplainer
-from sklearn_xai._models.wrappers import as_model, needs_fit
-from sklearn_xai._selection.base import Selector, Split, held_out_weight, ranks
+from sklearn_xai._models.wrappers import as_model
+from sklearn_xai._selection.base import Selector, ranks
 from sklearn_xai._selection.cache import cache_key
 from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.types import Array
@@ -78,6 +77,11 @@ class SHAPSelector(Selector):
     feature_groups_ : dict
         Each feature or group, with its input columns.
 
+    References
+    ----------
+    .. [1] S. M. Lundberg and S.-I. Lee, "A unified approach to interpreting model predictions",
+       NeurIPS, 2017.
+
     Examples
     --------
     >>> from sklearn.datasets import load_diabetes
@@ -123,21 +127,20 @@ class SHAPSelector(Selector):
     def _check_parameters(self) -> None:
         as_model(self.estimator)
         check_count("max_background", self.max_background, also=["auto", None])
-        if self.cv is not None and not needs_fit(self.estimator):
-            raise ValueError(
-                "cv needs an unfitted model, to fit in each fold. Pass clone(model), or no cv."
-            )
+        if self.cv is not None:
+            self._check_model_can_be_trained()
         self._threshold(np.zeros(1))
 
     def _select(self, data: TrainingSet, groups: FeatureGroups) -> None:
+        """Compute the importances, or read them from the cache, and keep the groups that pass."""
         count = self._count(len(groups))
         options = {name: getattr(self, name) for name in _SHAP_PARAMETERS}
-        splits = None if self.cv is None else self._splits(data, self.estimator)
+        splits = None if self.cv is None else self._splits(data, is_classifier(self.estimator))
         explainer = SHAPExplainer(self.estimator, **options)
         compute, key = _cached(self.memory, explainer)
         workers = Workers(self.n_jobs, self.progress)
         by_fold, self.scale_ = compute(explainer, key, data, groups, splits, workers)
-        weights = [held_out_weight(data, split) for split in splits] if splits else None
+        weights = [data.row_weights[test].sum() for _, test in splits] if splits else None
         scores = np.average(by_fold, axis=1, weights=weights)
         ranking, self.threshold_ = ranks(scores), self._threshold(scores)
         # The mean of equal scores may round to just above them.
@@ -148,6 +151,7 @@ class SHAPSelector(Selector):
         self.importances_std_ = self.importances_.std(axis=1)
 
     def _count(self, n_groups: int) -> int:
+        """How many features or groups `max_features` allows."""
         most: Any = n_groups if self.max_features is None else self.max_features
         if isinstance(most, Integral):
             if 0 <= int(most) <= n_groups and not isinstance(most, bool):
@@ -160,6 +164,7 @@ class SHAPSelector(Selector):
         )
 
     def _threshold(self, scores: Array) -> float:
+        """`threshold` as a number, for these importances."""
         rule: Any = self.threshold
         if rule is None:
             return float(scores.mean()) if self.max_features is None else -np.inf
@@ -204,10 +209,14 @@ def _importances_by_fold(
     splits: list[Split] | None,
     workers: Workers,
 ) -> tuple[Array, str]:
-    """(n_groups, n_folds), and their scale. In the cache, `key` stands for the explainer."""
+    """The importances (n_groups, n_folds), and their scale.
+
+    The cache ignores `explainer`, and tells explainers apart by `key`.
+    """
     if splits is None:
         explainer.set_params(n_jobs=workers.n_jobs, progress=workers.progress)
-        return explainer._fit(data, groups).group_importances_[:, None], explainer._response.scale
+        fit_on(explainer, data, groups)
+        return explainer.group_importances_[:, None], response_of(explainer).scale
     work = partial(_held_out_importances, explainer.set_params(progress=False), data, groups)
     folds = workers.map(work, splits, len(splits), label="Folds", calls_model=True)
     importances, scales = zip(*folds, strict=True)
@@ -217,9 +226,8 @@ def _importances_by_fold(
 def _held_out_importances(
     explainer: SHAPExplainer, data: TrainingSet, groups: FeatureGroups, split: Split
 ) -> tuple[Array, str]:
-    fitted = FittedFold.of(explainer.estimator, data, split)
-    fold, test = copy.copy(explainer), fitted.held_out(data)
-    fold.estimator = FrozenEstimator(fitted.model)
-    fold._fit(replace(data.take(split[0]), fitted_folds=[]), groups)
-    fold._importance_pool = Background.of(fold._conformed(test.table.native), test.weights)
-    return fold.group_importances_, fold._response.scale
+    """One fold's importances on its held-out rows, and their scale."""
+    fold = FittedFold.of(explainer.estimator, data, split)
+    train = replace(data.take(split[0]), fitted_folds=[])
+    fitted = fit_on(with_model(explainer, fold.model), train, groups)
+    return importances_on(fitted, fold.held_out(data)), response_of(fitted).scale

@@ -1,4 +1,8 @@
-"""Weighted least-squares surrogates: what LIME fits, whatever its features stand for."""
+"""Weighted least-squares surrogates: what LIME fits, whatever its features stand for.
+
+One pass over the samples gives the weighted second moments of the features and the targets. The
+weights, the R² and any forward selection follow from that small matrix.
+"""
 
 from typing import NamedTuple
 
@@ -67,6 +71,7 @@ def _fit(
     max_features: int | None,
     with_errors: bool,
 ) -> Surrogate:
+    """`fit_surrogate` from the moments of all of the design's features."""
     n_features, n_outputs = design.shape[1], targets.shape[1]
     stacked, origin = _stack(design, sample_weights, targets)
     moments = np.zeros((len(stacked), len(stacked)))
@@ -101,7 +106,7 @@ def weighted_r2(targets: Array, fitted: Array, sample_weights: Array) -> Array:
 
 
 def _explained(left: Array, spread: Array, mean: Array) -> Array:
-    """A target that is constant up to rounding counts as fully explained."""
+    """R², from the variance that is left. A constant target counts as fully explained."""
     varies = spread > np.square(_ROUNDING * mean)
     return 1 - np.divide(left, spread, out=np.zeros_like(left), where=varies)
 
@@ -121,6 +126,7 @@ def _stack(design: Array, sample_weights: Array, targets: Array) -> tuple[Array,
 
 
 def _inverse(scatter: Array) -> Array:
+    """Invert a scatter matrix on the scale of correlations, so that units do not matter."""
     scales = 1 / np.sqrt(scatter.diagonal())
     scales = scales[:, None] * scales
     return np.linalg.inv(scatter * scales + _RIDGE * np.eye(len(scatter))) * scales

@@ -1,14 +1,18 @@
-"""Forward selection of a surrogate's features."""
+"""Forward selection of a surrogate's features.
+
+Each step adds the feature that explains most of what the chosen ones leave. That needs only the
+features' weighted covariances, here called their scatter, and no new regression.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
+from sklearn_xai._utils.batches import CACHE_CELLS, batch_size, batches
 from sklearn_xai._utils.types import Array
 
 LEAST_SCATTER = 1e-280
 """A feature with no more than this is constant."""
-_CHUNK_CELLS = 2**16
 
 
 def select(
@@ -36,11 +40,11 @@ def select(
 def shortlist(design: Array, sample_weights: Array, targets: Array, count: int) -> Array:
     """The features that any target selects, found without the whole scatter matrix."""
     shares, heaviest = sample_weights / sample_weights.sum(), sample_weights.argmax()
-    step = 1 + _CHUNK_CELLS // len(design)
+    blocks = batches(design.shape[1], batch_size(len(design), CACHE_CELLS))
 
     def over_features(reduce: Callable[[Array], Array]) -> Array:
         """Features are measured from the heaviest sample, so that a constant one is zero."""
-        chunks = (design.T[start : start + step] for start in range(0, design.shape[1], step))
+        chunks = (design.T[block] for block in blocks)
         rows = (np.subtract(chunk, chunk[:, [heaviest]], dtype=np.float64) for chunk in chunks)
         return np.concatenate([reduce(each) for each in rows])
 

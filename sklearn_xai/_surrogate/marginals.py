@@ -1,4 +1,8 @@
-"""One group's bins, and the background rows that it draws its values from."""
+"""The distribution of one feature or group in LIME's samples, and its bins.
+
+A feature is sampled by drawing a background row, called its replacement, and taking that row's
+value. The rows are kept in the order of their bins, so that each bin is one run of them.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,12 +10,12 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
+from sklearn_xai._data.arrays import SparseTable
 from sklearn_xai._data.background import Background
 from sklearn_xai._data.bins import Intervals, Levels, read_columns
 from sklearn_xai._data.groups import FeatureGroups
-from sklearn_xai._utils.types import Array, Rows
+from sklearn_xai._utils.types import Array
 
 _Cells = dict[tuple[int, ...], int]
 
@@ -30,12 +34,12 @@ class Source(NamedTuple):
 
 
 class Slope(NamedTuple):
-    """The scale of a group that enters the surrogate by its value."""
+    """The mean and the standard deviation of a feature that enters the surrogate by its value."""
 
     mean: float
     deviation: float
     scores: Array
-    """Of its replacements."""
+    """Each replacement row's value, in standard deviations from the mean."""
 
     @classmethod
     def of(cls, ascending: Array, counts: Array | None) -> Self:
@@ -49,13 +53,13 @@ class Slope(NamedTuple):
 
 @dataclass(frozen=True)
 class Marginal:
-    """A group draws from its replacements: background rows, in the order of their bins."""
+    """The background rows that one feature or group is drawn from, with each row's bin."""
 
     columns: list[int]
     cuts: list[Intervals | Levels]
-    """For each column."""
+    """How each column is cut into bins."""
     cells: _Cells
-    """A group's bins are the combinations of its columns' bins that occur. Else it is empty."""
+    """For several columns, the bin of each combination of their own bins that occurs."""
     rows: Array
     bins: Array
     counts: Array | None
@@ -63,7 +67,10 @@ class Marginal:
 
     @classmethod
     def of(cls, members: list[int], source: Source, most_levels: Array, discretize: bool) -> Self:
-        """A column with no more distinct numbers than its `most_levels` is categorical."""
+        """Cut the `members` columns into bins.
+
+        A column with no more distinct numbers than its `most_levels` is categorical.
+        """
         cells = _Cells()
         if len(members) > 1:
             alone = (_ascending(source._replace(columns=[values])) for values in source.columns)
@@ -85,11 +92,11 @@ class Marginal:
 
     @property
     def n_bins(self) -> int:
-        """Up to the last that has replacements."""
+        """The number of bins, up to the last one that holds a row."""
         return int(self.bins[-1]) + 1
 
     def shares(self) -> Array:
-        """Of the background in each bin, and then a zero for all others."""
+        """The share of the background in each bin, and then a zero for any other bin."""
         if self.counts is not None:
             mass = np.bincount(self.bins, self.counts, self.n_bins + 1)
             return mass / mass.sum()
@@ -97,7 +104,7 @@ class Marginal:
         return (starts[1:] - starts[:-1]) / len(self.bins)
 
     def draw(self, uniforms: Array, among: Array | None = None) -> Array:
-        """A replacement for each number in [0, 1), in proportion to the weights; from all, or some."""
+        """A position in `rows` for each number in [0, 1), by weight, from all or `among` some."""
         if self.counts is None:
             places = (uniforms * len(self.rows if among is None else among)).astype(np.intp)
         else:
@@ -106,75 +113,72 @@ class Marginal:
         return places if among is None else among[places]
 
     def codes(self, columns: list[Array]) -> Array:
-        """Rows in no known bin get codes after the last, equal where their conditions are."""
-        parts = [cut.codes(columns[j]) for j, cut in self._cut_columns()]
+        """Each row's bin. Unseen bins get codes after the last, one for each condition."""
+        parts = [cut.codes(columns[j]) for j, cut in zip(self.columns, self.cuts, strict=True)]
         return _number_cells(parts, dict(self.cells)) if self.cells else parts[0]
 
     def conditions(self, names: list[str], columns: list[Array]) -> Array:
-        parts = [cut.conditions(names[j], columns[j]) for j, cut in self._cut_columns()]
+        """The text of the condition that each row meets."""
+        pairs = zip(self.columns, self.cuts, strict=True)
+        parts = [cut.conditions(names[j], columns[j]) for j, cut in pairs]
         if len(parts) == 1:
             return parts[0]
         texts = np.column_stack(parts)
-        return np.array([" and ".join(self._telling(row)) for row in texts], dtype=object)
+        return np.array([" and ".join(self._informative(row)) for row in texts], dtype=object)
 
-    def _telling(self, texts: Array) -> list[str]:
-        """Of one-hot columns, the one that is set says it all."""
+    def _informative(self, texts: Array) -> list[str]:
+        """The conditions worth showing: of one-hot columns, only the one that is set."""
         is_set = [text for text in texts if not text.endswith((" = 0", " = False"))]
         return is_set if len(is_set) == 1 and self._is_one_hot else list(texts)
 
     @cached_property
     def _is_one_hot(self) -> bool:
+        """Whether the columns hold only 0 and 1, and no background row has two ones."""
         levels = [list(cut.levels) if isinstance(cut, Levels) else [] for cut in self.cuts]
         if not all(known and set(known) <= {0, 1} for known in levels):
             return False
         ones = np.array([known.index(1) + 1 if 1 in known else -1 for known in levels])
         return bool(((np.array(list(self.cells)) == ones).sum(axis=1) <= 1).all())
 
-    def _cut_columns(self) -> "zip[tuple[int, Intervals | Levels]]":
-        return zip(self.columns, self.cuts, strict=True)
-
 
 def sources(
     background: Background, groups: FeatureGroups, is_numeric: list[bool]
 ) -> Iterator[Source]:
-    """Each group's. A sparse table is read a group at a time."""
+    """The `Source` of each group in turn. A sparse table is never made dense as a whole."""
     table, counts = background.table, background.weights / background.weights.min()
     rows = np.arange(len(table), dtype=np.int32)
-    if not sparse.issparse(table.native):
+    if not isinstance(table, SparseTable):
         columns, uneven = read_columns(table, is_numeric), counts if counts.max() > 1 else None
         for members in groups.members:
             yield Source(rows, uneven, [columns[j] for j in members])
         return
-    by_column, total = table.native.tocsc(), counts.sum()
-    dtype = np.float64 if all(is_numeric) else object
+    dtype, total = np.float64 if all(is_numeric) else object, counts.sum()
     for members in groups.members:
-        if len(members) == 1:
-            stored, weights, values = _sparse_column(by_column, members[0], counts, total)
-            yield Source(stored, weights, [values.astype(dtype)])
-        else:
-            yield Source(rows, counts, list(by_column[:, members].toarray().T.astype(dtype)))
+        if len(members) > 1:
+            yield Source(rows, counts, list(table.by_column[:, members].toarray().T.astype(dtype)))
+            continue
+        stored, values = table.stored(members[0])
+        weights = counts[stored]
+        if len(stored) < len(table):  # The first row without an entry stands for all such rows.
+            blank = int(np.count_nonzero(stored == rows[: len(stored)]))
+            weights = _inserted(weights, blank, max(total - weights.sum(), 1))
+            stored, values = _inserted(stored, blank, blank), _inserted(values, blank, 0)
+        yield Source(stored, weights, [values.astype(dtype)])
 
 
-def _sparse_column(by_column: Rows, column: int, counts: Array, total: float) -> tuple[Array, ...]:
-    """The stored entries' rows, counts and values. One more row stands for all the absent ones."""
-    span = slice(by_column.indptr[column], by_column.indptr[column + 1])
-    rows, values = by_column.indices[span], by_column.data[span]
-    if len(rows) == len(counts):
-        return rows, counts, values
-    blank, weights = np.count_nonzero(rows == np.arange(len(rows))), counts[rows]
-    extra = blank, max(total - weights.sum(), 1), 0
-    return tuple(
-        np.concatenate([part[:blank], np.array([one], dtype=part.dtype), part[blank:]])
-        for part, one in zip((rows, weights, values), extra, strict=True)
-    )
+def _inserted(array: Array, position: int, value: float) -> Array:
+    """`np.insert` without its checks, which add up over the many columns of a sparse table."""
+    return np.concatenate([array[:position], np.array([value], array.dtype), array[position:]])
 
 
 def _ascending(column: Source) -> Source:
+    """A single column's source in the order of its numbers, with NaN last."""
     values = column.columns[0]
     return column if values.dtype == object else column.take(values.argsort())
 
 
 def _cut(column: Source, most_levels: int, has_bins: bool) -> Intervals | Levels:
+    """A sorted column's levels or quartiles; without `has_bins`, one bin for all numbers."""
     values = column.columns[0]
     if values.dtype == object or np.count_nonzero(values[1:] > values[:-1]) < most_levels:
         return Levels.of(values)

@@ -19,6 +19,7 @@ _LEAST_ROOM = 1e-12
 
 @kernel
 def shift_and_scale(rows: Array, origin: int, scales: Array, out: Array) -> None:
+    """Subtract sample `origin` from every sample, and multiply each by its scale."""
     for row in range(len(rows)):
         values, scaled, shift = rows[row], out[row], np.float64(rows[row, origin])
         for sample in range(len(values)):
@@ -80,6 +81,7 @@ def add_moments(stacked: Array, moments: Array) -> None:
 
 @helper
 def _multiply(maps: Array, tile: Array, out: Array) -> None:
+    """Set `out` to `maps @ tile`, where `tile` is one vector wide."""
     for row in range(0, len(maps), BLOCK):
         zero = splat(0.0, WIDE)
         sums = (zero, zero, zero, zero)

@@ -1,4 +1,9 @@
-"""LIME by sampling. The draws do not depend on the row, so all rows share their predictions."""
+"""LIME's samples, and the regression problem that they give each explained row.
+
+The draws do not depend on the row, so the model predicts them once for all rows. Only the design
+and the weights differ. Where few samples would meet one of a row's conditions, or few would miss
+it, the row gets extra samples on that side, which are weighted down to keep the fit unbiased.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,7 +16,7 @@ import numpy as np
 from sklearn_xai._data.arrays import DenseTable
 from sklearn_xai._data.table import Table
 from sklearn_xai._surrogate.distribution import Coded, Distribution
-from sklearn_xai._utils.batches import MAX_BATCH_ROWS
+from sklearn_xai._utils.batches import MAX_BATCH_ROWS, gather
 from sklearn_xai._utils.compile import kernel
 from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.types import Array
@@ -25,7 +30,7 @@ _MAX_SQUARED_GAP = 25.0
 
 
 Predictor = Callable[[int, Callable[[slice], Table], Table], Array]
-"""Predicts so many rows, which a function builds batch by batch, and which are like a table's."""
+"""`predict(n_rows, build, like)`, where `build` makes a batch of rows as wide as `like`."""
 
 
 class Around(NamedTuple):
@@ -43,7 +48,7 @@ class _Extra(NamedTuple):
     code: int
     is_inside: bool
     share: float
-    """Of the background on that side."""
+    """The share of the background that is on that side."""
     size: int
     own_row: int
     """Where the background has nothing on that side, the row that gives the values; else -1."""
@@ -51,13 +56,15 @@ class _Extra(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample:
+    """The samples that all rows share, coded and predicted."""
+
     distribution: Distribution
     predict: Predictor
     kernel_width: float
     replacements: Array
     """(n_groups, n_samples)."""
     uniforms: Array
-    """(n_groups, _EXTRA_SAMPLES): what extra samples are drawn by."""
+    """(n_groups, _EXTRA_SAMPLES): the random numbers by which extra samples are drawn."""
     coded: Coded
     predictions: Array
 
@@ -71,34 +78,27 @@ class Sample:
         seed: int,
         workers: Workers,
     ) -> Self:
+        """Draw `size` samples and predict them."""
         rng = np.random.default_rng(seed)
         replacements = distribution.draw(size, rng)
         uniforms = rng.random((len(replacements), _EXTRA_SAMPLES))
-        blocks = [
-            replacements[:, block] for block in workers.blocks(size, MAX_BATCH_ROWS, least=1000)
-        ]
+        blocks = workers.blocks(size, MAX_BATCH_ROWS, least=1000)
         work = partial(_predict, distribution, predict)
-        parts = workers.map(work, blocks, len(blocks), label="LIME samples", calls_model=True)
-        predictions = np.asfortranarray(np.concatenate(list(parts)))
-        return cls(
-            distribution,
-            predict,
-            kernel_width,
-            replacements,
-            uniforms,
-            distribution.code(replacements),
-            predictions,
-        )
+        items = (replacements[:, block] for block in blocks)
+        parts = workers.map(work, items, len(blocks), label="LIME samples", calls_model=True)
+        predictions = np.asfortranarray(gather(blocks, parts))
+        coded = distribution.code(replacements)
+        return cls(distribution, predict, kernel_width, replacements, uniforms, coded, predictions)
 
     def __len__(self) -> int:
         return len(self.predictions)
 
     def around(self, row: Coded) -> Around:
-        """The shared samples alone, as seen from one row."""
+        """One row's regression problem on the shared samples alone."""
         return Around(*self._compare(self._narrowed(row), self.coded), self.predictions)
 
     def _narrowed(self, rows: Coded) -> Coded:
-        """In the samples' dtype, whose largest number stands for all bins that are larger."""
+        """Rows with their codes in the samples' dtype, whose largest number is any later bin."""
         dtype = self.coded.codes.dtype
         return rows._replace(codes=np.minimum(rows.codes, np.iinfo(dtype).max).astype(dtype))
 
@@ -157,11 +157,11 @@ class Sample:
         return float(np.average(known, weights=self._kernel(gaps - gaps.min())))
 
     def _extras(self, rows: Coded) -> list[list[_Extra]]:
+        """For each row, the extra samples that its rare conditions need."""
         shares = self.distribution.shares(rows.codes)
         is_rare = (np.minimum(shares, 1 - shares) * len(self) < _RARE_COUNT) & (shares < 1)
-        is_rare[self.distribution.continuous] &= np.isnan(rows.scores) | (
-            shares[self.distribution.continuous] < 0.5
-        )
+        continuous = self.distribution.continuous
+        is_rare[continuous] &= np.isnan(rows.scores) | (shares[continuous] < 0.5)
         extras: list[list[_Extra]] = [[] for _ in shares.T]
         sizes = np.clip(len(self) // np.maximum(is_rare.sum(axis=0), 1), 2, _EXTRA_SAMPLES)
         for group, row in np.argwhere(is_rare).tolist():
@@ -172,11 +172,12 @@ class Sample:
         return extras
 
     def _layout(self, extras: list[_Extra]) -> tuple[Array, Array, Array]:
-        """The extra samples' replacements, and for each the row and the group that overwrite it."""
+        """The replacements of the extra samples, and where they take an explained row's value.
+
+        For each sample, the last two arrays give that row and that group; the group is -1 for none.
+        """
         sizes = [extra.size for extra in extras]
-        shared = np.concatenate(
-            [extra.group * extra.size + np.arange(extra.size) for extra in extras]
-        )
+        shared = np.concatenate([e.group * e.size + np.arange(e.size) for e in extras])
         replacements = self.replacements.take(shared, axis=1, mode="wrap")
         for extra, end in zip(extras, accumulate(sizes), strict=True):
             if extra.own_row < 0:
@@ -191,6 +192,7 @@ class Sample:
     def _extra_rows(
         self, replacements: Array, own_rows: Array, own_groups: Array, table: Table, batch: slice
     ) -> Table:
+        """Build a batch of the extra samples that `_layout` describes."""
         rows = self.distribution.rows(replacements[:, batch])
         is_drawn = self.distribution.groups.of_column != own_groups[batch, None]
         if is_drawn.all():
@@ -200,6 +202,7 @@ class Sample:
     def _evaluate(
         self, extras: list[_Extra], table: Table, rows: Coded
     ) -> Iterator[tuple[Coded, Array]]:
+        """The codes and the predictions of each set of extra samples, predicted together."""
         if not extras:
             return
         replacements, own_rows, own_groups = self._layout(extras)
@@ -216,7 +219,10 @@ class Sample:
     def _with_extras(
         self, row: Coded, extras: list[_Extra], found: dict[_Extra, tuple[Coded, Array]]
     ) -> Around:
-        """Each sample is weighted down by how much likelier the extra draws have made it."""
+        """One row's regression problem on the shared and its extra samples.
+
+        Each sample is weighted down by how much likelier the extra draws have made it.
+        """
         parts = [(self.coded, self.predictions), *(found[extra] for extra in extras)]
         samples = Coded(*map(np.hstack, zip(*(coded for coded, _ in parts), strict=True)))
         design, weights = self._compare(row, samples)
@@ -229,7 +235,7 @@ class Sample:
 
 @kernel
 def _add_squared_gaps(values: Array, centres: Array, out: Array) -> None:
-    """Missing values add nothing here: they differ from a number by their bin."""
+    """Add each sample's squared distance from `centres`. Missing values differ by their bin."""
     for feature in range(len(centres)):
         column, centre = values[feature], centres[feature]
         for sample in range(len(out)):
@@ -238,11 +244,12 @@ def _add_squared_gaps(values: Array, centres: Array, out: Array) -> None:
 
 
 def _predict(distribution: Distribution, predict: Predictor, replacements: Array) -> Array:
-    return predict(
-        replacements.shape[1],
-        lambda batch: distribution.rows(replacements[:, batch]),
-        _dense_row(distribution),
-    )
+    """Predict the samples that have these replacements."""
+
+    def build(batch: slice) -> Table:
+        return distribution.rows(replacements[:, batch])
+
+    return predict(replacements.shape[1], build, _dense_row(distribution))
 
 
 def _dense_row(distribution: Distribution) -> Table:

@@ -1,4 +1,8 @@
-"""Accumulated local effects."""
+"""Accumulated local effects (ALE).
+
+A feature's range is cut into bins. Each background row is moved from the lower to the upper edge of
+its own bin, and the bins' mean changes in the output are added up along the range.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -68,9 +72,15 @@ class AccumulatedLocalEffects(CurveExplainer):
     feature_importances_ : ndarray of shape (n_features,)
         The mean magnitude of each feature's effect.
     algorithm_ : str
-        The route taken: "tree", "linear", "product_kernel", "layers", "quadratic" or "brute".
+        The algorithm used: "tree", "linear", "product_kernel", "layers", "quadratic" or "brute".
     estimator_ : object
         The fitted model.
+
+    References
+    ----------
+    .. [1] D. W. Apley and J. Zhu, "Visualizing the effects of predictor variables in black box
+       supervised learning models", Journal of the Royal Statistical Society, Series B, 82(4),
+       1059-1086, 2020.
 
     Examples
     --------
@@ -160,10 +170,10 @@ class AccumulatedLocalEffects(CurveExplainer):
 
     @derived
     def _effects(self) -> list[Effect]:
+        """Every column's effect."""
         columns, model = list(range(self.n_features_in_)), self._accumulator.model
-        blocks = self._workers.blocks(
-            len(columns), model.groups_per_task(2 * len(self._background))
-        )
+        most = model.groups_per_task(2 * len(self._background))
+        blocks = self._workers.blocks(len(columns), most)
         parts = self._workers.map(
             self._accumulator,
             [columns[block] for block in blocks],
@@ -176,7 +186,7 @@ class AccumulatedLocalEffects(CurveExplainer):
 
 @dataclass(frozen=True)
 class _Accumulator:
-    """From columns to their effects."""
+    """Computes the effects of some columns, from the encoded background and its margins."""
 
     model: ParsedModel
     rows: Table
@@ -187,15 +197,14 @@ class _Accumulator:
 
     def __call__(self, columns: list[int]) -> list[Effect]:
         steps = [self._steps(column) for column in columns]
-        replacements, groups = (
-            np.stack([step.replacements for step in steps]),
-            [[j] for j in columns],
-        )
+        replacements = np.stack([step.replacements for step in steps])
+        groups = [[column] for column in columns]
         moved = self.model.predict_permuted(self.rows, self.margin, groups, replacements)
         predictions = self.model.finish(self.margin)
         return [step.accumulate(x, predictions) for step, x in zip(steps, moved, strict=True)]
 
     def _steps(self, position: int) -> NumericSteps | LevelSteps:
+        """How the rows move along a column: across bins, or between levels."""
         column, weights = self.background.table.column(position), self.background.weights
         numbers = None if position in self.as_levels else ordered_values(column)
         if numbers is not None and np.isfinite(numbers).any():
@@ -203,6 +212,7 @@ class _Accumulator:
         return LevelSteps(column, weights, lambda: self._profiles(position))
 
     def _profiles(self, without: int) -> Array:
+        """The other columns as numbers, by which a column's levels are ordered."""
         others = (span for position, span in enumerate(self._spans) if position != without)
         return np.hstack([np.empty((len(self.rows), 0)), *others])
 

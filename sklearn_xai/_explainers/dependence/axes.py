@@ -1,25 +1,25 @@
-"""The values at which a feature's curve is taken."""
+"""The grid of values at which a feature's curve is taken."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
-from sklearn_xai._data.arrays import SparseTable
+from sklearn_xai._data.columns import time_zone
 from sklearn_xai._data.table import Table, has_large_integers, hashable, holds_identifiers
 from sklearn_xai._data.validation import as_table
 from sklearn_xai._utils.types import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _DECILES = np.arange(1, 10) / 10
 
 
 @dataclass(frozen=True)
 class Axis:
+    """One column's grid, with the deciles of its values for a plot's rug."""
+
     values: Array
     """As the column holds them, with its own marker for a missing level."""
     deciles: Array
@@ -27,10 +27,9 @@ class Axis:
 
     @property
     def grid(self) -> Array:
+        """The values as users see them, with NaN for a missing level."""
         grid = self.values.copy()
         if grid.dtype == object:
-            import pandas as pd
-
             grid[pd.isna(grid)] = np.nan
         return grid
 
@@ -53,8 +52,9 @@ class Axis:
 
     @classmethod
     def of(
-        cls, column: "pd.Series", as_levels: bool, resolution: int, percentiles: Sequence[float]
+        cls, column: pd.Series, as_levels: bool, resolution: int, percentiles: Sequence[float]
     ) -> Self:
+        """A column's levels or distinct values; of too many, `resolution` evenly spaced ones."""
         values = None if as_levels else ordered_values(column)
         if values is None:
             rows = level_rows(column, resolution)
@@ -73,7 +73,7 @@ class Axis:
         return cls(like_column(grid, column), marks, False)
 
 
-def ordered_values(column: "pd.Series") -> Array | None:
+def ordered_values(column: pd.Series) -> Array | None:
     """Numbers, or times as nanoseconds, in float64 with NaN; None for a column of levels."""
     column = column.infer_objects()
     if column.dtype.kind in "iuf" and not holds_identifiers(column):
@@ -84,7 +84,7 @@ def ordered_values(column: "pd.Series") -> Array | None:
     return None
 
 
-def like_column(values: Array, column: "pd.Series") -> Array:
+def like_column(values: Array, column: pd.Series) -> Array:
     """Undo `ordered_values` for times."""
     kind = column.infer_objects().dtype.kind
     if kind not in "mM":
@@ -97,6 +97,7 @@ def deciles(values: Array) -> Array:
 
 
 def _spread(ascending: Array, kind: str, resolution: int, percentiles: Sequence[float]) -> Array:
+    """Evenly spaced values between two percentiles, which a column of this kind can hold."""
     low, high = np.quantile(ascending, percentiles)
     if low == high:  # Nearly all rows share one value, and the others are what is of interest.
         low, high = ascending[[0, -1]]
@@ -106,31 +107,28 @@ def _spread(ascending: Array, kind: str, resolution: int, percentiles: Sequence[
     return np.unique(grid.round() if kind in "iu" else grid)
 
 
-def level_rows(column: "pd.Series", most: int | None = None) -> Array:
+def level_rows(column: pd.Series, most: int | None = None) -> Array:
     """A row of each level, or of the `most` frequent ones, in sorted order with missing last."""
     try:
         codes = column.factorize(sort=True)[0]
     except (TypeError, NotImplementedError):  # The cells cannot be hashed, or cannot be sorted.
-        cells = type(column)(hashable(column.to_numpy(dtype=object)), dtype=object)
+        cells = pd.Series(hashable(column.to_numpy(dtype=object)), dtype=object)
         codes = cells.map(repr, na_action="ignore").factorize(sort=True)[0]
     codes = np.where(codes < 0, len(codes), codes)
     _, rows, counts = np.unique(codes, return_index=True, return_counts=True)
     return rows[np.sort(np.argsort(-counts, kind="stable")[:most])]
 
 
-def level_values(column: "pd.Series", rows: Array) -> Array:
+def level_values(column: pd.Series, rows: Array) -> Array:
+    """The cells of some rows, as numbers if the column is plainly numeric, and else as objects."""
     is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
     return (column.iloc[rows] if is_plain else column.iloc[rows].astype(object)).to_numpy(copy=True)
 
 
 def with_values(row: Table, values: Mapping[int, Array]) -> Table:
     """Copies of one row, with columns set to the given values, in its container and dtypes."""
-    import pandas as pd
-
-    from sklearn_xai._data.frames import time_zone
-
     table = row.take(np.zeros(len(next(iter(values.values()))), dtype=np.intp))
-    is_sparse = isinstance(row, SparseTable)
+    is_sparse = row.is_sparse
     if all(v.dtype.kind in "biuf" and (is_sparse or row.is_numeric(j)) for j, v in values.items()):
         return table.with_numbers(values)
     frame = table.to_pandas().reset_index(drop=True)

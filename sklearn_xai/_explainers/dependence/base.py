@@ -18,6 +18,8 @@ from sklearn_xai._utils.types import Array
 
 
 class CurveExplainer(PerturbationExplainer, ABC):
+    """An explainer whose attribution is a curve, read at each row's own value."""
+
     grid_resolution: int
     categorical_features: Any
 
@@ -41,6 +43,7 @@ class CurveExplainer(PerturbationExplainer, ABC):
         super()._learn(data, rng)
 
     def _find_features(self, feature: Any, most: int) -> list[int]:
+        """The positions of the one to `most` columns that a call to `curves` names."""
         check_is_fitted(self)
         for key in [feature] if isinstance(feature, str) else np.array(feature, object).flat:
             if key in self._groups.names and key not in self._names:
@@ -57,6 +60,7 @@ class CurveExplainer(PerturbationExplainer, ABC):
     def _curves(
         self, columns: Sequence[int], axes: Sequence[Axis], average: Array, **fields: Any
     ) -> Curves:
+        """Wrap a mean curve, which has an output axis, with its grids, names and scale."""
         return Curves(
             average=average[..., 0] if self._response.n_outputs == 1 else average,
             feature_names=[self._names[column] for column in columns],

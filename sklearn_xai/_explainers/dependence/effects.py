@@ -1,10 +1,14 @@
-"""One column's accumulated local effect: which replacements each row needs, and what they add up to."""
+"""One column's accumulated local effect.
+
+`NumericSteps` and `LevelSteps` choose, for each row, two replacement rows from which it takes a
+lower and a higher value. From the predictions for those moves, they then add up the effect.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from sklearn_xai._data.bins import Levels
@@ -18,19 +22,19 @@ from sklearn_xai._explainers.dependence.axes import (
 )
 from sklearn_xai._utils.types import Array
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 @dataclass(frozen=True)
 class NumericEffect:
+    """A centred curve through the edges of a numeric column's bins."""
+
     axis: Axis
     values: Array
     """(n_edges, K)."""
     edges: Array
     of_missing: Array
 
-    def at(self, column: "pd.Series") -> Array:
+    def at(self, column: pd.Series) -> Array:
+        """The effect (n, K) at each of a column's values."""
         numbers = ordered_values(column)
         if numbers is None:
             numbers = column.astype(object).to_numpy(dtype=np.float64, na_value=np.nan)
@@ -41,11 +45,14 @@ class NumericEffect:
 
 @dataclass(frozen=True)
 class LevelEffect:
+    """A centred effect for each level of a categorical column."""
+
     axis: Axis
     values: Array
     """(n_levels, K)."""
 
-    def at(self, column: "pd.Series") -> Array:
+    def at(self, column: pd.Series) -> Array:
+        """The effect (n, K) at each of a column's values. An unseen level has none."""
         positions = _level_positions(self.axis.values, column)
         return np.vstack([self.values, np.zeros_like(self.values[0])])[positions]
 
@@ -56,7 +63,7 @@ Effect = NumericEffect | LevelEffect
 class NumericSteps:
     """Each row moves across its bin. A missing value moves there from the median."""
 
-    def __init__(self, column: "pd.Series", numbers: Array, weights: Array, n_bins: int) -> None:
+    def __init__(self, column: pd.Series, numbers: Array, weights: Array, n_bins: int) -> None:
         self.column, self.numbers, self.weights = column, numbers, weights
         edge_rows = _edge_rows(numbers, weights, n_bins)
         self.edges, known = numbers[edge_rows], np.flatnonzero(np.isfinite(numbers))
@@ -71,7 +78,7 @@ class NumericSteps:
         self.bins = np.where(is_missing, 0, upper)
 
     def accumulate(self, moved: Array, predictions: Array) -> NumericEffect:
-        """`moved` (2, n, K) is the response with the column from `replacements`."""
+        """Add up the bins' mean changes. `moved` (2, n, K) is predicted for `replacements`."""
         sums, mass = _sum_by(self.bins, self.weights, moved[1] - moved[0], len(self.edges) + 1)
         steps = sums / np.where(mass > 0, mass, 1)
         values = np.cumsum(steps[:-1], axis=0) - steps[0]
@@ -85,7 +92,7 @@ class NumericSteps:
 class LevelSteps:
     """Each row moves to the levels before and after its own, in a line of similar levels."""
 
-    def __init__(self, column: "pd.Series", weights: Array, profiles: Callable[[], Array]) -> None:
+    def __init__(self, column: pd.Series, weights: Array, profiles: Callable[[], Array]) -> None:
         rows = level_rows(column)
         self.axis, self.weights = Axis(level_values(column, rows), np.empty(0), True), weights
         levels = _level_positions(self.axis.values, column)
@@ -96,6 +103,7 @@ class LevelSteps:
         self.replacements = rows[self.line].take([self.places - 1, self.places + 1], mode="clip")
 
     def accumulate(self, moved: Array, predictions: Array) -> LevelEffect:
+        """Add up the mean changes between neighbouring levels, from the rows of both."""
         arriving, mass = _sum_by(self.places, self.weights, predictions - moved[0], len(self.line))
         leaving, _ = _sum_by(self.places, self.weights, moved[1] - predictions, len(self.line))
         along = np.zeros_like(arriving)
@@ -132,7 +140,7 @@ def _edge_rows(numbers: Array, weights: Array, n_bins: int) -> Array:
     return rows[np.unique(np.concatenate(edges).clip(0, last))]
 
 
-def _level_positions(values: Array, column: "pd.Series") -> Array:
+def _level_positions(values: Array, column: pd.Series) -> Array:
     """Each cell's position among the levels, or -1."""
     levels = Levels.of(values.astype(object))
     codes = levels.codes(column.to_numpy(dtype=object))
@@ -141,10 +149,10 @@ def _level_positions(values: Array, column: "pd.Series") -> Array:
     return positions.take(codes, mode="clip")
 
 
-def _sum_by(groups: Array, weights: Array, values: Array, count: int) -> tuple[Array, Array]:
-    """Each group's weighted sum (count, K) and weight (count, 1)."""
-    members = sparse.csc_array((weights, groups, np.arange(len(groups) + 1)), (count, len(groups)))
-    return members @ values, np.bincount(groups, weights, count)[:, None]
+def _sum_by(bins: Array, weights: Array, values: Array, count: int) -> tuple[Array, Array]:
+    """The weighted sum (count, K) and the weight (count, 1) of the rows in each bin."""
+    members = sparse.csc_array((weights, bins, np.arange(len(bins) + 1)), (count, len(bins)))
+    return members @ values, np.bincount(bins, weights, count)[:, None]
 
 
 def _by_similarity(sums: Array, mass: Array) -> Array:

@@ -1,4 +1,8 @@
-"""Friedman's H² statistic: the share of a pair's partial dependence that its two curves leave."""
+"""Friedman's H² statistic, which measures how strongly two features interact.
+
+If they do not, their joint partial dependence is the sum of their two separate ones. H² is the
+share of the joint one's variance that this sum does not explain.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -19,7 +23,7 @@ _ROUNDING = 1e-12
 def most_active(
     model: ParsedModel, sample: Background, groups: Groups, count: int, workers: Workers
 ) -> list[int]:
-    """The groups whose redrawing moves the output most, which a pure interaction does too."""
+    """The `count` groups whose redrawing moves the output most, as a pure interaction does too."""
     if len(groups) <= count:
         return list(range(len(groups)))
     averages = Averages(model, sample, groups)
@@ -30,7 +34,7 @@ def most_active(
 def pair_strengths(
     model: ParsedModel, sample: Background, groups: Groups, normalize: bool, workers: Workers
 ) -> Array:
-    """For each of the groups' `combinations`, what the two curves leave of the pair's variance."""
+    """H² for each pair of `groups`, or without `normalize` the unexplained variance."""
     rows, weights = model.encode(sample.table), sample.weights
     pairs = list(combinations(range(len(groups)), 2))
     sets = [*groups, *([*groups[first], *groups[second]] for first, second in pairs)]
@@ -53,5 +57,6 @@ def pair_strengths(
 def _centred(
     model: ParsedModel, weights: Array, rows: Table, columns: Sequence[int], workers: Workers
 ) -> Array:
+    """The partial dependence on `columns` at each row's own values, less its mean."""
     values = Averages(model, Background(rows, weights), [columns]).dependence(rows, 0, workers)
     return values - weights @ values

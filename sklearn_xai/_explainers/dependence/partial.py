@@ -1,16 +1,20 @@
-"""Partial dependence and individual conditional expectation."""
+"""Partial dependence (PDP) and individual conditional expectation (ICE).
+
+A row's ICE curve is the model's output as one of its features moves along a grid while the others
+stay. The partial dependence is the mean of those curves over the background.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from functools import partial
 from itertools import combinations
 from math import prod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_xai._data.arrays import SparseTable
 from sklearn_xai._data.background import Background
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_weights, check_count, check_option, find_columns
@@ -26,21 +30,18 @@ from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.types import Array, Rows
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _MAX_GRID_POINTS = 10**6
 _MAX_CENTRING_ROWS = 1000
 _PAIRED_GROUPS = 10
 
 
 class PartialDependence(CurveExplainer):
-    """How the mean output moves with a feature: overwrite it in every row, predict, average.
+    """How the mean output moves with a feature, when all rows are given the same value.
 
     `curves` gives that mean (PDP) and each row's own curve (ICE), on a grid. `transform` gives
     the mean at each row's exact value, centred so that it averages zero over the background.
 
-    Where features are correlated, overwriting makes rows that the model has never seen:
+    Where features are correlated, perturbing one makes rows that the model has never seen:
     `AccumulatedLocalEffects` avoids that.
 
     Parameters
@@ -62,7 +63,7 @@ class PartialDependence(CurveExplainer):
     output : label, int or tuple, optional
         Explain only this class or target.
     feature_groups : dict, "correlated" or function, optional
-        Columns that `transform` and `interaction_strength` overwrite together.
+        Columns that `transform` and `interaction_strength` perturb together.
     max_background : int, "auto" or None, default="auto"
         How many of `fit`'s rows are averaged over. "auto" takes all for trees and linear models
         on their additive scale, 1,000 for these behind a link and RBF kernels, and 200 otherwise.
@@ -82,9 +83,17 @@ class PartialDependence(CurveExplainer):
     feature_importances_ : ndarray of shape (n_features,)
         The mean magnitude of each feature's centred partial dependence.
     algorithm_ : str
-        The route taken: "tree", "linear", "product_kernel", "layers", "quadratic" or "brute".
+        The algorithm used: "tree", "linear", "product_kernel", "layers", "quadratic" or "brute".
     estimator_ : object
         The fitted model.
+
+    References
+    ----------
+    .. [1] J. H. Friedman, "Greedy function approximation: a gradient boosting machine", The Annals
+       of Statistics, 29(5), 1189-1232, 2001.
+    .. [2] A. Goldstein, A. Kapelner, J. Bleich and E. Pitkin, "Peeking inside the black box:
+       visualizing statistical learning with plots of individual conditional expectation", Journal
+       of Computational and Graphical Statistics, 24(1), 44-65, 2015.
 
     Examples
     --------
@@ -147,8 +156,8 @@ class PartialDependence(CurveExplainer):
         ----------
         feature : name or position, or a pair of them
         X : array, sparse matrix or frame, optional
-            The rows to overwrite, all of them, which also set the grid. By default the
-            background is overwritten, on the grid of `fit`'s rows.
+            The rows to perturb, all of them, which also set the grid. By default the
+            background is perturbed, on the grid of `fit`'s rows.
         centered : bool, default=False
             Whether every curve starts from zero at the first grid point.
         grid : array-like, or a pair of them, optional
@@ -184,18 +193,14 @@ class PartialDependence(CurveExplainer):
                 averages, group = Averages(model, rows, [columns]), 0
             average = averages.dependence(points, group, workers)
             average = average - average[0] if centered else average
+        average = average.reshape(*shape, -1)
         return self._curves(
-            columns,
-            axes,
-            average.reshape(*shape, -1),
-            centered=centered,
-            n_rows=len(rows),
-            trace=trace,
+            columns, axes, average, centered=centered, n_rows=len(rows), trace=trace
         )
 
     def interaction_strength(
         self, features: Any = None, *, normalize: bool = True, max_rows: int | str | None = "auto"
-    ) -> "pd.Series":
+    ) -> pd.Series:
         """Friedman's H²: the share of a pair's joint effect that its two curves do not explain.
 
         Parameters
@@ -213,9 +218,12 @@ class PartialDependence(CurveExplainer):
         -------
         pandas.Series
             Indexed by the pair, strongest first. Several outputs' variances are pooled.
-        """
-        import pandas as pd
 
+        References
+        ----------
+        .. [1] J. H. Friedman and B. E. Popescu, "Predictive learning via rule ensembles", The
+           Annals of Applied Statistics, 2(3), 916-954, 2008.
+        """
         check_is_fitted(self)
         check_count("max_rows", max_rows, also=["auto", None], least=2)
         size: Any = (1000 if self._has_cheap_means else 200) if max_rows == "auto" else max_rows
@@ -240,10 +248,10 @@ class PartialDependence(CurveExplainer):
         self._seed = int(rng.integers(2**31))
         # Rows outside the background are not kept, so their grids must be taken now.
         self._known_axes: list[tuple[Array, Array, bool]] = []
-        if len(self._background) < len(data.table) and not isinstance(data.table, SparseTable):
-            table = (
-                data.table if data.weights is None else data.table.take(data.weights.nonzero()[0])
-            )
+        if len(self._background) < len(data.table) and not data.table.is_sparse:
+            table = data.table
+            if data.weights is not None:
+                table = table.take(np.flatnonzero(data.weights))
             self._known_axes = [astuple(self._axis(table, j)) for j in range(table.n_columns)]
 
     def _by_group(self, table: Table) -> Iterator[Array]:
@@ -266,11 +274,10 @@ class PartialDependence(CurveExplainer):
         return total
 
     def _rows_to_average(self, X: Rows, sample_weight: Any) -> Background:
+        """The weighted rows that `curves` perturbs: a copy of `X`, or else the background."""
+        if X is None and sample_weight is not None:
+            raise ValueError("sample_weight weights X. To weight the background, give it to fit.")
         if X is None:
-            if sample_weight is not None:
-                raise ValueError(
-                    "sample_weight weights X. To weight the background, give it to fit."
-                )
             return self._background
         table = self._conformed(X)
         table = table.as_given or table  # The grid shows its values, and no background is mixed in.
@@ -281,15 +288,11 @@ class PartialDependence(CurveExplainer):
         return Background(table.take(np.arange(len(table))), weights / weights.sum())
 
     def _axis(self, table: Table, column: int) -> Axis:
-        as_levels = column in self._as_levels
-        return Axis.of(
-            table.column(column),
-            as_levels,
-            self._options["grid_resolution"],
-            self._options["percentiles"],
-        )
+        resolution, percentiles = self._options["grid_resolution"], self._options["percentiles"]
+        return Axis.of(table.column(column), column in self._as_levels, resolution, percentiles)
 
     def _axes(self, columns: list[int], table: Table | None, grid: Any) -> list[Axis]:
+        """Each column's axis: the user's grid, or one from `table` or the rows of `fit`."""
         if table is None and self._known_axes:
             axes = [Axis(*self._known_axes[column]) for column in columns]
         else:
@@ -303,6 +306,7 @@ class PartialDependence(CurveExplainer):
 
 
 def _grid_rows(table: Table, columns: list[int], axes: list[Axis]) -> Table:
+    """A row for each point of the grid, in the container of `table`. Only `columns` matter."""
     shape = [len(axis.values) for axis in axes]
     if prod(shape) > _MAX_GRID_POINTS:
         raise ValueError(
@@ -315,13 +319,13 @@ def _grid_rows(table: Table, columns: list[int], axes: list[Axis]) -> Table:
 
 
 def _kept(individual: Array, positions: Array) -> Array:
-    """`positions` are distinct and ascending."""
+    """Look up ICE curves that are already computed, at distinct and ascending `positions`."""
     return individual if len(positions) == len(individual) else individual[positions]
 
 
 @dataclass(frozen=True)
 class _Trace:
-    """From row positions to their individual curves."""
+    """Computes the ICE curves of the rows at some positions, when a user asks for them."""
 
     model: ParsedModel
     rows: Table
@@ -337,9 +341,8 @@ class _Trace:
         out = np.empty((len(positions), len(self.points), n_outputs))
         for some in batches(len(positions), batch_size(model.cells_per_row)):
             rows = model.encode(self.rows.take(positions[some]))
-            for block, points, curves in ice_blocks(
-                model, rows, self.points, self.columns, self.workers
-            ):
+            parts = ice_blocks(model, rows, self.points, self.columns, self.workers)
+            for block, points, curves in parts:
                 out[some][block, points] = curves
         if self.centered:
             out -= out[:, :1].copy()

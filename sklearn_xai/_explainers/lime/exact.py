@@ -16,17 +16,18 @@ _MARGIN = 1e-12  # Keeps θ off 0 and 1, where a slope would be 0 / 0.
 
 
 class ExactWeights:
-    """`model` offers `lime_solver`, which may still raise `UnsupportedModelError`."""
+    """Computes the weights for a `model` that offers `lime_solver`.
+
+    Making it may still raise `UnsupportedModelError`, if the trees would cost too much.
+    """
 
     def __init__(self, model: ParsedModel, distribution: Distribution, kernel_width: float) -> None:
         self.model, self.distribution, self.kernel_width = model, distribution, kernel_width
+        encoded = model.encode_members(distribution.background.table)
+        group_of = distribution.groups.of_column
         self.solvers = [
-            member.component.lime_solver(
-                distribution.groups.of_column[member.sources], distribution, rows
-            )
-            for member, rows in zip(
-                model.members, model.encode_members(distribution.background.table), strict=True
-            )
+            member.component.lime_solver(group_of[member.sources], distribution, rows)
+            for member, rows in zip(model.members, encoded, strict=True)
         ]
 
     def __call__(self, table: Table, codes: Array, max_features: int | None) -> tuple[Array, Array]:

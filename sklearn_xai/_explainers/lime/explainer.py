@@ -1,4 +1,8 @@
-"""LIME as a transformer."""
+"""LIME: a linear model that imitates the user's model near each explained row.
+
+This module holds the estimator, and chooses between its two algorithms. One fits the surrogate to
+samples (see `_surrogate`). The other computes, from a model's trees, the limit of that fit.
+"""
 
 from numbers import Real
 from typing import Any, ClassVar, Self, cast
@@ -79,13 +83,20 @@ class LIMEExplainer(TabularExplainer):
     Attributes
     ----------
     algorithm_ : {"exact", "sampling"}
-        The route that is taken.
+        The algorithm that is used.
     kernel_width_ : float
         The width that is used.
     feature_importances_ : ndarray of shape (n_features,)
         The mean absolute weight, over about 1,000 of `fit`'s rows.
     estimator_ : object
         The fitted model.
+
+    References
+    ----------
+    .. [1] M. T. Ribeiro, S. Singh and C. Guestrin, "Why should I trust you? Explaining the
+       predictions of any classifier", KDD, 2016.
+    .. [2] D. Garreau and U. von Luxburg, "Looking deeper into tabular LIME", arXiv:2008.11092,
+       2020.
 
     Examples
     --------
@@ -151,7 +162,7 @@ class LIMEExplainer(TabularExplainer):
     def neighborhood(self, x: Rows) -> Neighborhood:
         """The samples around one row, with their weights and predictions.
 
-        On the sampling route, the row's surrogate is the weighted least-squares fit to them.
+        With algorithm_="sampling", the row's surrogate is the weighted least-squares fit to them.
 
         Parameters
         ----------
@@ -197,22 +208,20 @@ class LIMEExplainer(TabularExplainer):
         out = np.empty((len(table), len(others), self._response.n_outputs))
         if out.size:
             fields, sample = self._surrogates(table, with_quality=False), self._sample
-            coded = self._distribution.encode(
-                table.stack(others)
-            )  # Together, to match unseen levels.
+            # Both are encoded together, so that an unseen level gets the same code in each.
+            coded = self._distribution.encode(table.stack(others))
             for row, weights in enumerate(fields["values"]):
                 own, rest = coded.take(slice(row, row + 1)), coded.take(slice(len(table), None))
                 out[row] = fields["base_values"][row] + sample.design(own, rest) @ weights
         return out[..., 0] if out.shape[2] == 1 else out
 
     def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
+        """Choose the background and the algorithm, and prepare what that algorithm needs."""
         self._check_parameters()
         self._seed = int(rng.integers(2**63))
         obstacle = self._why_not_exact()
-        if (
-            obstacle and self.algorithm != "exact"
-        ):  # Cutting a very wide table's bins takes seconds.
-            self._check_sample_size()
+        if obstacle and self.algorithm != "exact":
+            self._check_sample_size()  # First, as cutting a very wide table's bins takes seconds.
         self.kernel_width_ = float(self.kernel_width or 0.75 * np.sqrt(len(self._groups)))
         if self.max_background == "auto":  # So many rows need no stratifying by prediction.
             size = max(_BACKGROUND_CELLS // data.table.n_columns, SAMPLED_BACKGROUND_ROWS)
@@ -235,6 +244,7 @@ class LIMEExplainer(TabularExplainer):
             self._sample  # noqa: B018
 
     def _why_not_exact(self) -> str | None:
+        """What keeps this model from the exact algorithm, or None."""
         reader, scale = self._response.reader, self._response.scale
         if self.algorithm == "sampling":
             return "algorithm='sampling' was chosen"
@@ -258,6 +268,7 @@ class LIMEExplainer(TabularExplainer):
 
     @derived
     def _exact(self) -> ExactWeights | None:
+        """The exact algorithm, or None if the explainer samples."""
         model = self._model.parsed if self.algorithm_ == "exact" else None
         return ExactWeights(model, self._distribution, self.kernel_width_) if model else None
 
@@ -271,6 +282,7 @@ class LIMEExplainer(TabularExplainer):
             raise ValueError(f"kernel_width must be a positive number or None; got {width!r}.")
 
     def _check_sample_size(self) -> None:
+        """Refuse more features than the memory or the samples allow."""
         n_groups = len(self._groups)
         if n_groups**2 > _MAX_SAMPLE_CELLS:
             raise ValueError(
@@ -286,6 +298,7 @@ class LIMEExplainer(TabularExplainer):
 
     @derived
     def _sample(self) -> Sample:
+        """The samples that all rows share, with the model's predictions for them."""
         size, n_groups = int(self._options["n_samples"]), len(self._groups)
         n_cells = n_groups * size
         if n_cells > _MAX_SAMPLE_CELLS:
@@ -317,25 +330,23 @@ class LIMEExplainer(TabularExplainer):
         }
 
     def _surrogates(self, table: Table, *, with_quality: bool) -> dict[str, Array]:
+        """Each row's weights and intercept; `with_quality`, also its errors and fidelity."""
         sample = self._sample if with_quality or self._exact is None else None
-        work = Surrogates(
-            self._distribution, self._exact, sample, self._options["max_features"], with_quality
-        )
-        workers = self._workers
-        blocks = workers.blocks(len(table), self._block_rows(sample is not None), least=8)
-        parts = workers.map(work, map(table.take, blocks), len(blocks), label="LIME")
-        return gather(blocks, parts)
-
-    def _block_rows(self, uses_sample: bool) -> int:
+        max_features, workers = self._options["max_features"], self._workers
+        work = Surrogates(self._distribution, self._exact, sample, max_features, with_quality)
         n_groups = len(self._groups)
         most = min(batch_size(4 * n_groups, TASK_CELLS), 256)
-        cells = self._options["n_samples"] * n_groups
-        if self._exact is None:  # The regression is quadratic in the features.
-            cells *= 1 + n_groups // 100
-        return min(batch_size(cells / 16, BATCH_CELLS), most) if uses_sample else most
+        if sample is not None:
+            cells = len(sample) * n_groups
+            if self._exact is None:  # The regression is quadratic in the features.
+                cells *= 1 + n_groups // 100
+            most = min(batch_size(cells / 16, BATCH_CELLS), most)
+        blocks = workers.blocks(len(table), most, least=8)
+        return gather(blocks, workers.map(work, map(table.take, blocks), len(blocks), label="LIME"))
 
 
 def _as_one_row(x: Rows) -> Rows:
+    """Turn a Series, a list of cells or a 1-D array into a table of one row."""
     if hasattr(x, "iloc") and x.ndim == 1:
         return x.to_frame().T.infer_objects()
     if isinstance(x, list | tuple) and x and np.ndim(x[0]) == 0:

@@ -1,4 +1,4 @@
-"""The surrogates of a block of rows, by either route."""
+"""Fitting the surrogates of a block of rows, exactly or from samples."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class Surrogates:
     distribution: Distribution
     exact: ExactWeights | None
     sample: Sample | None
-    """The exact route needs it only for the fidelity."""
+    """The exact algorithm needs it only for the fidelity."""
     max_features: int | None
     with_quality: bool
     """Whether the fidelity and the standard errors are wanted."""
@@ -32,7 +32,10 @@ class Surrogates:
         return {name: array[places] for name, array in fields.items()}
 
     def _distinct(self, rows: Coded) -> tuple[Array, Array]:
-        """Rows in the same bins have the same surrogate, unless it uses their own values."""
+        """The rows that need a fit of their own, and each row's place among those.
+
+        Rows in the same bins have the same surrogate, unless it uses their own values.
+        """
         uses_own = (self.distribution.shares(rows.codes) == 0).any(axis=0) | bool(len(rows.scores))
         keys = np.vstack([rows.codes, uses_own * np.arange(1, len(uses_own) + 1)])
         first: dict[bytes, int] = {}
@@ -40,6 +43,7 @@ class Surrogates:
         return np.unique(twins, return_inverse=True)
 
     def _sampled(self, table: Table, rows: Coded) -> dict[str, Array]:
+        """Fit each row's surrogate to its weighted samples."""
         assert self.sample is not None
         fits = [
             fit_surrogate(*around, self.max_features, with_errors=self.with_quality)
@@ -50,6 +54,7 @@ class Surrogates:
         return {name: np.array(parts) for name, parts in fields if parts[0] is not None}
 
     def _exact(self, table: Table, rows: Coded) -> dict[str, Array]:
+        """Compute the weights from the trees, and measure their fidelity on the samples."""
         assert self.exact is not None
         weights, intercepts = self.exact(table, rows.codes, self.max_features)
         if self.sample is None:

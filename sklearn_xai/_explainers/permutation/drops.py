@@ -1,4 +1,9 @@
-"""How far a fitted model's scores fall when each group is shuffled."""
+"""How far a fitted model's scores fall when each feature or group is shuffled.
+
+Most scorers read only one method's predictions. Those are computed once for all such scorers, by
+the parsed model where that is possible, and without building the shuffled rows. Any other scorer is
+given the model itself and the shuffled rows.
+"""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,7 +14,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import get_scorer
 
-from sklearn_xai._data.table import Table
+from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.permutation.predictions import METHODS, Predictions
 from sklearn_xai._explainers.permutation.scorers import (
     ONLY,
@@ -28,7 +33,7 @@ from sklearn_xai._models.outputs import are_margins, unsupervised_classes
 from sklearn_xai._models.registry import unwrap
 from sklearn_xai._models.response import predict_in_batches, widest_table
 from sklearn_xai._models.trees.readers import query_column
-from sklearn_xai._models.wrappers import spare_copy
+from sklearn_xai._models.wrappers import as_model, spare_copy
 from sklearn_xai._utils.batches import BATCH_CELLS, batch_size, batches
 from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.memory import check_fits
@@ -39,38 +44,50 @@ Scores = dict[Any, Any]
 
 @dataclass(frozen=True)
 class Shuffling:
+    """What to shuffle and how to score it. All folds share this."""
+
     scorings: Mapping[Any, Any]
     groups: Sequence[Sequence[int]]
     n_repeats: int
     seed: int
     may_parse: bool
-    """Whether to work on the model's structure where it has one."""
+    """Whether the shuffled rows may be predicted by the parsed model."""
 
-    def drops(
-        self, model: Any, table: Table, y: Any, weights: Array | None, workers: Workers
-    ) -> tuple[Scores, Scores]:
-        """Each scorer's own score, and its drops (n_groups, n_repeats)."""
-        check_fits((self.n_repeats, len(table)), "The permutations", "Lower n_repeats.")
-        scoring_task = _Scoring(model, table, y, weights)
+    def drops(self, model: Any, data: TrainingSet, workers: Workers) -> tuple[Scores, Scores]:
+        """Each scorer's score without shuffling, and its drops (n_groups, n_repeats)."""
+        if not data.row_weights.all():
+            data = data.take(np.flatnonzero(data.row_weights))
+        if (n_rows := len(data.table)) < 2:
+            raise ValueError(
+                f"Shuffling needs at least two rows of positive weight, in each fold; got "
+                f"{n_rows} sample(s). To use transform alone, call fit without y."
+            )
+        check_fits((self.n_repeats, n_rows), "The permutations", "Lower n_repeats.")
+        model = as_model(model)
+        work = _Scoring(model, data)
         for key, scoring in self.scorings.items():
-            scoring = default_scoring(model, table) if scoring is None else scoring
-            scoring_task.add(key, scoring, self.may_parse)
-        replacements = self._permutations(len(table))
-        repeats = batches(self.n_repeats, batch_size(scoring_task.n_values, 4 * BATCH_CELLS))
-        most = scoring_task.groups_per_task(len(table) * (repeats[0].stop - repeats[0].start))
+            scoring = default_scoring(model, data.table) if scoring is None else scoring
+            work.add(key, scoring, self.may_parse)
+
+        # A task is some groups under some permutations.
+        predictions = work.predictions.values()
+        cells = max([4 * n_rows, *(each.margin.size for each in predictions)])
+        repeats = batches(self.n_repeats, batch_size(cells, 4 * BATCH_CELLS))
+        most, calls_model = 1, True
+        if not work.on_rows:
+            most = min(each.model.groups_per_task(n_rows * repeats[0].stop) for each in predictions)
+            calls_model = any(each.model.component.calls_model for each in predictions)
         tasks = list(product(workers.blocks(len(self.groups), most), repeats))
-        items = ((self.groups[groups], replacements[draws]) for groups, draws in tasks)
-        parts = workers.map(
-            scoring_task, items, len(tasks), label="Shuffling", calls_model=scoring_task.is_slow
-        )
-        drops = {
-            key: np.empty((len(self.groups), self.n_repeats)) for key in scoring_task.baselines
-        }
+        permutations = self._permutations(n_rows)
+        items = ((self.groups[groups], permutations[draws]) for groups, draws in tasks)
+        parts = workers.map(work, items, len(tasks), label="Shuffling", calls_model=calls_model)
+        drops = {key: np.empty((len(self.groups), self.n_repeats)) for key in work.baselines}
         for task, part in zip(tasks, parts, strict=True):
             for key, values in part.items():
                 drops[key][task] = values.reshape(drops[key][task].shape)
-        for key, label in scoring_task.sole_classes.items():
-            if not drops[key].any() or (np.ravel(y) != np.ravel(y)[0]).any():
+
+        for key, label in work.sole_classes.items():
+            if not drops[key].any() or (np.ravel(data.y) != np.ravel(data.y)[0]).any():
                 warnings.warn(
                     f"The model predicts the class {label} for every row, so a score of its "
                     "predicted classes can hardly move, whatever features it uses. Set scoring "
@@ -78,48 +95,36 @@ class Shuffling:
                     stacklevel=2,
                 )
                 break
-        return scoring_task.baselines, drops
+        return work.baselines, drops
 
     def _permutations(self, n_rows: int) -> Array:
-        """Those that `sklearn.inspection.permutation_importance` makes of the same seed."""
+        """The permutations that scikit-learn's `permutation_importance` makes of this seed."""
         rng, order = np.random.RandomState(self.seed), np.arange(n_rows)
-        replacements = [order.copy()]
+        permutations = [order.copy()]
         for _ in range(self.n_repeats):
             rng.shuffle(order)
-            replacements.append(replacements[-1][order])
-        return np.array(replacements[1:])
+            permutations.append(permutations[-1][order])
+        return np.array(permutations[1:])
 
 
 class _Scoring:
-    """From (groups, permutations) to each scorer's drops. A method predicts once for all."""
+    """The scorers of one model on one set of rows, with their baselines."""
 
-    def __init__(self, model: Any, table: Table, y: Any, weights: Array | None) -> None:
-        self.table, self.y, self.weights = table, y, weights
-        self.model, self._given_model = comparable_to(y, model), model
+    def __init__(self, model: Any, data: TrainingSet) -> None:
+        self.table, self.y, self.weights = data.table, data.y, data.weights
+        self.model, self._given_model = comparable_to(data.y, model), model
         self.baselines: Scores = {}
         self.sole_classes: Scores = {}
         """For each scorer of predicted classes, the class that every row gets, if there is one."""
-        self._predictor = unwrap(model)[1]
-        self._query = query_column(self._predictor, table.names)
-        self._predictions: dict[str, Predictions] = {}
+        self.predictions: dict[str, Predictions] = {}
+        """For each of the model's methods that a scorer reads."""
+        self.on_rows: dict[Any, Any] = {}
+        """The scorers that must be given the model and the shuffled rows."""
         self._on_predictions: dict[Any, tuple[PredictionScorer, float]] = {}
-        self._on_rows: dict[Any, Any] = {}
-
-    @property
-    def is_slow(self) -> bool:
-        return bool(self._on_rows) or any(
-            a.model.component.calls_model for a in self._predictions.values()
-        )
-
-    @property
-    def n_values(self) -> int:
-        """About how many numbers are held for each shuffle."""
-        return max([4 * len(self.table), *(a.margin.size for a in self._predictions.values())])
-
-    def groups_per_task(self, n_rows: int) -> int:
-        if self._on_rows:
-            return 1
-        return min(a.model.groups_per_task(n_rows) for a in self._predictions.values())
+        self._predictor = unwrap(model)[1]
+        self._query = query_column(self._predictor, data.table.names)
+        self._classes = getattr(self.model, "classes_", ())
+        self._is_multilabel = len(self._classes) > 0 and np.size(data.y) != len(data.table)
 
     def add(self, key: Any, scoring: Any, may_parse: bool) -> None:
         """Take a scorer's baseline, and choose the quickest way to score the shuffled rows."""
@@ -127,9 +132,9 @@ class _Scoring:
         result, method, own = self._baseline(scorer, scoring)
         scores = _by_name(key, result)
         self.baselines.update(scores)
-        is_quick = method in METHODS and list(scores) == [key] and not self._has_several_targets()
+        is_quick = method in METHODS and list(scores) == [key] and not self._is_multilabel
         if is_quick and method == "predict":
-            classes, predicted = getattr(self.model, "classes_", ()), np.ravel(own)
+            classes, predicted = self._classes, np.ravel(own)
             if not len(classes):
                 # R² jumps at a constant target, where the last digit decides the score.
                 y = np.atleast_1d(self.y)
@@ -139,28 +144,24 @@ class _Scoring:
                 is_quick = False
             elif len(classes) > 1 and (predicted == predicted[0]).all():
                 self.sole_classes[key] = predicted[0]
-        if not is_quick:
-            self._on_rows[key] = scorer
+        if is_quick and method not in self.predictions:
+            found = Predictions.of(self.model, method, np.asarray(own), self.table, may_parse)
+            if found.are_known(found.unshuffled[None])[0]:
+                self.predictions[method] = found
+        if not is_quick or method not in self.predictions:
+            self.on_rows[key] = scorer
             return
-        if method not in self._predictions:
-            own = np.asarray(own)
-            self._predictions[method] = Predictions.of(
-                self.model, method, own, self.table, may_parse
-            )
-        predictions = self._predictions[method]
-        if not predictions.are_known(predictions.unshuffled[None])[0]:
-            self._on_rows[key] = scorer
-            del self._predictions[method]
-            return
+        predictions = self.predictions[method]
         score = PredictionScorer(scorer, self.model, predictions, self.y, self.weights)
         if (metric := find_metric(scoring, self.model, self.y, self.weights)) is not None:
+            quick = replace(score, metric=metric)
             # scikit-learn has conventions for degenerate targets, such as a constant one.
-            agrees = np.isclose(metric(predictions.unshuffled[None])[0], scores[key], 1e-4, 1e-6)
-            score = replace(score, metric=metric if agrees else None)
+            if np.isclose(quick(predictions.unshuffled[None])[0], scores[key], 1e-4, 1e-6):
+                score = quick
         self._on_predictions[key] = score, score(predictions.unshuffled[None])[0]
 
     def _baseline(self, scorer: Any, scoring: Any) -> tuple[Any, str, Any]:
-        """The score of the rows as they are; and the method and predictions behind it, if known."""
+        """The score without shuffling, and the method and the predictions behind it if known."""
         if not sees_only_predictions(scorer):
             X = self.table.native
             return call_scorer(scorer, self._given_model, X, self.y, self.weights), "", None
@@ -171,12 +172,11 @@ class _Scoring:
             method, predict, X = name, getattr(self.model, name), spare_copy(self.table.native)
             if name == "predict":
                 check_labels(self.model, self.y)
-            if self._has_several_targets():
+            if self._is_multilabel:
                 own = predict(X)
             else:
-                own = predict_in_batches(
-                    predict, X, widest_table(self.model, self.table.take(slice(2)))
-                )
+                width = widest_table(self.model, self.table.take(slice(2)))
+                own = predict_in_batches(predict, X, width)
             return spare_copy(own)
 
         try:
@@ -196,10 +196,12 @@ class _Scoring:
         return result, method, own
 
     def __call__(self, item: tuple[Sequence[Sequence[int]], Array]) -> Scores:
+        """Each scorer's drop for every pair of a group and a permutation, group by group."""
         shuffles = list(product(*item))
+        # Scorers read the predictions, except where those hold a label that `classes_` lacks.
         drops = {key: np.zeros(len(shuffles)) for key in self.baselines}
-        left = [dict(self._on_rows) for _ in shuffles]
-        for predictions in self._predictions.values():
+        on_rows = [dict(self.on_rows) for _ in shuffles]
+        for predictions in self.predictions.values():
             shuffled = predictions.shuffled(*item)
             known = predictions.are_known(shuffled)
             differs = (shuffled != predictions.unshuffled).reshape(len(shuffled), -1).any(axis=1)
@@ -209,36 +211,22 @@ class _Scoring:
                 if score.predictions is predictions:
                     drops[key][differs] = baseline - score(changed) if len(changed) else 0
                     for position in np.flatnonzero(~known).tolist():
-                        left[position][key] = score.scorer
-        for position, scorers in enumerate(left):
-            for name, value in self._score_rows(scorers, *shuffles[position]).items():
-                drops[name][position] = self.baselines[name] - value
+                        on_rows[position][key] = score.scorer
+        for position, (columns, permutation) in enumerate(shuffles):
+            table = self.table
+            columns = [column for column in columns if column != self._query]  # It is no feature.
+            if on_rows[position] and columns:
+                table = table.replace_columns(columns, table, permutation)
+            for key, scorer in on_rows[position].items():
+                model = self.model if sees_only_predictions(scorer) else self._given_model
+                result = call_scorer(scorer, model, table.native, self.y, self.weights)
+                for name, value in _by_name(key, result).items():
+                    drops[name][position] = self.baselines[name] - value
         return drops
-
-    def _score_rows(
-        self, scorers: dict[Any, Any], columns: Sequence[int], replacements: Array
-    ) -> Scores:
-        """Let scorers ask the real model about the real shuffled rows."""
-        columns = [column for column in columns if column != self._query]  # It is no feature.
-        is_needed = scorers and columns
-        X = (
-            self.table.replace_columns(columns, self.table, replacements)
-            if is_needed
-            else self.table
-        ).native
-        scores: Scores = {}
-        for key, scorer in scorers.items():
-            model = self.model if sees_only_predictions(scorer) else self._given_model
-            scores |= _by_name(key, call_scorer(scorer, model, X, self.y, self.weights))
-        return scores
-
-    def _has_several_targets(self) -> bool:
-        classes = getattr(self.model, "classes_", ())
-        return len(classes) > 0 and np.size(self.y) != len(self.table)
 
 
 def _by_name(key: Any, result: Any) -> Scores:
-    """A callable that is given alone may return several scores."""
+    """Check a scorer's result, and name it. A callable that is given alone may return a dict."""
     scores = dict(result) if isinstance(result, Mapping) and key is ONLY else {key: result}
     for name, value in scores.items():
         if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf":

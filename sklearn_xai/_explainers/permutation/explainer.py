@@ -1,4 +1,8 @@
-"""Permutation importance."""
+"""Permutation importance: how far a score falls when a feature is shuffled.
+
+Shuffling a column keeps its distribution, but breaks its link to the target and to the other
+columns. This module holds the estimator and its folds, and `drops` does the scoring.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,7 +20,7 @@ from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet
 from sklearn_xai._explainers.permutation.drops import Scores, Shuffling
 from sklearn_xai._explainers.permutation.scorers import ONLY, named_scorings
 from sklearn_xai._explainers.perturbation import PerturbationExplainer
-from sklearn_xai._models.wrappers import as_model, needs_fit
+from sklearn_xai._models.wrappers import needs_fit
 from sklearn_xai._utils.batches import batch_size, batches
 from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.types import Array, Rows
@@ -79,10 +83,14 @@ class PermutationImportance(PerturbationExplainer):
     feature_groups_ : dict
         Each feature or group, with its columns.
     algorithm_ : str
-        The route of `transform`: "tree", "linear", "product_kernel", "layers",
+        The algorithm of `transform`: "tree", "linear", "product_kernel", "layers",
         "quadratic" or "brute".
     estimator_ : object
         The model, fitted on all rows.
+
+    References
+    ----------
+    .. [1] L. Breiman, "Random Forests", Machine Learning, 45(1), 5-32, 2001.
 
     Examples
     --------
@@ -149,6 +157,7 @@ class PermutationImportance(PerturbationExplainer):
         return self._per_scorer(float, baselines=True)
 
     def _per_scorer(self, summary: Any, baselines: bool = False) -> Any:
+        """Summarise each scorer's drops or baseline. Several scorers give a dict by name."""
         check_is_fitted(self)
         if not self._drops:
             raise AttributeError("There are no scores, as fit was given no y. Call fit(X, y).")
@@ -165,6 +174,7 @@ class PermutationImportance(PerturbationExplainer):
         return super()._training_set(X, y, sample_weight, params)
 
     def _splits_of(self, data: TrainingSet, scored: bool = True) -> list[Split]:
+        """The folds of `cv`. There must be some, as an unfitted model is scored on them."""
         if splits := super()._splits_of(data, scored):
             return splits
         if not isinstance(self.cv, str | Integral):
@@ -204,35 +214,20 @@ class PermutationImportance(PerturbationExplainer):
         return self._averages.redrawn_size(self._perturbed.encode(table), weights, 1, self._workers)
 
     def _score(self, data: TrainingSet) -> list[tuple[Scores, Scores]]:
+        """For each fold, the scorers' baselines and their drops."""
         seed = check_random_state(self.random_state).randint(2**31)
         scorings, may_parse = named_scorings(self.scoring), self.algorithm == "auto"
         shuffling = Shuffling(scorings, self._groups.members, self.n_repeats, seed, may_parse)
-        if data.fitted_folds is not None:
-            return self._each_fold(partial(_score_fold, shuffling, data), data.fitted_folds)
-        if self.cv is None or not needs_fit(self.estimator):
-            return [_score_on(shuffling, self.estimator_, data, self._workers)]
-        work = partial(_fit_and_score, shuffling, self.estimator, data)
-        return self._each_fold(work, self._splits_of(data))
+        if data.fitted_folds is None and (self.cv is None or not needs_fit(self.estimator)):
+            return [shuffling.drops(self.estimator_, data, self._workers)]
+        folds = self._splits_of(data) if data.fitted_folds is None else data.fitted_folds
+        return self._each_fold(partial(_score_fold, shuffling, self.estimator, data), folds)
 
 
-def _fit_and_score(
-    shuffling: Shuffling, estimator: Any, data: TrainingSet, split: Split
+def _score_fold(
+    shuffling: Shuffling, estimator: Any, data: TrainingSet, fold: FittedFold | Split
 ) -> tuple[Scores, Scores]:
-    return _score_fold(shuffling, data, FittedFold.of(estimator, data, split))
-
-
-def _score_fold(shuffling: Shuffling, data: TrainingSet, fold: FittedFold) -> tuple[Scores, Scores]:
-    return _score_on(shuffling, fold.model, fold.held_out(data), Workers(1))
-
-
-def _score_on(
-    shuffling: Shuffling, model: Any, data: TrainingSet, workers: Workers
-) -> tuple[Scores, Scores]:
-    if data.weights is not None and not data.weights.all():
-        data = data.take(np.flatnonzero(data.weights))
-    if len(data.table) < 2:
-        raise ValueError(
-            f"Shuffling needs at least two rows of positive weight, in each fold; got "
-            f"{len(data.table)} sample(s). To use transform alone, call fit without y."
-        )
-    return shuffling.drops(as_model(model), data.table, data.y, data.weights, workers)
+    """Score a fold's model on its held-out rows. Train the model first if there is none yet."""
+    if not isinstance(fold, FittedFold):
+        fold = FittedFold.of(estimator, data, fold)
+    return shuffling.drops(fold.model, fold.held_out(data), Workers(1))

@@ -11,7 +11,7 @@ import numpy as np
 
 from sklearn_xai._utils.types import Array
 
-Metric = Callable[[Array, Array, Array], Array]
+Metric = Callable[..., Array]
 
 
 def _squared_errors(y: Array, predicted: Array, weights: Array) -> Array:
@@ -79,7 +79,11 @@ def _neg_log_loss(y: Array, probabilities: Array, weights: Array) -> Array:
 
 
 def _ranking_score(area: Metric, y: Array, scores: Array, weights: Array) -> Array:
-    """`area` gets the positive and negative weight at each distinct score, lowest first."""
+    """A score of each set of predictions that depends only on their ranks.
+
+    `area` gets the positive, the negative and the total weight at each distinct score, lowest
+    first.
+    """
     positive, areas = weights * (y == 1), []
     for row in scores[..., -1]:
         order = np.argsort(row)

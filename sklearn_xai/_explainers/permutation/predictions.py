@@ -7,7 +7,7 @@ used only where it is shown to give the same classes and ranks as the model itse
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.stats import rankdata
@@ -35,7 +35,7 @@ class Predictions:
 
     model: ParsedModel
     rows: Table
-    """Encoded."""
+    """The rows before shuffling, encoded."""
     margin: Array
     method: str
     own: Array
@@ -45,9 +45,8 @@ class Predictions:
     """Whether `model` gives an indicator for each class, and not a score."""
 
     @classmethod
-    def of(
-        cls, model: Any, method: str, own: Array, table: Table, may_parse: bool
-    ) -> "Predictions":
+    def of(cls, model: Any, method: str, own: Array, table: Table, may_parse: bool) -> Self:
+        """Use the parsed model if it scores as the model does, and else call the model."""
         classes = getattr(model, "classes_", None) if method == "predict" else None
         classes = None if classes is None or not len(classes) else np.asarray(classes)
         probe = probe_rows(table)
@@ -107,11 +106,11 @@ class Predictions:
 
     def as_returned(self, prediction: Array) -> Array:
         """One prediction in the method's own form."""
-        return (prediction if self.classes is None else self.classes[prediction]).reshape(
-            self.own.shape
-        )
+        values = prediction if self.classes is None else self.classes[prediction]
+        return values.reshape(self.own.shape)
 
     def _from_outputs(self, response: Array) -> Array:
+        """From the outputs of `model` to what scorers read: labels, probabilities or scores."""
         if self.classes is not None:
             best = best_class(response) * (len(self.classes) > 1)
             if self.has_indicators:
@@ -123,12 +122,14 @@ class Predictions:
 
 
 def _with_all_columns(model: Any, method: str, table: Table, probe: Table) -> FittedModel:
+    """One of the model's methods with all its columns, where explainers drop a negative class."""
     response = Response.of(model, table.take(slice(2)), method=method)
     outputs = Outputs.of_regressor(response.outputs.n_columns, None, None)
     return FittedModel(replace(response, outputs=outputs), probe)
 
 
 def _link_for(method: str, classes: Array | None, model: ParsedModel, margin: Array) -> Link | None:
+    """The link to predict with. Labels can skip one that keeps the order; scores must keep ties."""
     if classes is not None:
         return None if model.link in _ORDER_KEEPING else model.link
     if method == "predict" or model.component.has_exact_sums:

@@ -1,11 +1,17 @@
-"""Running scikit-learn's scorers on predictions that are already known."""
+"""Choosing a model's default scorer, and running scorers on predictions that are known.
+
+A scikit-learn scorer calls the model itself. To spare that call, it is given a stand-in, `Replay`,
+whose methods return the known predictions.
+"""
 
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import config_context
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring, get_scorer, make_scorer, r2_score
@@ -33,15 +39,13 @@ _MARGINS = "^custom|userdefined|logitraw|cross_entropy_lambda"
 
 def named_scorings(scoring: Any) -> dict[Any, Any]:
     """Check `scoring`, and give each scorer's name or callable under its key in the results."""
-    if not (
-        scoring is None or callable(scoring) or isinstance(scoring, str | list | tuple | set | dict)
-    ):
+    if not (callable(scoring) or isinstance(scoring, str | list | tuple | set | dict | None)):
         raise ValueError(
             "scoring must be a scorer's name, a callable, a list or dict of them, or None; "
             f"got {scoring!r}."
         )
-    for name in [scoring] if isinstance(scoring, str) else []:
-        get_scorer(name)  # Its message is shorter than that of check_scoring.
+    if isinstance(scoring, str):
+        get_scorer(scoring)  # Its message is shorter than that of check_scoring.
     check_scoring(scoring=scoring, allow_none=True)
     if isinstance(scoring, Mapping):
         return dict(scoring)
@@ -55,8 +59,9 @@ def default_scoring(model: Any, table: Table | None = None) -> Any:
 
     Raises `ValueError` where neither that score nor accuracy or R² would measure the model.
     """
+    # Look through pipelines and searches for the model whose `score` is the one that runs.
     last, is_replaced = model, False
-    while isinstance(last, Pipeline) or _scores_as_a_search(last):
+    while isinstance(last, Pipeline) or getattr(type(last), "score", None) is GridSearchCV.score:
         if is_replaced := any(overrides(last, method) for method in ("score", *METHODS)):
             break
         if isinstance(last, Pipeline):
@@ -134,6 +139,7 @@ def _pooled_r2(y: Any, predicted: Array, sample_weight: Array | None = None) -> 
 
 
 def _accuracy(model: Any, X: Rows, y: Any, sample_weight: Array | None = None) -> float:
+    """Accuracy as a scorer, for labels of any type."""
     return np.average(np.ravel(y) == np.ravel(model.predict(X)), weights=sample_weight)
 
 
@@ -154,10 +160,6 @@ def check_labels(model: Any, y: Any) -> None:
                 f"classes {classes}. Pass y as it was coded for training, or set scoring to "
                 f"{_FUNCTION} maps the predictions to your labels."
             )
-
-
-def _scores_as_a_search(model: Any) -> bool:
-    return getattr(type(model), "score", None) is GridSearchCV.score
 
 
 def _search_scoring(search: Any) -> Any:
@@ -201,7 +203,7 @@ def graded_scorers(model: Any) -> str:
 
 
 def lacks_method(model: Any, scoring: Any) -> ValueError:
-    """For a scorer that found none of the methods that it can use."""
+    """The error for a scorer that found none of the methods that it can use."""
     methods = [name for name in (*METHODS, "score_samples") if hasattr(model, name)]
     return ValueError(
         f"The scorer {scoring!r} needs a method that the model lacks: it has only "
@@ -236,53 +238,39 @@ class Replay:
 
 @dataclass(frozen=True)
 class PredictionScorer:
-    """From m predictions to their m scores."""
+    """Scores m sets of predictions: at once by `metric` if there is one, else one by one."""
 
     scorer: Any
     model: Any
     predictions: Predictions
     y: Any
     weights: Array | None
-    metric: Callable[[Array], Array] | None = None
+    metric: metrics.Metric | None = None
 
     def __call__(self, predictions: Array) -> Array:
         if self.metric is not None:
-            return self.metric(predictions)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                return self.metric(predictions)
         with config_context(skip_parameter_validation=True, assume_finite=True):
-            return np.array(
-                [self._score(prediction) for prediction in predictions], dtype=np.float64
-            )
+            return np.array(list(map(self._score, predictions)), dtype=np.float64)
 
     def _score(self, prediction: Array) -> float:
         replay = Replay(self.model, lambda _: self.predictions.as_returned(prediction).copy())
         return call_scorer(self.scorer, replay, None, self.y, self.weights)
 
 
-@dataclass(frozen=True)
-class BoundMetric:
-    metric: metrics.Metric
-    y: Array
-    weights: Array
-
-    def __call__(self, predictions: Array) -> Array:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self.metric(self.y, predictions, self.weights)
-
-
-def find_metric(name: Any, model: Any, y: Any, weights: Array | None) -> BoundMetric | None:
-    """The quick twin of a named scorer, if it has one for this model and target."""
-    import pandas as pd
-
+def find_metric(name: Any, model: Any, y: Any, weights: Array | None) -> metrics.Metric | None:
+    """The function in `metrics` that equals a named scorer on this target, or None."""
     classes, y = list(getattr(model, "classes_", ())), np.asarray(y)
     known = metrics.OF_CLASSIFIERS if classes else metrics.OF_REGRESSORS
     if len(classes) == 2:
-        known = (
-            known | metrics.OF_TWO_CLASSES | (metrics.OF_ZERO_AND_ONE if classes[1] == 1 else {})
-        )
+        known = known | metrics.OF_TWO_CLASSES
+    if len(classes) == 2 and classes[1] == 1:
+        known = known | metrics.OF_ZERO_AND_ONE
     if not isinstance(name, str) or name not in known:
         return None
     y = pd.Index(classes).get_indexer(y.ravel()) if classes else y.astype(np.float64)
     if classes and (y < 0).any():
         return None
     weights = np.ones(len(y)) if weights is None else weights / weights.max()
-    return BoundMetric(known[name], y, weights / weights.sum())
+    return partial(known[name], y, weights=weights / weights.sum())

@@ -1,0 +1,78 @@
+"""What reports, selectors and metrics may do with an explainer, beyond its public methods.
+
+They hold arguments that are already checked, and work on tables and feature groups, which users
+never see. Outside `_explainers`, they reach an explainer's private names only through this module.
+"""
+
+import copy
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+
+from sklearn_xai._data.background import Background
+from sklearn_xai._data.groups import FeatureGroups
+from sklearn_xai._data.table import Table
+from sklearn_xai._explainers.base import TabularExplainer
+from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.lime.explainer import LIMEExplainer
+from sklearn_xai._models.parsed import ParsedModel
+from sklearn_xai._models.response import Response
+from sklearn_xai._utils.types import Array, Rows
+
+Explainer = TypeVar("Explainer", bound=TabularExplainer)
+
+
+def training_set(
+    explainer: TabularExplainer, X: Rows, y: Any, sample_weight: Any, params: dict[str, Any]
+) -> TrainingSet:
+    """Check the arguments of `fit`, and sort its metadata into the model's and the splitter's."""
+    return explainer._checked_arguments(explainer.estimator, X, y, sample_weight, params)
+
+
+def fit_on(
+    explainer: Explainer, data: TrainingSet, groups: FeatureGroups | None = None
+) -> Explainer:
+    """Fit on checked arguments. `groups` take the place of the explainer's `feature_groups`."""
+    return explainer._fit(data, groups)
+
+
+def with_model(explainer: Explainer, model: Any) -> Explainer:
+    """A copy of the explainer whose `fit` takes this model as it is, and never trains it."""
+    twin = copy.copy(explainer)
+    twin.estimator = FrozenEstimator(model)
+    return twin
+
+
+def conform(explainer: TabularExplainer, X: Rows) -> Table:
+    """Check the columns of new rows, and bring them into the container that the model takes."""
+    return explainer._conformed(X)
+
+
+def groups_of(explainer: TabularExplainer) -> FeatureGroups:
+    """The features or groups that get an attribution."""
+    return explainer._groups
+
+
+def response_of(explainer: TabularExplainer) -> Response:
+    """The function from conformed rows to the explained outputs, with its scale."""
+    return explainer._response
+
+
+def fastest_model(explainer: TabularExplainer, table: Table) -> ParsedModel:
+    """The same function for many perturbed rows, after a check that it is right on `table`."""
+    return explainer._verified(table)._model.for_predictions
+
+
+def importances_on(explainer: TabularExplainer, data: TrainingSet) -> Array:
+    """Each group's importance over other rows than those of `fit`, such as held-out ones."""
+    twin = copy.copy(explainer)
+    twin._importance_pool = Background.of(conform(explainer, data.table.native), data.weights)
+    return twin._compute_importances()
+
+
+def surrogate_features(lime: LIMEExplainer, table: Table) -> Array:
+    """The values (n_rows, n_groups) that each row itself has in its own surrogate."""
+    coded = lime._distribution.encode(table)
+    rows = (coded.take(slice(row, row + 1)) for row in range(len(table)))
+    return np.vstack([lime._sample.design(row, row) for row in rows])
