@@ -6,7 +6,7 @@ extensions = ["sphinx.ext.autodoc", "numpydoc", "myst_parser"]
 exclude_patterns = ["_build"]
 html_theme = "furo"
 default_role = "literal"
-myst_heading_anchors = 2
+myst_heading_anchors = 3
 autodoc_typehints = "none"
 autodoc_default_options = {
     "members": True,

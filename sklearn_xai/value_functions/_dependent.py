@@ -64,8 +64,10 @@ class Conditional(ValueFunction):
         self.n_samples = n_samples
 
     def _algorithm(self, problem: Problem, names: list[str]) -> Algorithm:
-        components = np.zeros(len(names), dtype=np.intp)
-        return _drawing_algorithm(self, problem, names, components, np.zeros(1, dtype=bool), False)
+        """Within a single component, setting a feature is the same as observing it."""
+        causal = Causal([...], method=self.method, n_samples=self.n_samples)
+        causal.categorical_features = self.categorical_features
+        return causal._algorithm(problem, names)
 
 
 class Causal(ValueFunction):
@@ -123,6 +125,8 @@ class Causal(ValueFunction):
         self.n_samples = n_samples
 
     def _algorithm(self, problem: Problem, names: list[str]) -> Algorithm:
+        check_option("method", self.method, ["auto", "gaussian", "copula", "mixed"])
+        check_count("n_samples", self.n_samples, also=["auto"], least=16)
         check_option("asymmetric", self.asymmetric, [False, True, np.False_, np.True_])
         components = _components(self.order, names)
         confounded = np.asarray(self.confounded)
@@ -131,26 +135,13 @@ class Causal(ValueFunction):
                 f"confounded must be True, False, or one of them for each of order's "
                 f"{len(self.order)} components; got {self.confounded!r}."
             )
+        stages = _stages(problem.groups, components * self.asymmetric)
+        categorical = categorical_columns(self.categorical_features, names)
+        rng = np.random.default_rng(problem.seed)
+        distribution = Distribution(problem.background, self.method, categorical, rng)
         confounded = np.full(len(self.order), confounded)
-        return _drawing_algorithm(self, problem, names, components, confounded, self.asymmetric)
-
-
-def _drawing_algorithm(
-    options: Conditional | Causal,
-    problem: Problem,
-    names: list[str],
-    components: Array,
-    confounded: Array,
-    asymmetric: bool,
-) -> Algorithm:
-    check_option("method", options.method, ["auto", "gaussian", "copula", "mixed"])
-    check_count("n_samples", options.n_samples, also=["auto"], least=16)
-    stages = _stages(problem.groups, components * asymmetric)
-    categorical = categorical_columns(options.categorical_features, names)
-    rng = np.random.default_rng(problem.seed)
-    distribution = Distribution(problem.background, options.method, categorical, rng)
-    ordering = Ordering.of(components[distribution.columns], confounded)
-    return DrawingAlgorithm(problem, distribution, ordering, stages, options.n_samples)
+        ordering = Ordering.of(components[distribution.columns], confounded)
+        return DrawingAlgorithm(problem, distribution, ordering, stages, self.n_samples)
 
 
 def _components(order: Any, names: list[str]) -> Array:

@@ -125,8 +125,8 @@ class DrawingAlgorithm(BlockAlgorithm):
         for stage in self._stages:
             budget = self._budget and self._budget * len(stage) // n_groups
             seed = self.problem.seed + number
-            game = _StageGame(rows, draws, stage, joined)
-            parts.append(solve(game, budget, seed, pairs=pairs, workers=workers))
+            of_stage = _StageGame(rows, draws, stage, joined)
+            parts.append(solve(of_stage, budget, seed, pairs=pairs, workers=workers))
             joined = joined | np.isin(of_column, stage)
         values = np.concatenate([part.values for part in parts], axis=1)
         values = values[:, np.argsort(np.concatenate(self._stages))]

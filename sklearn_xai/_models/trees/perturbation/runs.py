@@ -79,8 +79,8 @@ def find_runs(own: Ensemble, splits: Splits, replacements: Rows, max_runs: float
     starts = own.nodes.category_start
     is_simple = len(values) <= 1 and (starts[splits.node] == starts[splits.node + 1]).all()
     step = len(firsts) if is_simple else max(max_runs / (len(splits.node) + 1), 64)
-    for block in batches(len(firsts) - 1, int(min(step, len(firsts)))):
-        some = firsts[block.start : block.stop + 1]
+    for batch in batches(len(firsts) - 1, int(min(step, len(firsts)))):
+        some = firsts[batch.start : batch.stop + 1]
         distinct = values.take(some[:-1], axis=1)
         fill = partial(_divide, own.nodes, splits, distinct, np.sum(~np.isnan(distinct[:1])))
         sets, bounds = _with_room(fill, len(splits.node), len(some) - 1)

@@ -74,7 +74,8 @@ class TreeShapley:
         row_size += len(self.paths.group)
         row_blocks, tree_batches = self.costs(pairs).schedule(len(out), row_size)
         blocks = [block for block in row_blocks for _ in tree_batches]
-        tasks = ((x, trees) for x in self._lay_out(rows, row_blocks) for trees in tree_batches)
+        laid_out = self._lay_out(rows, row_blocks)
+        tasks = ((columns, trees) for columns in laid_out for trees in tree_batches)
         results = workers.map(partial(self._run, pairs), tasks, len(blocks), label="SHAP")
         uses_all = len(self.groups) == out.shape[1]
         places = (slice(None),) if uses_all else np.ix_(*[self.groups] * (out.ndim - 2))
