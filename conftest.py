@@ -1,13 +1,17 @@
 """Settings for the tests and the doctests."""
 
 import os
+import re
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
 
+PACKAGE = Path(__file__).parent / "sklearn_xai"
 NEEDS_TORCH = [
     "sklearn_xai/neural/*",
     "sklearn_xai/_models/evaluation_mode.py",
@@ -15,6 +19,17 @@ NEEDS_TORCH = [
     "docs/neural.md",
 ]
 collect_ignore_glob = [] if find_spec("torch") else NEEDS_TORCH
+# These only export classes, whose doctests run with the files that define them.
+collect_ignore = ["sklearn_xai/images/__init__.py", "sklearn_xai/value_functions/__init__.py"]
+
+
+def pytest_collectstart(collector):
+    """Show doctest a file's public classes, which it skips as they name their public module."""
+    path = getattr(collector, "path", None)
+    if isinstance(collector, pytest.Module) and path.is_relative_to(PACKAGE):
+        names = re.findall(r"^class (\w+)", path.read_text(encoding="utf-8"), re.MULTILINE)
+        with suppress(collector.CollectError):  # pytest reports that when it collects the file.
+            collector.obj.__test__ = {name: getattr(collector.obj, name) for name in names}
 
 
 @pytest.fixture(autouse=True)

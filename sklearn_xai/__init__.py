@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from sklearn_xai._results.lime import Neighborhood as Neighborhood
     from sklearn_xai._selection.boruta import BorutaSelector as BorutaSelector
     from sklearn_xai._selection.shap import SHAPSelector as SHAPSelector
+    from sklearn_xai._storage.loading import load as load
     from sklearn_xai.value_functions._flow import ShapleyFlow as ShapleyFlow
 
 __version__ = "0.1.0"
@@ -46,6 +47,7 @@ _HOMES = {
     "SHAPSelector": "_selection.shap",
     "ShapleyFlow": "value_functions._flow",
     "compare_importances": "_reports.importances",
+    "load": "_storage.loading",
 }
 _MODULES = ("exceptions", "extend", "images", "metrics", "neural", "plots", "value_functions")
 

@@ -19,7 +19,9 @@ from sklearn_xai._models.wrappers import is_keras, is_torch_module, unwrap_froze
 from sklearn_xai._results.explanation import column_names
 from sklearn_xai._results.images import ImageExplanation
 from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.memory import check_fits
+from sklearn_xai._utils.storage import fields_of, stored_as_dict
 from sklearn_xai._utils.types import Array
 
 if TYPE_CHECKING:
@@ -44,7 +46,9 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
     _method: ClassVar[str]
     _needs_a_class: ClassVar[bool] = False
     """Whether the map shows evidence for a class, so that one output is taken for a logit."""
-    _choice: ClassChoice
+    _choice = stored_as_dict(ClassChoice)
+    _network_fields: dict[str, Any] | None
+    """What `fit` has found out about a PyTorch model; None for any other."""
     _scale: str
 
     @abstractmethod
@@ -139,8 +143,14 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
     def _workers(self) -> Workers:
         return Workers(self.n_jobs, self.progress)
 
-    def _load_network(self, X: Any, sample: Array, y: Any) -> "Network":
-        """Set `estimator_` and `_scale`."""
+    @derived
+    def _network(self) -> "Network":
+        from sklearn_xai._models.network import Network
+
+        return replace(Network.bare(self.estimator_), **self._network_fields or {})
+
+    def _load_network(self, X: Any, sample: Array, y: Any) -> None:
+        """Set `estimator_`, `_scale` and the fields of `_network`."""
         from sklearn_xai._models.network import Network
 
         self.estimator_ = unwrap_frozen(self.estimator)
@@ -148,9 +158,9 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
         if network.n_columns == 1 and self._has_two_classes(network, y, sample.ndim > 2):
             network = replace(network, is_binary=True, n_columns=2)
         self._scale = network.scale
-        return replace(
-            network, chosen_batch_size=None if self.batch_size == "auto" else self.batch_size
-        )
+        if self.batch_size != "auto":
+            network = replace(network, chosen_batch_size=self.batch_size)
+        self._network_fields = fields_of(network, "model")
 
     def _has_two_classes(self, network: "Network", y: Any, picks_class: bool) -> bool:
         """Whether a network's one output is a binary classifier's. In doubt, it is not."""

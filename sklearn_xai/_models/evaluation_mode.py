@@ -1,4 +1,4 @@
-"""Borrowing a PyTorch model for explanation, and handing it back as it was."""
+"""Putting a PyTorch model in evaluation mode while it is explained, and then restoring it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _users: Counter[tuple[int, str]] = Counter()
 
 @contextmanager
 def in_evaluation_mode(module: torch.nn.Module | None) -> Iterator[None]:
-    """Evaluation mode, frozen weights and full precision, until the last borrower is done.
+    """Evaluation mode, frozen weights and full precision, until the last thread leaves.
 
     Gradients are on, also inside the caller's `no_grad` or `inference_mode`.
     """

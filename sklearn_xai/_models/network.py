@@ -15,6 +15,7 @@ from sklearn_xai._data.images import from_tensor
 from sklearn_xai._data.validation import as_table, check_option
 from sklearn_xai._models.evaluation_mode import in_evaluation_mode
 from sklearn_xai._models.wrappers import is_keras
+from sklearn_xai._utils.batches import BATCH_CELLS, MAX_BATCH_ROWS, TASK_CELLS, batch_size
 from sklearn_xai._utils.types import Array, Rows
 
 _LINK_SCALES = {
@@ -22,13 +23,14 @@ _LINK_SCALES = {
     "sigmoid": "probability",
     "log_softmax": "log-probability",
 }
-_CELLS_PER_BATCH = {"cpu": 2**20, "accelerator": 2**24}
-_MOST_IN_BATCH = {"cpu": 2048, "accelerator": 2**16}
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Calling it gives a tensor (n, n_columns). That needs `in_evaluation_mode`; `predict` does not."""
+    """Calling it gives a tensor (n, n_columns), and needs `in_evaluation_mode`.
+
+    `predict` enters that mode itself. All fields but `model` are plain data, and are stored.
+    """
 
     model: Any
     like: Tensor
@@ -135,9 +137,11 @@ class Network:
     @property
     def batch_size(self) -> int:
         """Keeps a layer's output in the processor's cache, or an accelerator busy."""
-        kind = "cpu" if self.is_on_cpu else "accelerator"
-        fitting = np.clip(_CELLS_PER_BATCH[kind] // self.largest, 4, _MOST_IN_BATCH[kind])
-        return int(self.chosen_batch_size or fitting)
+        if self.chosen_batch_size:
+            return int(self.chosen_batch_size)
+        if self.is_on_cpu:
+            return min(batch_size(self.largest, TASK_CELLS, least=4), 2048)
+        return min(batch_size(self.largest, 4 * BATCH_CELLS, least=4), 2 * MAX_BATCH_ROWS)
 
     @property
     def scripts(self) -> list[torch.jit.ScriptModule]:

@@ -26,13 +26,14 @@ from sklearn_xai._reports.evaluation import Evaluation
 from sklearn_xai._reports.findings import Findings
 from sklearn_xai._reports.folds import Fold, make_folds, with_importance_rows
 from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.storage import Storable, stored_as_dict
 from sklearn_xai._utils.types import Rows
 
 MAX_CLUSTERED_COLUMNS = 1000
 _MAX_MODELS = 10
 
 
-class ModelComparison(BaseEstimator):
+class ModelComparison(Storable, BaseEstimator):
     """Cross-validate models, explain them on the same held-out rows, and write a report.
 
     All models are explained in the input columns, against one background and on one scale:
@@ -85,6 +86,11 @@ class ModelComparison(BaseEstimator):
     background_ : array, sparse matrix or frame
         The background of all models and folds, stratified by the last fold's predictions.
 
+    References
+    ----------
+    Nadeau, C. and Bengio, Y. (2003). Inference for the generalization error. Machine Learning,
+    52(3). The report's interval for the best model's lead follows it.
+
     Examples
     --------
     >>> from sklearn.datasets import load_diabetes
@@ -99,6 +105,8 @@ class ModelComparison(BaseEstimator):
     >>> comparison.importances_["shap"].shape
     (10, 2)
     """
+
+    _findings = stored_as_dict(Findings)
 
     def __init__(
         self,

@@ -32,19 +32,19 @@ class Lead(NamedTuple):
     n_wins: int
 
 
-class Dependence(NamedTuple):
-    curves: dict[str, Curves]
-    is_common: Array
-    """The grid points that tell of no individual."""
+Dependence = tuple[dict[str, Curves], Array]
+"""Each model's curve of one feature, and a mask of the grid points that tell of no individual."""
 
 
 @dataclass(frozen=True)
 class Findings:
+    """All that the report shows. The fields are plain data and public results, and are stored."""
+
     scores: pd.DataFrame
     fold_scores: pd.DataFrame
     fit_times: pd.Series
     ranking: list[str]
-    lead: Lead | None
+    lead_numbers: tuple[float, float, int] | None
     importances: pd.DataFrame
     explanations: dict[str, Explanation]
     disputed: dict[str, Explanation]
@@ -58,6 +58,11 @@ class Findings:
     n_rows: int
     n_folds: int
     n_held_out: int
+
+    @property
+    def lead(self) -> Lead | None:
+        """None if there is only one model."""
+        return None if self.lead_numbers is None else Lead(*self.lead_numbers)
 
     @classmethod
     def of(
@@ -91,7 +96,7 @@ class Findings:
             fold_scores=fold_scores,
             fit_times=pd.Series({m: sum(o.fit_time for o in outcomes[m]) for m in outcomes}),
             ranking=ranking,
-            lead=_lead(fold_scores[first], scores[first], ranking, folds),
+            lead_numbers=_lead(fold_scores[first], scores[first], ranking, folds),
             importances=table.rename_axis(columns=["method", "model"]),
             explanations=explanations,
             disputed=disputed,
@@ -135,7 +140,7 @@ def _lead(by_fold: pd.DataFrame, means: pd.Series, ranking: list[str], folds: li
         margin = (
             stats.t.ppf(0.975, len(gains) - 1) * gains.std() * (1 / len(gains) + overlap) ** 0.5
         )
-    return Lead(means[ranking[0]] - means[ranking[1]], margin, int((gains > 0).sum()))
+    return means[ranking[0]] - means[ranking[1]], margin, int((gains > 0).sum())
 
 
 def _explanations(
@@ -192,7 +197,7 @@ def _dependences(evaluation: Evaluation, data: TrainingSet, sizes: pd.Series) ->
             name: replace(explainer.curves(feature, grid=axis.values), trace=None, **along)
             for name, explainer in explainers.items()
         }
-        found.append(Dependence(curves, _is_common(axis, column)))
+        found.append((curves, _is_common(axis, column)))
     return found
 
 

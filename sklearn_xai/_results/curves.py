@@ -11,12 +11,15 @@ from sklearn_xai._data.validation import check_count
 from sklearn_xai._results.explanation import describe_scale, find_output, output_label
 from sklearn_xai._results.labels import as_levels
 from sklearn_xai._utils.memory import check_fits
+from sklearn_xai._utils.storage import exported_by, fields_of
 from sklearn_xai._utils.types import Array
+from sklearn_xai.exceptions import TooLargeError
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+@exported_by("sklearn_xai")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Curves:
     """Partial dependence or accumulated local effects, on a named scale.
@@ -147,6 +150,21 @@ class Curves:
             f"  {self.n_rows:,} rows"
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the individual curves, in place of the model that computes them."""
+        state = fields_of(self, "individual")
+        try:
+            individual = self.individual
+        except TooLargeError as error:
+            error.add_note("To save the average only: dataclasses.replace(curves, trace=None).")
+            raise
+        if individual is not None:
+            state["trace"] = partial(np.take, individual, axis=0)
+        return state
+
+    def __copy__(self) -> Self:
+        return replace(self)
+
     @property
     def _hashable_grids(self) -> list[Array]:
         """The grids, for an index: lists, dicts and arrays are replaced by their text."""
@@ -166,4 +184,5 @@ class Curves:
 
 
 def _one_output(trace: Callable[[Array], Array], position: int, rows: Array) -> Array:
+    """Curves that were pickled in format 1 name this function, so it must keep its place."""
     return trace(rows)[..., position]

@@ -11,12 +11,14 @@ from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table, check_count, find_columns
 from sklearn_xai._results.labels import as_levels, row_positions
+from sklearn_xai._utils.storage import exported_by
 from sklearn_xai._utils.types import Array, Rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+@exported_by("sklearn_xai")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Explanation:
     """Attributions of rows, on a named scale.

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from sklearn_xai._results.explanation import Explanation, column_names
+from sklearn_xai._utils.storage import exported_by
 from sklearn_xai._utils.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+@exported_by("sklearn_xai.value_functions")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FlowExplanation(Explanation):
     """An `Explanation` whose `values` are the credit that starts at each feature.

@@ -6,9 +6,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sklearn_xai._results.labels import row_positions
+from sklearn_xai._utils.storage import exported_by
 from sklearn_xai._utils.types import Array
 
 
+@exported_by("sklearn_xai.images")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ImageExplanation:
     """Attributions in the shape of the images.

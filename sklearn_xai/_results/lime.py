@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from sklearn_xai._results.explanation import Explanation
+from sklearn_xai._utils.storage import exported_by
 from sklearn_xai._utils.types import Array, Rows
 
 
+@exported_by("sklearn_xai")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LIMEExplanation(Explanation):
     """An `Explanation` whose `values` are surrogates' weights, and `base_values` their intercepts.
@@ -40,6 +42,7 @@ class LIMEExplanation(Explanation):
         return super().__repr__() + fidelity
 
 
+@exported_by("sklearn_xai")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Neighborhood:
     """The m perturbed rows around one row, from `LIMEExplainer.neighborhood`.

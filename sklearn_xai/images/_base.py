@@ -16,13 +16,13 @@ from sklearn_xai._models.outputs import Outputs
 from sklearn_xai._models.response import Response
 from sklearn_xai._models.wrappers import as_model, is_torch_module, unwrap_frozen
 from sklearn_xai._results.images import ImageExplanation
-from sklearn_xai._utils.batches import gather
+from sklearn_xai._utils.batches import CACHE_CELLS, batch_size, gather
+from sklearn_xai._utils.lazy import derived
+from sklearn_xai._utils.storage import stored_as_dict
 from sklearn_xai._utils.types import Array
 from sklearn_xai.images._hiding import Filler, MaskedModel, Masking
 from sklearn_xai.images._segments import Segmenter, as_labels
 
-_CELLS_PER_BATCH = 2**18
-_LEAST_IN_BATCH = 8
 _BATCHES_PER_TASK = 4
 _MOST_SEGMENTS = 2000
 
@@ -45,7 +45,8 @@ class SuperpixelExplainer(ImageExplainer):
     n_segments: int | str
     fill: Any
 
-    _masked_model: MaskedModel
+    _segmenter = stored_as_dict(Segmenter)
+    _filler = stored_as_dict(Filler)
     _is_flat: bool
 
     @abstractmethod
@@ -82,23 +83,48 @@ class SuperpixelExplainer(ImageExplainer):
         check_planar(images)
         self._dtype, self._is_flat = images.dtype, False
         if is_torch_module(unwrap_frozen(self.estimator)):
-            network = self._load_network(X, images, y)
-            self._masked_model = MaskedModel(
+            self._load_network(X, images, y)
+            return self._network.labels
+        self.estimator_ = self._fitted_model(images, from_tensor(y), params)
+        self._network_fields = None
+        self._is_flat = getattr(as_model(self.estimator_), "n_features_in_", None) == images[0].size
+        self._observe(images[:2].copy())
+        self._scale = self._response.scale
+        return self._response.outputs.names
+
+    def _observe(self, sample: Array) -> None:
+        """Call a model that is no network, and keep what `_masked_model` is made from."""
+        model, table = as_model(self.estimator_), DenseTable(self._model_input(sample))
+        response = Response.of(model, table, method=self.response_method)
+        self._response_method, self._observed = response.method, response.observed
+        self._batch_size = self.batch_size
+
+    @derived
+    def _response(self) -> Response:
+        """An image's predicted class may be the negative one, which a table would leave out."""
+        model, no_rows = as_model(self.estimator_), DenseTable(np.empty((0, self.n_features_in_)))
+        method, observed = self._response_method, self._observed
+        make = partial(Response.of, model, no_rows, method=method, observed=observed)
+        response = make()
+        classes: Any = getattr(model, "classes_", ())
+        if np.shape(classes) != (2,) or response.n_outputs != 1:
+            return response
+        negative = make(output=classes[0]).outputs
+        both = Outputs([*negative.chosen, *response.outputs.chosen], negative.n_columns)
+        return replace(response, outputs=both)
+
+    @derived
+    def _masked_model(self) -> MaskedModel:
+        if self._network_fields is not None:
+            network = self._network
+            return MaskedModel(
                 network.predict, self.channel_axis_, network.batch_size, network.channels_last
             )
-            return network.labels
-        self.estimator_ = self._fitted_model(images, from_tensor(y), params)
-        model = as_model(self.estimator_)
-        self._is_flat = getattr(model, "n_features_in_", None) == images[0].size
-        response = _with_all_classes(
-            model, self._model_input(images[:2].copy()), self.response_method
-        )
-        predict = partial(_on_flat, response) if self._is_flat else response
-        self._scale = response.scale
-        fitting = max(_CELLS_PER_BATCH // images[0].size, _LEAST_IN_BATCH)
-        batch_size = fitting if self.batch_size == "auto" else self.batch_size
-        self._masked_model = MaskedModel(predict, self.channel_axis_, batch_size)
-        return response.outputs.names
+        predict = partial(_on_flat, self._response) if self._is_flat else self._response
+        size = self._batch_size
+        if size == "auto":
+            size = batch_size(self.n_features_in_, 4 * CACHE_CELLS, least=8)
+        return MaskedModel(predict, self.channel_axis_, size)
 
     def _model_input(self, X: Any) -> Array:
         images = as_images(X)
@@ -166,17 +192,6 @@ class SuperpixelExplainer(ImageExplainer):
             fields[name] = (fields[name] / areas)[labels]
         fields = {name: array[None] for name, array in fields.items()}
         return fields | self._choice.fields(first[:1], columns)
-
-
-def _with_all_classes(model: Any, sample: Array, method: str) -> Response:
-    """An image's predicted class may be the negative one, which a table would leave out."""
-    response = Response.of(model, DenseTable(sample), method=method)
-    classes: Any = getattr(model, "classes_", ())
-    if np.shape(classes) != (2,) or response.n_outputs != 1:
-        return response
-    negative = Response.of(model, DenseTable(sample), method=method, output=classes[0]).outputs
-    both = Outputs([*negative.chosen, *response.outputs.chosen], negative.n_columns)
-    return replace(response, outputs=both)
 
 
 def _on_flat(response: Response, images: Array) -> Array:

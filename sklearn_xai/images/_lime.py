@@ -60,6 +60,11 @@ class ImageLIMEExplainer(SuperpixelExplainer):
     progress : bool or "auto", default="auto"
         Whether to show a progress bar.
 
+    References
+    ----------
+    Ribeiro, M. T., Singh, S. and Guestrin, C. (2016). "Why should I trust you?": Explaining the
+    predictions of any classifier. KDD.
+
     Examples
     --------
     >>> import numpy as np

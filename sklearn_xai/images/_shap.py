@@ -54,6 +54,11 @@ class ImageSHAPExplainer(SuperpixelExplainer):
     progress : bool or "auto", default="auto"
         Whether to show a progress bar.
 
+    References
+    ----------
+    Lundberg, S. M. and Lee, S.-I. (2017). A unified approach to interpreting model predictions.
+    NeurIPS.
+
     Examples
     --------
     >>> import numpy as np

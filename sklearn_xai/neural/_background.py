@@ -13,6 +13,8 @@ from sklearn_xai._data.images import from_tensor
 from sklearn_xai._data.validation import as_table, check_count
 from sklearn_xai._explainers.base import BackgroundMixin
 from sklearn_xai._models.classes import ClassChoice
+from sklearn_xai._utils.lazy import derived
+from sklearn_xai._utils.storage import fields_of
 from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._averaging import Average
 from sklearn_xai.neural._base import NetworkExplainer
@@ -29,12 +31,16 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
     max_background: Any
     random_state: Any
 
-    _tables: NetworkTables | None
-    _average: Average
+    _table_state: dict[str, Any] | None
+    """The plain attributes of `_tables`; None for images."""
 
     @abstractmethod
-    def _average_over(self, references: Array, weights: Array, rng: np.random.Generator) -> Average:
-        """Check the method's own parameters, and set it up for this background."""
+    def _draw_terms(self, weights: Array, rng: np.random.Generator) -> dict[str, Array]:
+        """Check the method's own parameters, and draw the `_terms` of its average."""
+
+    @abstractmethod
+    def _average_over(self, references: Array) -> Average:
+        """The method's average of `_terms`, for this background."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
         """Take the background.
@@ -118,6 +124,30 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
         tags.input_tags.two_d_array = tags.input_tags.sparse = True
         return tags
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle keeps a table's importances in place of the rows that they come from."""
+        if hasattr(self, "estimator_") and self._tables is not None:
+            self._table_state = self._tables.plain_state()
+        return super().__getstate__()
+
+    @derived
+    def _average(self) -> Average:
+        rows = self._background_rows
+        return self._average_over(rows if self._table_state is None else as_numbers(rows))
+
+    @derived
+    def _gradient_check(self) -> GradientCheck:
+        return GradientCheck(self._network, **self._check_fields)
+
+    @derived
+    def _tables(self) -> NetworkTables | None:
+        if self._table_state is None:
+            return None
+        tables = NetworkTables.around(self, self._network, self._choice)
+        tables.__dict__.update(self._table_state, estimator_=tables.estimator)
+        tables.average, tables.gradient_check = self._average, self._gradient_check
+        return tables
+
     def _prepare(self, images: Array, weights: Array | None, rng: np.random.Generator) -> None:
         if self.feature_groups is not None:
             raise ValueError("feature_groups is for tables. For regions, use ImageSHAPExplainer.")
@@ -127,9 +157,9 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
             DenseTable(images), weights, size and size * _CANDIDATES_PER_IMAGE, rng
         )
         background = Background.sample(few.table, few.weights, size, rng, self._network.predict)
-        self._tables, self._n_given = None, len(images)
+        self._table_state, self._n_given = None, len(images)
         self._use(background, background.table.native, rng)
-        self._gradient_check = GradientCheck.of(self._network, self._choice.fixed, images)
+        self._watch_gradients(images)
         self._gradient_check.check_images(self.background_[0], self.background_)
 
     def _explain(self, images: Array) -> dict[str, Any]:
@@ -155,7 +185,8 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
         if not len(table):
             raise ValueError("X has 0 sample(s), but fit needs at least one row.")
         sample = as_numbers(table.take(slice(2)).native)
-        network = self._network = self._load_network(X, sample, y)
+        self._load_network(X, sample, y)
+        network = self._network
         labels = network.labels
         is_binary = network.is_binary or (len(labels) == 2 and network.is_distribution)
         output = self.output if self.output is not None else labels[is_binary:]
@@ -169,16 +200,22 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         references = as_numbers(tables.background_)
         self._use(tables._background, references, rng)
-        tables.gradient_check = GradientCheck.of(network, self._choice.fixed, references)
-        tables.gradient_check.check_columns(references, table.names, range(table.n_columns))
-        tables.average, self._tables = self._average, tables
+        self._watch_gradients(references)
+        self._gradient_check.check_columns(references, table.names, range(table.n_columns))
+        tables.average, tables.gradient_check = self._average, self._gradient_check
+        self._tables, self._table_state = tables, {}  # The state is filled in when it is stored.
         self._remember_columns(table)
 
     def _use(self, background: Background, references: Array, rng: np.random.Generator) -> None:
         self._set_background(background)
         self._means = background.weights @ self._network.predict(references)
-        self._average = self._average_over(references, background.weights, rng)
+        self._terms = self._draw_terms(background.weights, rng)
+        self._average = self._average_over(references)
         self._average.rehearse()
+
+    def _watch_gradients(self, sample: Array) -> None:
+        check = GradientCheck.of(self._network, self._choice.fixed, sample)
+        self._check_fields = fields_of(check, "network")
 
     def _for_tables(self) -> NetworkTables | None:
         check_is_fitted(self)

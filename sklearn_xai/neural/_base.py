@@ -9,7 +9,6 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from sklearn_xai._explainers.images import ImageExplainer
-from sklearn_xai._models.network import Network
 from sklearn_xai._models.wrappers import FunctionModel, as_model
 from sklearn_xai._utils.batches import gather
 from sklearn_xai._utils.types import Array
@@ -28,10 +27,8 @@ IN_TORCHSCRIPT = (
 class NetworkExplainer(ImageExplainer):
     """An explainer whose model is a `Network`."""
 
-    _network: Network
-
     def _load_model(self, X: Any, images: Array, y: Any, params: dict[str, Any]) -> list[Any]:
-        self._network = self._load_network(X, images, y)
+        self._load_network(X, images, y)
         return self._network.labels
 
     def _ask_model(self, method: str, X: Any, *args: Any, **params: Any) -> Any:

@@ -44,6 +44,14 @@ class DeepSHAPExplainer(BackgroundExplainer):
     progress : bool or "auto", default="auto"
         Whether to show a progress bar.
 
+    References
+    ----------
+    Shrikumar, A., Greenside, P. and Kundaje, A. (2017). Learning important features through
+    propagating activation differences. ICML.
+
+    Lundberg, S. M. and Lee, S.-I. (2017). A unified approach to interpreting model predictions.
+    NeurIPS.
+
     Examples
     --------
     >>> import numpy as np, torch
@@ -87,5 +95,8 @@ class DeepSHAPExplainer(BackgroundExplainer):
         self.random_state = random_state
         self.progress = progress
 
-    def _average_over(self, references: Array, weights: Array, rng: np.random.Generator) -> Average:
-        return DeepLiftAverage(self._network, references, weights)
+    def _draw_terms(self, weights: Array, rng: np.random.Generator) -> dict[str, Array]:
+        return {"weights": weights}
+
+    def _average_over(self, references: Array) -> Average:
+        return DeepLiftAverage(self._network, references, **self._terms)

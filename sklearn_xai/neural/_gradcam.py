@@ -14,9 +14,11 @@ from sklearn_xai._data.images import check_planar, plane_shape
 from sklearn_xai._data.validation import check_option
 from sklearn_xai._models.classes import ClassChoice
 from sklearn_xai._models.network import Network, to_numpy
+from sklearn_xai._utils.lazy import derived
+from sklearn_xai._utils.storage import fields_of
 from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._base import NetworkExplainer, gradients
-from sklearn_xai.neural._layers import Layer, find_layers, tapped
+from sklearn_xai.neural._layers import Layer, find_layers, named_layers, tapped
 
 
 class GradCAM(NetworkExplainer):
@@ -60,6 +62,11 @@ class GradCAM(NetworkExplainer):
     ----------
     layers_ : list of str
         The names of the layers that are used.
+
+    References
+    ----------
+    Selvaraju, R. R. et al. (2017). Grad-CAM: Visual explanations from deep networks via
+    gradient-based localization. ICCV.
 
     Examples
     --------
@@ -131,9 +138,17 @@ class GradCAM(NetworkExplainer):
         plane = plane_shape(self.image_shape_, self.channel_axis_)
         layers = find_layers(self._network, images, plane, layer, self.reshape)
         self.layers_ = [layer.name for layer in layers]
-        self._maps = Maps(
-            self._network, self._choice, layers, plane, self.positive_only, self.normalize
-        )
+        self._layer_fields = [fields_of(layer, "module") for layer in layers]
+        self._map_fields: dict[str, Any] = {
+            "plane": plane,
+            "positive_only": self.positive_only,
+            "normalize": self.normalize,
+        }
+
+    @derived
+    def _maps(self) -> "Maps":
+        layers = named_layers(self._network, self._layer_fields)
+        return Maps(self._network, self._choice, layers, **self._map_fields)
 
     def _explain(self, images: Array) -> dict[str, Any]:
         fields = self._in_batches(self._fields_of_batch, images)

@@ -56,6 +56,13 @@ class GradientSHAPExplainer(BackgroundExplainer):
     n_samples_ : int
         How many gradients are taken per explained row.
 
+    References
+    ----------
+    Sundararajan, M., Taly, A. and Yan, Q. (2017). Axiomatic attribution for deep networks. ICML.
+
+    Erion, G. et al. (2021). Improving performance of deep learning models with axiomatic
+    attribution priors and expected gradients. Nature Machine Intelligence, 3.
+
     Examples
     --------
     >>> import numpy as np, torch
@@ -100,18 +107,19 @@ class GradientSHAPExplainer(BackgroundExplainer):
         self.random_state = random_state
         self.progress = progress
 
-    def _average_over(self, references: Array, weights: Array, rng: np.random.Generator) -> Average:
+    def _draw_terms(self, weights: Array, rng: np.random.Generator) -> dict[str, Array]:
         check_count("n_samples", self.n_samples)
-        n_pieces = -(-self.n_samples // (2 * len(references)))
-        origins, pieces = np.divmod(np.arange(len(references) * n_pieces), n_pieces)
+        n_pieces = -(-self.n_samples // (2 * len(weights)))
+        origins, pieces = np.divmod(np.arange(len(weights) * n_pieces), n_pieces)
         # Across background rows, the points cover each piece evenly: a Latin hypercube.
         slots = rng.permuted(np.tile(origins.reshape(-1, n_pieces, 1), 2), axis=0).reshape(-1, 2)
-        within = (slots + rng.random(slots.shape)) / len(references)
+        within = (slots + rng.random(slots.shape)) / len(weights)
         self.n_samples_ = slots.size
         fractions = (pieces[:, None] + within) / n_pieces
-        return _PathAverage(
-            self._network, references, weights[origins] / n_pieces, origins, fractions
-        )
+        return {"weights": weights[origins] / n_pieces, "origins": origins, "fractions": fractions}
+
+    def _average_over(self, references: Array) -> Average:
+        return _PathAverage(self._network, references, **self._terms)
 
 
 @dataclass(frozen=True, eq=False)

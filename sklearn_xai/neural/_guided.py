@@ -32,6 +32,11 @@ class GuidedBackprop(NetworkExplainer):
     response_method, output, top_k, class_names, channels, batch_size, n_jobs, progress
         As in `GradCAM`.
 
+    References
+    ----------
+    Springenberg, J. T., Dosovitskiy, A., Brox, T. and Riedmiller, M. (2015). Striving for
+    simplicity: The all convolutional net. ICLR workshop.
+
     Examples
     --------
     >>> import torch
@@ -81,6 +86,11 @@ class GuidedGradCAM(GradCAM):
 
     It takes the parameters of `GradCAM`. `values` has the shape of the images, with a further axis
     for several layers.
+
+    References
+    ----------
+    Selvaraju, R. R. et al. (2017). Grad-CAM: Visual explanations from deep networks via
+    gradient-based localization. ICCV.
 
     Examples
     --------

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import partial
 from math import log
 from threading import get_ident
 from typing import Any
@@ -19,6 +18,8 @@ from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._base import IN_TORCHSCRIPT, check_differentiable
 
 Arrange = Callable[[Tensor], Tensor]
+Layout = int | tuple[int, tuple[int, int]] | Arrange
+"""A feature map's channel axis; or the axis of tokens and their grid; or the user's function."""
 """From a layer's output to (n, channels, height, width)."""
 
 _MOST_EXTRA_TOKENS = 8
@@ -31,7 +32,22 @@ class Layer:
     module: nn.Module
     call: int
     """Which of a reused module's calls is meant."""
-    arrange: Arrange
+    layout: Layout
+
+    def arrange(self, output: Tensor) -> Tensor:
+        """The layer's output, or its gradient, as (n, channels, height, width)."""
+        if callable(self.layout):
+            return self.layout(output)
+        if isinstance(self.layout, int):
+            return output.movedim(self.layout, 1)
+        axis, grid = self.layout
+        return output.movedim(axis, -1)[..., -grid[0] * grid[1] :].unflatten(-1, grid)
+
+
+def named_layers(network: Network, fields: list[dict[str, Any]]) -> list[Layer]:
+    """The layers again, from each one's fields other than `module`."""
+    names = _layer_names(network)
+    return [Layer(module=_find_module(each["name"], names), **each) for each in fields]
 
 
 @contextmanager
@@ -143,27 +159,27 @@ def _spatial_layers(
     """The calls whose outputs are feature maps, in the order in which they end."""
     layers, token_counts = [], set()
     for (module, call), output in outputs.items():
-        arrange = reshape
+        layout: Layout | None = reshape
         if reshape is None and output.ndim == 3:
-            arrange = _of_tokens(output.shape, plane)
-            token_counts |= {max(output.shape[:2])} if arrange else set()
+            layout = _of_tokens(output.shape, plane)
+            token_counts |= {max(output.shape[:2])} if layout else set()
         elif reshape is None and output.ndim == 4 and len(output) == 2:
             is_per_head = output.shape[2] in token_counts and not isinstance(module, nn.Conv2d)
-            arrange = None if is_per_head else _of_grid(module, output.shape, plane, channels_last)
-        if arrange is not None:
-            layers.append(Layer(names[module], module, call, arrange))
+            layout = None if is_per_head else _of_grid(module, output.shape, plane, channels_last)
+        if layout is not None:
+            layers.append(Layer(names[module], module, call, layout))
     return layers
 
 
-def _of_grid(module: nn.Module, shape: Any, plane: tuple[int, ...], usually_last: bool) -> Arrange:
+def _of_grid(module: nn.Module, shape: Any, plane: tuple[int, ...], usually_last: bool) -> int:
     """The channels are where the framework has them, unless the image's proportions say not."""
     first, last = (abs(log(h / w * plane[1] / plane[0])) for h, w in (shape[2:], shape[1:3]))
     usual, other = (last, first) if usually_last else (first, last)
     is_unusual = usual > 0.4 and other < 0.1 and not type(module).__name__.endswith("2d")
-    return partial(torch.movedim, source=-1 if usually_last != is_unusual else 1, destination=1)
+    return -1 if usually_last != is_unusual else 1
 
 
-def _of_tokens(shape: Any, plane: tuple[int, ...]) -> Arrange | None:
+def _of_tokens(shape: Any, plane: tuple[int, ...]) -> Layout | None:
     """Tokens are square patches in reading order, after a few others such as the class token."""
     if 2 not in shape[:2]:
         return None
@@ -171,12 +187,8 @@ def _of_tokens(shape: Any, plane: tuple[int, ...]) -> Arrange | None:
     for patch in range(1, min(plane)):
         grid = (plane[0] // patch, plane[1] // patch)
         if 1 < grid[0] * grid[1] <= shape[axis] <= grid[0] * grid[1] + _MOST_EXTRA_TOKENS:
-            return partial(_tokens_as_grid, axis, grid)
+            return axis, grid
     return None
-
-
-def _tokens_as_grid(axis: int, grid: tuple[int, int], tokens: Tensor) -> Tensor:
-    return tokens.movedim(axis, -1)[..., -grid[0] * grid[1] :].unflatten(-1, grid)
 
 
 def _with_gradient(

@@ -42,6 +42,12 @@ class NetworkTables(TabularExplainer):
         )
         return tables
 
+    def plain_state(self) -> dict[str, Any]:
+        """What the public explainer stores: all but the parts that it makes from its network."""
+        rebuilt = "estimator", "estimator_", "network", "choice", "average", "gradient_check"
+        state = self.__getstate__()
+        return {name: state[name] for name in state if name not in (*rebuilt, "_format_version")}
+
     def _make_response(self, sample: Table, **changes: Any) -> Response:
         chosen = list(map(Output, self.choice.slot_names, self.choice.fixed or ()))
         outputs = Outputs(chosen, self.network.n_columns)

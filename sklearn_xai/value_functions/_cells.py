@@ -1,6 +1,7 @@
 """Any table as a matrix of numbers, for measuring and modelling it."""
 
 from collections.abc import Collection
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -41,6 +42,13 @@ class Cells:
         self.means = np.nansum(mass * self.background, axis=0)
         scales = np.sqrt(np.nansum(mass * (self.background - self.means) ** 2, axis=0))
         self.scales = np.where(scales > 1e-12 * np.abs(self.means), scales, 1.0)
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        """Enough to encode and overwrite tables, from `is_whole`, `is_numeric` and `levels`."""
+        cells = object.__new__(cls)
+        vars(cells).update(fields)
+        return cells
 
     def __call__(self, table: Table) -> Array:
         cells = self.with_infinities(table)

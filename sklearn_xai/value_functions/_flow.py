@@ -1,7 +1,7 @@
 """Credit on the edges of a causal graph."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -12,16 +12,18 @@ from sklearn_xai._data.validation import check_count, check_option
 from sklearn_xai._explainers.base import TabularExplainer
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.shap.custom import rows_to_learn_from
+from sklearn_xai._models.wrappers import as_model
 from sklearn_xai._results.flow import FlowExplanation
+from sklearn_xai._utils.batches import TASK_CELLS, batch_size, batches
+from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.types import Array
 from sklearn_xai.value_functions._cells import Cells
-from sklearn_xai.value_functions._graph import Graph, fit_mechanisms
+from sklearn_xai.value_functions._graph import Graph, Mechanism, as_plain_data, fit_mechanisms
 from sklearn_xai.value_functions._updates import System, Updates
 
 _DEFAULT_EVALS = 2**18
 _MAX_EXACT_STATES = 2**20
 _MAX_ORDER_STATES = 20_000
-_BATCH_CELLS = 2**21
 
 
 class ShapleyFlow(TabularExplainer):
@@ -62,6 +64,11 @@ class ShapleyFlow(TabularExplainer):
         "exact" or "sampling".
     expected_value_ : float or ndarray of shape (n_outputs,)
         The background's mean output.
+
+    References
+    ----------
+    Wang, J., Wiens, J. and Lundberg, S. (2021). Shapley Flow: A graph-based approach to
+    interpreting model predictions. AISTATS.
 
     Examples
     --------
@@ -117,28 +124,53 @@ class ShapleyFlow(TabularExplainer):
         mean = self._mean_output
         return mean.item() if mean.size == 1 else mean.copy()
 
+    @property
+    def mechanisms_(self) -> dict[str, Any]:
+        """Each effect's fitted mechanism."""
+        check_is_fitted(self)
+        return {each["name"]: as_model(each["model"]) for each in self._mechanism_fields.values()}
+
     def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
         check_option("algorithm", self.algorithm, ["auto", "exact", "sampling"])
         check_count("max_evals", self.max_evals, also=["auto"])
         groups, graph = self._groups, Graph(self.graph, self._groups.names)
         self._choose_background(data, rng)
-        self._references = _distinct(self._background)
         rows = Background.sample(data.table, data.weights, rows_to_learn_from(data.table), rng)
-        model, cells = self._model.on_input_rows, Cells(rows)
-        self._system = System(graph, {}, groups, cells, model)
-        self._plan()
+        cells = Cells(rows)
+        self._plan(System(graph, {}, groups, cells, self._model.on_input_rows))
         labels = data.table.labels or (self._names if self._has_labels else None)
         mechanisms = fit_mechanisms(self.mechanisms, graph, groups, labels, rows, cells)
-        del cells.background  # No rows are kept but the background's.
-        self._system.mechanisms.update(mechanisms)
-        self.mechanisms_ = {groups.names[node]: made.model for node, made in mechanisms.items()}
+        self._mechanism_fields, self._cell_fields = as_plain_data(mechanisms, cells)
+        self._edges = graph.edges
         self._seed = int(rng.integers(2**31))
 
-    def _plan(self) -> None:
+    @derived
+    def _system(self) -> System:
+        graph = Graph(self._edges, self._groups.names)
+        mechanisms = {node: Mechanism(**fields) for node, fields in self._mechanism_fields.items()}
+        cells = Cells.from_fields(self._cell_fields)
+        return System(graph, mechanisms, self._groups, cells, self._model.on_input_rows)
+
+    @derived
+    def _references(self) -> Background:
+        """Equal rows merged and sorted, so that a weight draws the same orders as repeats do."""
+        rows = self._background
+        bits = Cells(rows).with_infinities(rows.table).view(np.int64)
+        _, first, places = np.unique(bits, axis=0, return_index=True, return_inverse=True)
+        return Background(rows.table.take(first), np.bincount(places.ravel(), rows.weights))
+
+    def _verified(self, table: Table) -> Self:
+        """A fallback keeps the mechanisms, which were fitted on more rows than the background."""
+        explainer = super()._verified(table)
+        explainer._mechanism_fields = self._mechanism_fields
+        explainer._cell_fields = self._cell_fields
+        return explainer
+
+    def _plan(self, system: System) -> None:
         """Choose between all orders and `_n_orders` for each background row."""
         given: Any = None if self.max_evals == "auto" else self.max_evals
         budget = (given or _DEFAULT_EVALS) // len(self._references)
-        every, one = self._system.n_states(exact=True), self._system.n_states(exact=False)
+        every, one = system.n_states(exact=True), system.n_states(exact=False)
         is_exact = self.algorithm == "exact" or (
             self.algorithm == "auto" and every <= min(max(budget, 4 * one), _MAX_EXACT_STATES)
         )
@@ -157,8 +189,6 @@ class ShapleyFlow(TabularExplainer):
             )
         self.algorithm_ = "exact" if is_exact else "sampling"
         self._n_orders = 1 if is_exact else 2 * max(budget // (2 * one), 2)
-        widest = every if is_exact else 2 * len(self._groups) + len(self._system.graph.edges)
-        self._batch = max(_BATCH_CELLS // (widest * self.n_features_in_), 1)
 
     def _importance_rows(self) -> int:
         return 100
@@ -184,25 +214,18 @@ class ShapleyFlow(TabularExplainer):
 
     def _credit(self, table: Table) -> Array:
         """Each edge's credit and its standard error, (2, n_rows, n_edges, n_outputs)."""
-        n_orders = None if self.algorithm_ == "exact" else self._n_orders
-        compute = partial(
-            _credit, self._system, self._references, n_orders, self._batch, self._seed
-        )
-        blocks = self._workers.blocks(
-            len(table), self._batch // (len(self._references) * self._n_orders)
-        )
+        system, is_exact = self._system, self.algorithm_ == "exact"
+        n_states = system.n_states(exact=True) if is_exact else len(system.edges)
+        n_pairs = batch_size(n_states * self.n_features_in_, 2 * TASK_CELLS)
+        n_orders = None if is_exact else self._n_orders
+        compute = partial(_credit, system, self._references, n_orders, n_pairs, self._seed)
+        n_rows = n_pairs // (len(self._references) * self._n_orders)
+        blocks = self._workers.blocks(len(table), n_rows)
         tables = map(table.take, blocks)
         parts = self._workers.map(
             compute, tables, len(blocks), label=self._method, calls_model=True
         )
         return np.concatenate(list(parts), axis=1)
-
-
-def _distinct(background: Background) -> Background:
-    """Equal rows merged and sorted, so that a weight draws the same orders as repeats do."""
-    bits = Cells(background).with_infinities(background.table).view(np.int64)
-    _, first, places = np.unique(bits, axis=0, return_index=True, return_inverse=True)
-    return Background(background.table.take(first), np.bincount(places.ravel(), background.weights))
 
 
 def _credit(
@@ -217,8 +240,7 @@ def _credit(
     rows, references, turns = np.indices(shape).reshape(3, -1)
     pool, orders = background.table.stack(table), references * shape[2] + turns
     parts = []
-    for start in range(0, len(rows), batch):
-        some = slice(start, start + batch)
+    for some in batches(len(rows), batch):
         pairs = rows[some] + len(background), references[some], orders[some] if n_orders else None
         parts.append(Updates(system, pool, *pairs, seed).credit)
     credit = np.concatenate(parts).reshape(*shape, *parts[0].shape[1:])

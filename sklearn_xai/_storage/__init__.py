@@ -1,0 +1,1 @@
+"""Opening stored files, and migrating those of earlier releases."""
