@@ -12,10 +12,11 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.images import as_images, find_channel_axis, from_tensor
-from sklearn_xai._data.validation import as_weights, check_count, check_option
+from sklearn_xai._data.validation import as_weights, check_count, check_option, check_weights
 from sklearn_xai._explainers.meta import ModelProxy
 from sklearn_xai._models.classes import ClassChoice
-from sklearn_xai._models.wrappers import is_keras, is_torch_module, unwrap_frozen
+from sklearn_xai._models.registry import is_keras
+from sklearn_xai._models.wrappers import is_torch_module, unwrap_frozen
 from sklearn_xai._results.explanation import column_names
 from sklearn_xai._results.images import ImageExplanation
 from sklearn_xai._utils.jobs import Workers
@@ -93,13 +94,14 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
             raise ValueError("X has 0 sample(s), but fit needs at least one image.")
         check_consistent_length(images, y)
         weights = as_weights(sample_weight, len(images))
+        params = self._route(self.estimator, check_weights(sample_weight, len(images)), params)[0]
         model = unwrap_frozen(self.estimator)
         in_doubt = 1 if is_torch_module(model) and not is_keras(model) else -1
 
         with self._fitting() as new:
             new.channel_axis_ = find_channel_axis(images, self.channels, in_doubt)
             new.image_shape_, new.n_features_in_ = images.shape[1:], images[0].size
-            labels = new._load_model(X, images, y, self._route(self.estimator, weights, params)[0])
+            labels = new._load_model(X, images, y, params)
             new._choice = ClassChoice.of(labels, self.class_names, self.output, self.top_k)
             seed = check_random_state(getattr(self, "random_state", 0)).randint(2**31)
             new._prepare(images, weights, np.random.default_rng(seed))

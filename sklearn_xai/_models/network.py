@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from sklearn_xai._data.images import from_tensor
 from sklearn_xai._data.validation import as_table, check_option
 from sklearn_xai._models.evaluation_mode import in_evaluation_mode
-from sklearn_xai._models.wrappers import is_keras
+from sklearn_xai._models.registry import is_keras
 from sklearn_xai._utils.batches import BATCH_CELLS, MAX_BATCH_ROWS, TASK_CELLS, batch_size
 from sklearn_xai._utils.types import Array, Rows
 

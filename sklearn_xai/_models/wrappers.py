@@ -20,6 +20,7 @@ from sklearn_xai._models.registry import (
     PREDICTION_METHODS,
     adapted,
     is_from,
+    is_keras,
     is_library_class,
     register_wrapper,
 )
@@ -44,10 +45,6 @@ def unwrap_frozen(estimator: Any) -> Any:
 
 def is_torch_module(model: Any) -> bool:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
-
-
-def is_keras(model: Any) -> bool:
-    return "keras" in sys.modules and isinstance(model, sys.modules["keras"].Model)
 
 
 def _predict_keras(model: Any, X: Rows) -> Any:

@@ -19,17 +19,17 @@ from sklearn_xai._data.association import correlated_clusters
 from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, Background
 from sklearn_xai._data.validation import check_count, check_option, find_columns
 from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.interface import training_set
 from sklearn_xai._explainers.permutation.scorers import ONLY, named_scorings
 from sklearn_xai._explainers.shap.explainer import SHAPExplainer
 from sklearn_xai._models.wrappers import as_model, needs_fit, tags_of, unfitted_twin
 from sklearn_xai._reports.evaluation import Evaluation
-from sklearn_xai._reports.findings import Findings
+from sklearn_xai._reports.findings import MAX_CLUSTERED_COLUMNS, Findings
 from sklearn_xai._reports.folds import Fold, make_folds, with_importance_rows
 from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.storage import Storable, stored_as_dict
 from sklearn_xai._utils.types import Rows
 
-MAX_CLUSTERED_COLUMNS = 1000
 _MAX_MODELS = 10
 
 
@@ -158,9 +158,7 @@ class ModelComparison(Storable, BaseEstimator):
             raise ValueError("ModelComparison requires y to be passed, but the target y is None.")
         split_params = {} if groups is None else {"groups": groups}
         sets = {
-            name: SHAPExplainer(model)._checked_arguments(
-                model, X, y, sample_weight, params | split_params
-            )
+            name: training_set(SHAPExplainer(model), X, y, sample_weight, params | split_params)
             for name, model in self.estimators.items()
         }
         data = replace(next(iter(sets.values())), split_params=split_params)

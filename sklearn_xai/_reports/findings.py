@@ -16,6 +16,7 @@ from sklearn_xai._results.curves import Curves
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._utils.types import Array
 
+MAX_CLUSTERED_COLUMNS = 1000
 CROWD = 10
 """A value is nobody's own if this many rows share it."""
 _N_CURVES, _GRID_POINTS, _MAX_LEVELS = 6, 30, 12

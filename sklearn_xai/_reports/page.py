@@ -13,8 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from sklearn_xai import __version__, plots
-from sklearn_xai._reports.comparison import MAX_CLUSTERED_COLUMNS
-from sklearn_xai._reports.findings import CROWD, Findings
+from sklearn_xai._reports.findings import CROWD, MAX_CLUSTERED_COLUMNS, Findings
 from sklearn_xai._results.curves import Curves
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai.plots._style import PALETTE

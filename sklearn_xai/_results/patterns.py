@@ -1,6 +1,6 @@
 """Patterns in attributions: rows that are explained alike, and features that act together."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,6 @@ from sklearn.cluster import KMeans
 from sklearn_xai._data.validation import check_count, find_columns
 from sklearn_xai._results.labels import as_levels
 from sklearn_xai._utils.types import Array
-
-if TYPE_CHECKING:
-    from sklearn_xai._results.explanation import Explanation
 
 _MAX_ROWS = 10_000
 _MAX_LEVELS = 30
@@ -81,7 +78,7 @@ def explained_spread(values: Array, cells: Array, n_given: int = 1) -> float:
     return float(np.sqrt(max(between - chance, 0) / values.size))
 
 
-def rank_partners(explanation: "Explanation", feature: str | int) -> pd.Series:
+def rank_partners(explanation: Any, feature: str | int) -> pd.Series:
     names = explanation.feature_names
     position = find_feature(feature, names, "feature")
     if not len(explanation):

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from sklearn_xai._models.network import Network
-from sklearn_xai._models.wrappers import is_keras
+from sklearn_xai._models.registry import is_keras
 from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._base import IN_TORCHSCRIPT, check_differentiable
 

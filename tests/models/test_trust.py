@@ -1,4 +1,4 @@
-"""A model is parsed only where the parsed copy is the model, and is refused where it has changed."""
+"""What cannot be known to run a library's own code is asked for its predictions."""
 
 import numpy as np
 import pandas as pd
