@@ -1,4 +1,8 @@
-"""Importance as the impurity decrease of a tree model's splits."""
+"""Gini importance: the decrease in impurity that a tree model's splits bring.
+
+The trees record each split's gain, which is added up by feature. For single rows, a split's gain is
+shared among the background rows that reach it.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -64,6 +68,13 @@ class GiniImportance(TabularExplainer):
         Each feature's or group's share.
     estimator_ : object
         The fitted model.
+
+    References
+    ----------
+    .. [1] L. Breiman, J. Friedman, R. Olshen and C. Stone, "Classification and Regression Trees",
+       Wadsworth, 1984.
+    .. [2] G. Louppe, L. Wehenkel, A. Sutera and P. Geurts, "Understanding variable importances in
+       forests of randomized trees", NeurIPS, 2013.
 
     Examples
     --------
@@ -134,8 +145,7 @@ class GiniImportance(TabularExplainer):
         if self._options["response_method"] == "auto" and model.parsed and not model.parsed.link:
             trees = model.parsed
         else:
-            sample = model.probe.take(slice(2))
-            additive = self._make_response(sample, method="auto")
+            additive = self._make_response(model.probe.take(slice(2)), method="auto")
             try:
                 trees = model.parse_with(parse_splits, additive)
             except UnsupportedModelError as error:
@@ -149,6 +159,7 @@ class GiniImportance(TabularExplainer):
 
     @derived
     def _gains(self) -> list[Any]:
+        """The gains of each of the model's tree ensembles, by feature group."""
         by_gain, groups = self._options["importance_type"] == "gain", self._groups
         return [
             member.component.split_gains(
@@ -162,10 +173,12 @@ class GiniImportance(TabularExplainer):
 
     @property
     def _total(self) -> float:
+        """What the gains are divided by, so that their shares sum to one."""
         return sum(gains.weight for gains in self._gains) or 1.0
 
     @derived
     def _gains_per_row(self) -> list[Any]:
+        """For each ensemble, what a split gives to each row that reaches it."""
         rows, weights = self._trees.encode_members(self._background.table), self._background.weights
         return [gains.per_row(own, weights) for gains, own in zip(self._gains, rows, strict=True)]
 
@@ -173,17 +186,17 @@ class GiniImportance(TabularExplainer):
         size = min(gains.block_size for gains in self._gains)
         blocks = self._workers.blocks(len(table), size, least=64)
         work = partial(_along_paths, self._trees, self._gains_per_row, self._total)
-        return gather(
-            blocks, self._workers.map(work, map(table.take, blocks), len(blocks), label="Gini")
-        )
+        parts = self._workers.map(work, map(table.take, blocks), len(blocks), label="Gini")
+        return gather(blocks, parts)
 
-    def _explain(self, table: Table) -> dict[str, Any]:
-        predictions = self._response(table.native)
-        values, base_values = self._attribute(table), np.zeros_like(predictions)
-        return {"values": values, "base_values": base_values, "predictions": predictions}
+    @derived
+    def _mean_output(self) -> Array:
+        """The base value of the shares, which start from zero."""
+        return np.zeros(self._response.n_outputs)
 
 
 def _along_paths(trees: ParsedModel, gains: list[Any], total: float, table: Table) -> Array:
+    """Add up the shares of the splits that each row passes, (n_rows, n_groups, n_outputs)."""
     pairs = zip(gains, trees.encode_members(table), strict=True)
     return sum((own.along_paths(rows[:]) for own, rows in pairs), np.zeros(())) / total
 

@@ -12,14 +12,17 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.images import as_images, find_channel_axis, from_tensor
-from sklearn_xai._data.validation import as_weights, check_count, check_option
+from sklearn_xai._data.validation import as_weights, check_count, check_option, check_weights
 from sklearn_xai._explainers.meta import ModelProxy
 from sklearn_xai._models.classes import ClassChoice
-from sklearn_xai._models.wrappers import is_keras, is_torch_module, unwrap_frozen
+from sklearn_xai._models.registry import is_keras
+from sklearn_xai._models.wrappers import is_torch_module, unwrap_frozen
 from sklearn_xai._results.explanation import column_names
 from sklearn_xai._results.images import ImageExplanation
 from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.memory import check_fits
+from sklearn_xai._utils.storage import fields_of, stored_as_dict
 from sklearn_xai._utils.types import Array
 
 if TYPE_CHECKING:
@@ -44,7 +47,9 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
     _method: ClassVar[str]
     _needs_a_class: ClassVar[bool] = False
     """Whether the map shows evidence for a class, so that one output is taken for a logit."""
-    _choice: ClassChoice
+    _choice = stored_as_dict(ClassChoice)
+    _network_fields: dict[str, Any] | None
+    """What `fit` has found out about a PyTorch model; None for any other."""
     _scale: str
 
     @abstractmethod
@@ -89,13 +94,14 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
             raise ValueError("X has 0 sample(s), but fit needs at least one image.")
         check_consistent_length(images, y)
         weights = as_weights(sample_weight, len(images))
+        params = self._route(self.estimator, check_weights(sample_weight, len(images)), params)[0]
         model = unwrap_frozen(self.estimator)
         in_doubt = 1 if is_torch_module(model) and not is_keras(model) else -1
 
         with self._fitting() as new:
             new.channel_axis_ = find_channel_axis(images, self.channels, in_doubt)
             new.image_shape_, new.n_features_in_ = images.shape[1:], images[0].size
-            labels = new._load_model(X, images, y, self._route(self.estimator, weights, params)[0])
+            labels = new._load_model(X, images, y, params)
             new._choice = ClassChoice.of(labels, self.class_names, self.output, self.top_k)
             seed = check_random_state(getattr(self, "random_state", 0)).randint(2**31)
             new._prepare(images, weights, np.random.default_rng(seed))
@@ -139,8 +145,14 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
     def _workers(self) -> Workers:
         return Workers(self.n_jobs, self.progress)
 
-    def _load_network(self, X: Any, sample: Array, y: Any) -> "Network":
-        """Set `estimator_` and `_scale`."""
+    @derived
+    def _network(self) -> "Network":
+        from sklearn_xai._models.network import Network
+
+        return replace(Network.bare(self.estimator_), **self._network_fields or {})
+
+    def _load_network(self, X: Any, sample: Array, y: Any) -> None:
+        """Set `estimator_`, `_scale` and the fields of `_network`."""
         from sklearn_xai._models.network import Network
 
         self.estimator_ = unwrap_frozen(self.estimator)
@@ -148,9 +160,9 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
         if network.n_columns == 1 and self._has_two_classes(network, y, sample.ndim > 2):
             network = replace(network, is_binary=True, n_columns=2)
         self._scale = network.scale
-        return replace(
-            network, chosen_batch_size=None if self.batch_size == "auto" else self.batch_size
-        )
+        if self.batch_size != "auto":
+            network = replace(network, chosen_batch_size=self.batch_size)
+        self._network_fields = fields_of(network, "model")
 
     def _has_two_classes(self, network: "Network", y: Any, picks_class: bool) -> bool:
         """Whether a network's one output is a binary classifier's. In doubt, it is not."""

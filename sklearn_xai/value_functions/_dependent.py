@@ -36,6 +36,11 @@ class Conditional(ValueFunction):
     n_samples : "auto" or int, default="auto"
         The count of draws, rounded down to a multiple of 16. "auto" follows `max_evals`.
 
+    References
+    ----------
+    K. Aas, M. Jullum and A. Løland, "Explaining individual predictions when features are
+    dependent: More accurate approximations to Shapley values", Artificial Intelligence 298, 2021.
+
     Examples
     --------
     >>> import numpy as np
@@ -59,8 +64,10 @@ class Conditional(ValueFunction):
         self.n_samples = n_samples
 
     def _algorithm(self, problem: Problem, names: list[str]) -> Algorithm:
-        components = np.zeros(len(names), dtype=np.intp)
-        return _drawing_algorithm(self, problem, names, components, np.zeros(1, dtype=bool), False)
+        """Within a single component, setting a feature is the same as observing it."""
+        causal = Causal([...], method=self.method, n_samples=self.n_samples)
+        causal.categorical_features = self.categorical_features
+        return causal._algorithm(problem, names)
 
 
 class Causal(ValueFunction):
@@ -79,6 +86,14 @@ class Causal(ValueFunction):
         the credit for what it does through them, instead of a share.
     method, categorical_features, n_samples
         As in `Conditional`.
+
+    References
+    ----------
+    T. Heskes, E. Sijben, I. G. Bucur and T. Claassen, "Causal Shapley Values: Exploiting Causal
+    Knowledge to Explain Individual Predictions of Complex Models", NeurIPS, 2020.
+
+    C. Frye, C. Rowat and I. Feige, "Asymmetric Shapley values: incorporating causal knowledge into
+    model-agnostic explainability", NeurIPS, 2020.
 
     Examples
     --------
@@ -110,6 +125,8 @@ class Causal(ValueFunction):
         self.n_samples = n_samples
 
     def _algorithm(self, problem: Problem, names: list[str]) -> Algorithm:
+        check_option("method", self.method, ["auto", "gaussian", "copula", "mixed"])
+        check_count("n_samples", self.n_samples, also=["auto"], least=16)
         check_option("asymmetric", self.asymmetric, [False, True, np.False_, np.True_])
         components = _components(self.order, names)
         confounded = np.asarray(self.confounded)
@@ -118,27 +135,13 @@ class Causal(ValueFunction):
                 f"confounded must be True, False, or one of them for each of order's "
                 f"{len(self.order)} components; got {self.confounded!r}."
             )
+        stages = _stages(problem.groups, components * self.asymmetric)
+        categorical = categorical_columns(self.categorical_features, names)
+        rng = np.random.default_rng(problem.seed)
+        distribution = Distribution(problem.background, self.method, categorical, rng)
         confounded = np.full(len(self.order), confounded)
-        return _drawing_algorithm(self, problem, names, components, confounded, self.asymmetric)
-
-
-def _drawing_algorithm(
-    options: Conditional | Causal,
-    problem: Problem,
-    names: list[str],
-    components: Array,
-    confounded: Array,
-    asymmetric: bool,
-) -> Algorithm:
-    check_option("method", options.method, ["auto", "gaussian", "copula", "mixed"])
-    check_count("n_samples", options.n_samples, also=["auto"], least=16)
-    teams = _teams(problem.groups, components * asymmetric)
-    categorical = categorical_columns(options.categorical_features, names)
-    distribution = Distribution(
-        problem.background, options.method, categorical, np.random.default_rng(problem.seed)
-    )
-    ordering = Ordering.of(components[distribution.columns], confounded)
-    return DrawingAlgorithm(problem, distribution, ordering, teams, options.n_samples)
+        ordering = Ordering.of(components[distribution.columns], confounded)
+        return DrawingAlgorithm(problem, distribution, ordering, stages, self.n_samples)
 
 
 def _components(order: Any, names: list[str]) -> Array:
@@ -161,7 +164,8 @@ def _components(order: Any, names: list[str]) -> Array:
     return np.where(components < 0, rest, components)
 
 
-def _teams(groups: FeatureGroups, components: Array) -> list[Array]:
+def _stages(groups: FeatureGroups, components: Array) -> list[Array]:
+    """The groups of each component, causes first."""
     for name, members in zip(groups.names, groups.members, strict=True):
         if np.ptp(components[members]):
             raise ValueError(
