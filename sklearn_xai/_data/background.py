@@ -58,6 +58,12 @@ class Background:
         return cls(table.take(rows[order]), mass[order])
 
 
+def large_background_size(table: Table, n_encoded: float = 0) -> int:
+    """The size of a background that is modelled, searched or drawn from, not played row by row."""
+    n_cells = max(table.n_columns, n_encoded / 2)
+    return int(np.clip(2**23 // n_cells, SAMPLED_BACKGROUND_ROWS, 20_000))
+
+
 def draw_rows(
     order: Array, mass: Array, size: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:

@@ -5,7 +5,6 @@ a linear one and boosted trees, whose exact Shapley values are cheap, and a smal
 which is quick enough to be sampled far more often than the black box itself.
 """
 
-
 import numpy as np
 from scipy.special import logit
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_xai._shapley.orders import Orders
 from sklearn_xai._utils.compile import helper, kernel
-from sklearn_xai._utils.simd import add_to, aligned_zeros, intrinsic, load, splat, store, total
+from sklearn_xai._utils.simd import add_to, aligned_zeros, load, rectify, splat, store, total
 from sklearn_xai._utils.types import Array
 
 _N_EPOCHS = 20
@@ -71,15 +71,6 @@ class Network:
         if self.has_sigmoid:  # The same curve as `expit`, and several times faster.
             np.tanh(np.multiply(margin, 0.5, out=margin), out=margin)
         return margin
-
-
-@intrinsic
-def rectify(typing, vector):
-    def build(context, builder, signature, arguments):
-        zero = arguments[0].type(None)
-        return builder.select(builder.fcmp_ordered(">", arguments[0], zero), arguments[0], zero)
-
-    return vector(vector), build
 
 
 @kernel

@@ -16,7 +16,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.association import correlated_clusters
-from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, Background
+from sklearn_xai._data.background import Background, large_background_size
 from sklearn_xai._data.validation import check_count, check_option, find_columns
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.interface import training_set
@@ -84,7 +84,8 @@ class ModelComparison(Storable, BaseEstimator):
     explanations_ : dict of Explanation
         Each model's SHAP values of the same rows, each from the fold that held it out.
     background_ : array, sparse matrix or frame
-        The background of all models and folds, stratified by the last fold's predictions.
+        The background of all models and folds: up to 20,000 rows. Deep trees and RBF kernels use
+        100 rows that are matched to it.
 
     References
     ----------
@@ -173,12 +174,12 @@ class ModelComparison(Storable, BaseEstimator):
             scorings=scorings,
             classifies=classifies,
             output=self._output(data, classifies, folds),
-            background=Background.sample(table, data.weights, SAMPLED_BACKGROUND_ROWS, rng),
+            background=Background.sample(table, data.weights, large_background_size(table), rng),
             clusters=correlated_clusters(table) if table.n_columns <= MAX_CLUSTERED_COLUMNS else [],
             n_folds=len(folds),
             seed=seed,
             workers=workers if len(folds) == 1 else Workers(),
-        ).stratified(folds[-1], workers)
+        ).with_last_fits(folds[-1], workers)
         folds = with_importance_rows(folds, data, seed, evaluation.last_predictions)
         results = workers.map(evaluation, folds, len(folds), label="Folds", calls_model=True)
         found = self._findings = Findings.of(evaluation, folds, list(results))

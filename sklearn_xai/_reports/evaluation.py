@@ -74,27 +74,20 @@ class Evaluation:
     seed: int
     workers: Workers
     last_fits: Mapping[str, tuple[Any, float]] = field(default_factory=dict)
-    """The last fold's models and their seconds of training, once `stratified` has fitted them."""
+    """The last fold's models and their seconds of training; see `with_last_fits`."""
 
-    def stratified(self, last: Fold, workers: Workers) -> Self:
-        """Train the last fold's models, and choose the background by their predictions.
-
-        Each model's mean prediction on that background is then close to its mean on all rows.
-        """
+    def with_last_fits(self, last: Fold, workers: Workers) -> Self:
+        """Train the last fold's models first, since their predictions guide the choice of rows."""
         fit, names = partial(self._fit, last), list(self.models)
         fits = workers.map(fit, names, len(names), label="Models", calls_model=True)
-        fitted = replace(self, last_fits=dict(zip(names, fits, strict=True)))
-        data, size = self.data[names[0]], len(self.background)
-        rng = np.random.default_rng([self.seed, 2])
-        background = Background.sample(data.table, data.weights, size, rng, fitted.last_predictions)
-        return replace(fitted, background=background)
+        return replace(self, last_fits=dict(zip(names, fits, strict=True)))
 
     def last_predictions(self, rows: Rows) -> Array:
         """The predictions (n_rows, n_models) of the last fold's models."""
         columns = []
         for name, (model, _) in self.last_fits.items():
             with _name_in_errors(name):
-                columns.append(_predictions(self._explainer(model), rows))
+                columns.append(_predictions(self._explainer(model, max_background=1), rows))
         return np.column_stack(columns)
 
     def __call__(self, fold: Fold) -> dict[str, Outcome]:
@@ -128,7 +121,6 @@ class Evaluation:
             model,
             response_method="predict_proba" if self.classifies else "predict",
             output=self.output,
-            max_background=None,
             n_jobs=self.workers.n_jobs,
             random_state=self.seed,
             progress=self.workers.progress,
@@ -148,11 +140,11 @@ class Evaluation:
                 model = fit_clone(model, train.table.native, train.y, train.model_params)
         return model, time.perf_counter() - start
 
-    def _explainer(self, model: Any) -> SHAPExplainer:
+    def _explainer(self, model: Any, **options: Any) -> SHAPExplainer:
         """A SHAP explainer of one output, with fewer evaluations for a slow model."""
         least = least_budget(self.background.table.n_columns, len(self.background)) + 2
         budget = max(_EVALUATIONS // _slowdown(model), least)
-        explainer = self.on_background(SHAPExplainer, model, max_evals=budget)
+        explainer = self.on_background(SHAPExplainer, model, max_evals=budget, **options)
         if response_of(explainer).n_outputs > 1:
             raise ValueError("A comparison shows one class. Name it: output=(target, label).")
         return explainer

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS
 from sklearn_xai._explainers.dependence.axes import Axis, ordered_values
 from sklearn_xai._explainers.dependence.partial import PartialDependence
 from sklearn_xai._explainers.folds import TrainingSet
@@ -184,7 +185,9 @@ def _joined(outcomes: list[Outcome], rows: Array, data: TrainingSet) -> Explanat
 def _dependences(evaluation: Evaluation, data: TrainingSet, sizes: pd.Series) -> list[Dependence]:
     """The leading features' curves, by the last fold's models and on one grid."""
     explainers = {
-        name: evaluation.on_background(PartialDependence, model)
+        name: evaluation.on_background(
+            PartialDependence, model, max_background=SAMPLED_BACKGROUND_ROWS
+        )
         for name, (model, _) in evaluation.last_fits.items()
     }
     table = data.table if data.weights is None else data.table.take(data.weights.nonzero()[0])

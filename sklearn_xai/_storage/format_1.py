@@ -166,7 +166,12 @@ def _convert_tabular(explainer: Any, old: Any) -> None:
 
 
 def _convert_shap(explainer: Any, old: Any) -> None:
-    """Keep the same coalitions. Format 1 spent none of `max_evals` on checking the model."""
+    """Keep the same coalitions. Format 1 spent none of `max_evals` on checking the model.
+
+    It also played every row of the background, as an explicit `max_background` does today.
+    """
+    if old.algorithm_ in ("exact", "kernel"):
+        explainer._options["max_background"] = None
     if old.algorithm_ != "kernel" or old.max_evals == "auto":
         return
     if type(old._chosen_route).__name__ in ("GameRoute", "_NearestRoute"):

@@ -123,6 +123,17 @@ def add_to(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def rectify(typing: Any, vector: Any) -> Any:
+    """The positive lanes as they are, and zero for the others."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zeros = arguments[0].type(None)
+        return builder.select(builder.fcmp_ordered(">", arguments[0], zeros), arguments[0], zeros)
+
+    return vector(vector), build
+
+
+@intrinsic
 def total(typing: Any, vector: Any) -> Any:
     """The sum of the lanes."""
 

@@ -6,12 +6,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_xai._data.background import Background
+from sklearn_xai._data.background import Background, large_background_size
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_count, check_option
 from sklearn_xai._explainers.base import TabularExplainer
 from sklearn_xai._explainers.folds import TrainingSet
-from sklearn_xai._explainers.shap.custom import rows_to_learn_from
 from sklearn_xai._models.wrappers import as_model
 from sklearn_xai._results.flow import FlowExplanation
 from sklearn_xai._utils.batches import TASK_CELLS, batch_size, batches
@@ -135,7 +134,7 @@ class ShapleyFlow(TabularExplainer):
         check_count("max_evals", self.max_evals, also=["auto"])
         groups, graph = self._groups, Graph(self.graph, self._groups.names)
         self._choose_background(data, rng)
-        rows = Background.sample(data.table, data.weights, rows_to_learn_from(data.table), rng)
+        rows = Background.sample(data.table, data.weights, large_background_size(data.table), rng)
         cells = Cells(rows)
         self._plan(System(graph, {}, groups, cells, self._model.on_input_rows))
         labels = data.table.labels or (self._names if self._has_labels else None)

@@ -18,6 +18,7 @@ from sklearn_xai._utils.simd import (
     ones_where_clear,
     padded,
     prefetch,
+    rectify,
     splat,
     store,
     total,
@@ -126,3 +127,9 @@ def test_aligned_zeros_start_on_a_cache_line(shape, dtype):
 
 def test_counts_are_padded_to_whole_vectors():
     assert [padded(count, NARROW) for count in (0, 1, 8, 9)] == [0, 8, 8, 16]
+
+
+def test_rectify_keeps_the_positive_lanes():
+    out = np.empty(WIDE)
+    njit(lambda numbers, out: store(out, 0, rectify(load(numbers, 0, WIDE))))(NUMBERS, out)
+    assert_array_equal(out, np.maximum(NUMBERS[:WIDE], 0))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS
+from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, large_background_size
 from sklearn_xai._data.groups import expand_masks
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table
@@ -19,11 +19,6 @@ from sklearn_xai._models.wrappers import spare_copy
 from sklearn_xai._shapley.game import Game, runs
 from sklearn_xai._utils.batches import BATCH_CELLS, batch_size
 from sklearn_xai._utils.types import Array, Rows
-
-
-def rows_to_learn_from(table: Table, n_encoded: float = 0) -> int:
-    """The size of a background that is modelled or searched, and not played row by row."""
-    return int(np.clip(2**23 // max(table.n_columns, n_encoded / 2), 100, 20_000))
 
 
 class ValueFunction(BaseEstimator):
@@ -53,7 +48,7 @@ class ValueFunction(BaseEstimator):
     def _default_background(self, table: Table) -> int:
         """A built-in value function models or searches its background, so it takes more rows."""
         is_built_in = type(self)._algorithm is not ValueFunction._algorithm
-        return rows_to_learn_from(table) if is_built_in else SAMPLED_BACKGROUND_ROWS
+        return large_background_size(table) if is_built_in else SAMPLED_BACKGROUND_ROWS
 
     def _algorithm(self, problem: Problem, names: list[str]) -> Algorithm:
         """The algorithm for this value function. `names` are the user's columns."""

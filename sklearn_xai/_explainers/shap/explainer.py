@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_xai._data.background import Background
+from sklearn_xai._data.background import Background, large_background_size
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_count, check_option
 from sklearn_xai._explainers.base import TabularExplainer
@@ -17,7 +17,6 @@ from sklearn_xai._explainers.shap.base import Algorithm, Problem
 from sklearn_xai._explainers.shap.custom import (
     ValueFunction,
     function_algorithm,
-    rows_to_learn_from,
 )
 from sklearn_xai._explainers.shap.marginal import (
     choose_algorithm,
@@ -298,7 +297,7 @@ class SHAPExplainer(TabularExplainer):
         if model is None or self.algorithm == "exact" or len(self._groups) > MOST_GROUPS:
             return default_background(self._model, self._groups, data, rng)
         n_cells = sum(leaf.cells_per_row for leaf in leaves(model))
-        size = rows_to_learn_from(data.table, n_cells)
+        size = large_background_size(data.table, n_cells)
         predict = self._response.predict_columns
         return Background.sample(data.table, data.weights, size, rng, predict)
 
