@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from sklearn_xai._data.bins import Levels, numeric_columns, read_columns
+from sklearn_xai._data.bins import Levels, read_columns
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table
 from sklearn_xai._utils.types import Array, Rows
@@ -22,7 +22,8 @@ class Standardiser:
 
     @classmethod
     def of(cls, table: Table, predictions: Array) -> Self:
-        is_numeric, levels = numeric_columns(table), {}
+        is_numeric = [table.is_numeric(position) for position in range(table.n_columns)]
+        levels = {}
         for position, values in enumerate(read_columns(table, is_numeric)):
             if not is_numeric[position]:
                 found = Levels.of(values)

@@ -60,7 +60,7 @@ class TreeShapley:
     def kept_cells(self) -> int:
         """The size of the tables that stay in memory between calls."""
         costs = self.costs(pairs=False)
-        return int(costs.n_entries[costs.resident].sum())
+        return int(costs.n_entries[costs.is_resident].sum())
 
     def cover_mean(self) -> Array:
         """The base value of "tree_path"."""
