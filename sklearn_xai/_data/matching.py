@@ -20,7 +20,7 @@ from sklearn_xai._data.table import Table
 from sklearn_xai._utils.batches import BATCH_CELLS, CACHE_CELLS, batch_size, batches
 from sklearn_xai._utils.types import Array, Rows
 
-_CANDIDATES_PER_ROW = 5
+_CANDIDATES_PER_ROW = 10
 _MAX_COLUMNS = 48
 _MAX_COMPONENTS = 3
 _N_BINS = 32
