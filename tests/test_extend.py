@@ -2,6 +2,7 @@
 
 import pickle
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -85,6 +86,36 @@ def test_a_registered_family_can_be_a_member():
     found, expected = (xai.PartialDependence(model, algorithm=a).fit(X) for a in ("auto", "brute"))
     assert found.algorithm_ == "linear + wave"
     assert_allclose(found.transform(X[:9]), expected.transform(X[:9]), atol=1e-12)
+
+
+def test_a_family_with_its_own_solver_is_exact_and_says_so():
+    class Squares(Wave):
+        def predict(self, X):
+            return X**2 @ self.weights_
+
+    class SquaresComponent(WaveComponent):
+        name = "squares"
+
+        def predict(self, rows):
+            return (rows**2 @ self.weights)[:, None]
+
+        def shapley_solver(self, group_of, background, weights):
+            def add_to(out, rows, workers):
+                out[:, group_of, 0] += (rows[:] ** 2 - weights @ background[:] ** 2) * self.weights
+
+            return SimpleNamespace(add_to=add_to)
+
+    class SquaresReader(extend.Reader):
+        def read(self):
+            return SquaresComponent(self.model.weights_)
+
+    extend.register_model(Squares, SquaresReader)
+    model = Squares().fit(X, y)
+    explainer = xai.SHAPExplainer(model).fit(X[:50])
+    assert explainer.algorithm_ == "squares"
+    assert explainer.algorithm_reason_.startswith("The values are exact")
+    expected = shapley_values(marginal_worth(model.predict, X[-1:], X[:50]))
+    assert_allclose(explainer.transform(X[-1:])[0], expected)
 
 
 def test_a_reader_that_is_wrong_is_not_used():

@@ -113,7 +113,7 @@ def compare_sampling(bench, name, kind, n_background):
     bench.row(f"{work}: time to shap's error", *cells, "5×")
 
 
-def compare_exact_routes(bench):
+def compare_exact_algorithms(bench):
     threads = bench.threads
     X, y = correlated(401, 13)
     svr, background, row = SVR().fit(X[:400], y[:400]), X[:100], X[400:]
@@ -172,7 +172,7 @@ def compare_pipelines(bench):
 
 
 def run(bench):
-    compare_exact_routes(bench)
+    compare_exact_algorithms(bench)
     compare_pipelines(bench)
     for name in ("boosted trees", "MLP", "k-NN"):
         compare_sampling(bench, name, "numeric", 100)

@@ -59,7 +59,7 @@ class Background:
 
 
 def large_background_size(table: Table, n_encoded: float = 0) -> int:
-    """The size of a background that is modelled, searched or drawn from, not played row by row."""
+    """The size of a background that is modelled, searched or drawn from, not used row by row."""
     n_cells = max(table.n_columns, n_encoded / 2)
     return int(np.clip(2**23 // n_cells, SAMPLED_BACKGROUND_ROWS, 20_000))
 

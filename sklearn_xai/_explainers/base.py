@@ -274,7 +274,8 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
 
     @derived
     def _model(self) -> FittedModel:
-        model = FittedModel(self._response, probe_rows(self._background.table))
+        probe = probe_rows(self._background.table)
+        model = FittedModel(self._response, probe, self._memory.get("obstacle"))
         model.remember(self._background.table, stored=self._memory)
         return model
 

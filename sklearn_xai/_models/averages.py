@@ -1,8 +1,8 @@
 """A model's predictions with one feature perturbed, averaged over a background.
 
-There are two such averages. In partial dependence, the background lends the rest of each row. In
-the local form of permutation importance, it lends the feature. Both cost rows times background rows
-in general, and rows plus background rows where the model's components have `background_means`.
+There are two such averages. In partial dependence, the background supplies the rest of each row. In
+the local form of permutation importance, it supplies the feature. Both cost rows times background
+rows in general, and rows plus background rows where the model's components have `background_means`.
 """
 
 from collections.abc import Iterator, Sequence

@@ -14,26 +14,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from sklearn import config_context
-from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils import get_tags
 
 from sklearn_xai._models.lineage import Place
-from sklearn_xai._models.polynomial import MAX_DENSE_COLUMNS, Polynomial, padded, side_by_side
+from sklearn_xai._models.polynomial import MAX_DENSE_COLUMNS, Polynomial, join_columns, padded
 from sklearn_xai._models.reader import dense, encode_numbers
-from sklearn_xai._models.registry import unwrap
-from sklearn_xai._models.steps import branches
+from sklearn_xai._models.registry import arithmetic_of, is_library_class, overrides, unwrap
+from sklearn_xai._models.steps import LARGE_INPUT, SelectColumns, branches, slopes_and_offsets
 from sklearn_xai._models.terms import UNUSED
 from sklearn_xai._models.wrappers import Chain
 from sklearn_xai._utils.batches import BATCH_CELLS, batch_size, batches
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
-
-_SCALERS = ("MaxAbsScaler", "MinMaxScaler", "RobustScaler", "StandardScaler")
-_PROJECTIONS = """CCA FactorAnalysis FastICA FeatureAgglomeration GaussianRandomProjection
-IncrementalPCA LinearDiscriminantAnalysis MiniBatchSparsePCA NeighborhoodComponentsAnalysis PCA
-PLSCanonical PLSRegression PLSSVD SparsePCA SparseRandomProjection TruncatedSVD"""
-_LARGE = 2.0**60
-"""An affine step is measured on inputs so large that its offsets cost the slopes no digits."""
 
 
 class Expansion(NamedTuple):
@@ -48,11 +40,11 @@ def expand(steps: Sequence[Any], place: Place, weights: Array) -> Expansion:
     """Write out `steps(X) @ weights`, or raise `UnsupportedModelError` and name the obstacle."""
     leading: list[Any] = []
     rest, sources = list(steps), np.arange(len(place.origins))
-    while rest and not _is_projection(rest[0]) and _class_name(rest[0]) != "PolynomialFeatures":
+    while rest and arithmetic_of(rest[0]) not in ("projection", "powers"):
         try:
             sources = sources[place.after(leading, sources).trace(rest[:1])]
         except UnsupportedModelError:
-            if _class_name(rest[0]) not in ("ColumnTransformer", "FeatureUnion"):
+            if not branches(rest[0], len(sources)):
                 raise
             break
         leading.append(rest.pop(0))
@@ -69,23 +61,12 @@ def expand(steps: Sequence[Any], place: Place, weights: Array) -> Expansion:
         )
     if not rest:
         inner = _linear([], np.arange(len(sources)), weights)
-    elif _class_name(rest[0]) == "PolynomialFeatures":
+    elif arithmetic_of(rest[0]) == "powers":
         inner = _of_powers(rest[0].powers_, weights)
     else:
         inner = _of_branches(rest[0], place.after(leading, sources), weights)
     polynomial = replace(inner.polynomial, intercept=inner.polynomial.intercept + intercept)
     return Expansion(leading + inner.steps, sources[inner.sources], polynomial)
-
-
-def _class_name(step: Any) -> str | None:
-    """The name of a step that runs nothing but scikit-learn's own code."""
-    is_own = type(step).__module__.startswith("sklearn.") and "transform" not in vars(step)
-    return type(step).__name__ if is_own else None
-
-
-def _is_projection(step: Any) -> bool:
-    takes_means = getattr(step, "pooling_func", np.mean) is np.mean
-    return _class_name(step) in _PROJECTIONS.split() and takes_means
 
 
 def _linear(steps: list[Any], sources: Array, weights: Array) -> Expansion:
@@ -95,30 +76,28 @@ def _linear(steps: list[Any], sources: Array, weights: Array) -> Expansion:
 
 def _before_affine(step: Any, weights: Array) -> tuple[Array, Array] | None:
     """The weights and the intercept that act on a step's input as `weights` do on its output."""
-    name = _class_name(step)
-    if name and isinstance(step, SelectorMixin):
+    arithmetic = arithmetic_of(step)
+    if arithmetic == "selector":
         spread = np.zeros((len(step.get_support()), weights.shape[1]))
         spread[step.get_support()] = weights
         return spread, np.zeros(weights.shape[1])
-    is_scaler = name in _SCALERS and not getattr(step, "clip", False)
-    if not (is_scaler or _is_projection(step)):
+    if arithmetic not in ("scaler", "projection"):
         return None
 
     n_columns, unnamed = step.n_features_in_, copy.copy(step)
     vars(unnamed).pop("feature_names_in_", None)
     with config_context(transform_output="default"):
-        offsets = dense(unnamed.transform(np.zeros((1, n_columns)))).ravel()
-        intercept = offsets @ weights
-        if is_scaler:
-            scales = dense(unnamed.transform(np.full((1, n_columns), _LARGE)))[0] - offsets
-            return scales[:, None] * weights / _LARGE, intercept
-        units, slopes = sparse.eye_array(n_columns, format="csr") * _LARGE, []
+        if arithmetic == "scaler":
+            scales, offsets = slopes_and_offsets(unnamed.transform, n_columns)
+            return scales[:, None] * weights, offsets @ weights
+        intercept = dense(unnamed.transform(np.zeros((1, n_columns)))).ravel() @ weights
+        units, slopes = sparse.eye_array(n_columns, format="csr") * LARGE_INPUT, []
         takes_sparse = get_tags(step).input_tags.sparse
         width = len(weights) if takes_sparse else max(n_columns, len(weights))
         for block in batches(n_columns, batch_size(width, BATCH_CELLS)):
             made = unnamed.transform(units[block] if takes_sparse else dense(units[block]))
             slopes.append(dense(made @ weights) - intercept)
-    return np.vstack(slopes) / _LARGE, intercept
+    return np.vstack(slopes) / LARGE_INPUT, intercept
 
 
 def _of_powers(powers: Array, weights: Array) -> Expansion:
@@ -144,7 +123,7 @@ class _Powers:
         if numbers.shape[1] * self.degree <= MAX_DENSE_COLUMNS:
             numbers = dense(numbers)
         power = numbers.power if sparse.issparse(numbers) else numbers.__pow__
-        return side_by_side([power(exponent) for exponent in range(1, self.degree + 1)])
+        return join_columns([power(exponent) for exponent in range(1, self.degree + 1)])
 
 
 def _of_branches(step: Any, place: Place, weights: Array) -> Expansion:
@@ -183,23 +162,15 @@ def _names_and_selections(step: Any) -> list[tuple[str, list[Any]]]:
     if hasattr(step, "transformer_list"):
         return [(name, []) for name, member in step.transformer_list if member != "drop"]
     used = {name for name, made in step.output_indices_.items() if made.stop > made.start}
-    return [(name, [_Select(key)]) for name, _, key in step.transformers_ if name in used]
+    return [(name, [SelectColumns(key)]) for name, _, key in step.transformers_ if name in used]
 
 
 def _width(steps: list[Any], place: Place) -> int:
     """How many columns a branch of a `FeatureUnion` makes, which the union does not record."""
-    if steps and _class_name(steps[-1]):
+    if steps and is_library_class(type(steps[-1])) and not overrides(steps[-1], "transform"):
         with suppress(AttributeError):  # Some of its parts have no names for their outputs.
             return len(steps[-1].get_feature_names_out())
     return len(place.trace(steps))
-
-
-@dataclass(frozen=True)
-class _Select:
-    key: Any
-
-    def transform(self, X: Rows) -> Rows:
-        return _safe_indexing(X.tocsr() if sparse.issparse(X) else X, self.key, axis=1)
 
 
 @dataclass(frozen=True)
@@ -207,4 +178,4 @@ class _SideBySide:
     encoders: list[Chain]
 
     def transform(self, X: Rows) -> Rows:
-        return side_by_side([encode(X) for encode in self.encoders])
+        return join_columns([encode(X) for encode in self.encoders])

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import _safe_indexing
 
 from sklearn_xai._data.rare import pool_size, sample_with_rare
 from sklearn_xai._data.table import Table
@@ -20,11 +19,11 @@ from sklearn_xai._data.validation import as_table
 from sklearn_xai._models.corners import rows_of_many_levels, spanning_rows
 from sklearn_xai._models.probing import MixesColumns, ProbedStep
 from sklearn_xai._models.registry import not_recognised, step_sources, unwrap
-from sklearn_xai._models.steps import branches
+from sklearn_xai._models.steps import SelectColumns, branches
 from sklearn_xai._models.wrappers import Chain
 from sklearn_xai._utils.batches import BATCH_CELLS
 from sklearn_xai._utils.lazy import derived
-from sklearn_xai._utils.types import Array, Rows
+from sklearn_xai._utils.types import Array
 from sklearn_xai.exceptions import UnsupportedModelError
 
 _PLACE: ContextVar["Place | None"] = ContextVar("place", default=None)
@@ -78,9 +77,9 @@ class Lineage:
 
     def obstacle_among(self, rows: Table) -> str | None:
         """Why the sources are wrong for mixes of these rows with one another, if they are."""
-        trial = Lineage([], rows)
+        fresh = Lineage([], rows)
         for probed in self.steps:
-            found = trial._probe(probed.step, probed.before, probed.origins, probed.sources)
+            found = fresh._probe(probed.step, probed.before, probed.origins, probed.sources)
             if isinstance(found, str):
                 return found
         return None
@@ -179,17 +178,10 @@ class Place:
             if len(columns) == 1 and width:
                 parts.append(columns.repeat(width))
             else:
-                branch = self.after([] if width is None else [_Columns(columns)], columns)
+                selection = [] if width is None else [SelectColumns(columns.tolist())]
+                branch = self.after(selection, columns)
                 parts.append(columns[branch.trace([transformer])])
         return np.concatenate(parts)
-
-
-@dataclass(frozen=True)
-class _Columns:
-    positions: Array
-
-    def transform(self, X: Rows) -> Rows:
-        return _safe_indexing(X, self.positions.tolist(), axis=1)
 
 
 def _mixed_rows(probed: ProbedStep, rows: Table, spanning: Table) -> Array:

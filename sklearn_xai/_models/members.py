@@ -1,23 +1,16 @@
 """What the readers of meta-estimators share: looking at the models that they hold."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
-from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 from sklearn_xai._models.parsed import ParsedModel
 from sklearn_xai._models.reader import METHOD_OF_SCALE, Reader, parse_model
 from sklearn_xai._models.registry import find_reader, register_wrapper, unwrap
 from sklearn_xai._models.wrappers import Chain
-from sklearn_xai._utils.types import Array, Rows
+from sklearn_xai._utils.types import Rows
 from sklearn_xai.exceptions import UnsupportedModelError
-
-_SCALERS = (MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler)
-_FAR = 2.0**40
-"""A slope is measured over this distance, so that a large offset cancels none of its digits."""
 
 
 @dataclass(frozen=True)
@@ -105,17 +98,6 @@ def with_steps_outside(wrapper: Any, attribute: str) -> list[Any] | None:
     rest = copy.copy(wrapper)
     setattr(rest, attribute, predictor)
     return [*steps, rest]
-
-
-def are_scalers(steps: Sequence[Any]) -> bool:
-    """Whether all steps only shift and stretch each column."""
-    return all(type(step) in _SCALERS and not getattr(step, "clip", False) for step in steps)
-
-
-def slopes_and_offsets(function: Callable[[Array], Any], n_columns: int) -> tuple[Array, Array]:
-    """Measure a function that is known to shift and stretch each column."""
-    offsets, far = np.asarray(function(np.repeat([[0.0], [_FAR]], n_columns, axis=1)))
-    return (far - offsets) / _FAR, offsets
 
 
 register_wrapper(_Parts, lambda chain: chain.parts)

@@ -16,6 +16,7 @@ from sklearn_xai._data.validation import as_table, check_option
 from sklearn_xai._models.evaluation_mode import in_evaluation_mode
 from sklearn_xai._models.registry import is_keras
 from sklearn_xai._utils.batches import BATCH_CELLS, MAX_BATCH_ROWS, TASK_CELLS, batch_size
+from sklearn_xai._utils.private import is_view, uncompiled
 from sklearn_xai._utils.types import Array, Rows
 
 _LINK_SCALES = {
@@ -64,7 +65,7 @@ class Network:
             )
         is_float_tensor = isinstance(X, Tensor) and X.is_floating_point()
         # torch.compile wraps a module in code that hides its layers and operations.
-        model = getattr(model, "_orig_mod", model)
+        model = uncompiled(model)
         return cls(model, X.new_empty(0) if is_float_tensor else torch.empty(0))
 
     def tried_on(self, sample: Array, response_method: str) -> Self:
@@ -279,7 +280,7 @@ class _Watcher(TorchFunctionMode):
         scores = (args[0] if args else kwargs["input"]).clone() if name in _LINK_SCALES else None
         self.has_rectifier |= is_rectifier(name, kwargs)
         result = func(*args, **kwargs)
-        if isinstance(result, Tensor) and result.ndim and not result._is_view():
+        if isinstance(result, Tensor) and result.ndim and not is_view(result):
             self.largest = max(self.largest, result.numel())
         if scores is not None:
             self._last = name, scores, result.detach().clone()

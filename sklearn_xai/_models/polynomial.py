@@ -111,10 +111,10 @@ def _take_columns(rows: Rows, columns: Array) -> Rows:
     taken = rows[:, columns[columns != UNUSED]]
     if UNUSED not in columns:
         return taken
-    return side_by_side([np.ones((rows.shape[0], 1)), taken])
+    return join_columns([np.ones((rows.shape[0], 1)), taken])
 
 
-def side_by_side(matrices: list[Rows]) -> Rows:
+def join_columns(matrices: list[Rows]) -> Rows:
     """Join matrices of the same rows. The result is sparse if any of them is."""
     if any(map(sparse.issparse, matrices)):
         return sparse.hstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")

@@ -33,8 +33,13 @@ Use = Literal["labels", "scores", "splits"]
 """What the caller needs of a model. A classifier that only replaces `predict`, as with a threshold
 of its own, keeps its scores. Every subclass of a tree model keeps its splits."""
 
+Arithmetic = Literal["scaler", "selector", "projection", "powers"]
+"""What a step computes, where a linear model that follows it can take that into its coefficients.
+A scaler shifts and stretches each column, and a projection is any other affine map."""
+
 _readers: dict[Any, list[Callable[..., Any]]] = {}
 _steps: dict[Any, list[Callable[..., Any]]] = {}
+_arithmetic: dict[Any, list[Callable[..., Any]]] = {}
 _wrappers: dict[Any, list[Callable[..., Any]]] = {}
 _adapters: dict[Any, list[Callable[..., Any]]] = {}
 
@@ -68,6 +73,11 @@ def register_step(cls: type | str, sources: Callable[[Any, int], Any]) -> None:
         of the one input column behind it. It returns None if this step mixes columns.
     """
     _register(_steps, cls, sources)
+
+
+def register_arithmetic(cls: type | str, arithmetic: Callable[[Any], Arithmetic | None]) -> None:
+    """Declare what a transformer computes. `arithmetic(step)` is None if its settings forbid it."""
+    _register(_arithmetic, cls, arithmetic)
 
 
 def register_wrapper(cls: type | str, parts: Callable[[Any], Sequence[Any] | None]) -> None:
@@ -134,6 +144,11 @@ def step_sources(step: Any, n_columns: int) -> Array | None:
             f"{n_columns - 1} for each output column; got {found!r}."
         )
     return sources.astype(np.intp)
+
+
+def arithmetic_of(step: Any) -> Arithmetic | None:
+    """What a trusted step computes, if that has been declared."""
+    return _first_result(_arithmetic, step, "labels")
 
 
 def not_recognised(part: Any, problem: str) -> UnsupportedModelError:

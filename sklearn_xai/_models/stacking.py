@@ -14,13 +14,12 @@ from sklearn_xai._models.linear import Linear, LinearReader
 from sklearn_xai._models.members import (
     MemberParser,
     MetaReader,
-    are_scalers,
     find_margin,
-    slopes_and_offsets,
 )
 from sklearn_xai._models.parsed import ParsedModel
 from sklearn_xai._models.reader import encode_numbers
-from sklearn_xai._models.registry import find_reader, register_model, unwrap
+from sklearn_xai._models.registry import arithmetic_of, find_reader, register_model, unwrap
+from sklearn_xai._models.steps import slopes_and_offsets
 from sklearn_xai._models.sums import side_by_side, sum_of
 from sklearn_xai._models.wrappers import Chain
 from sklearn_xai._utils.types import Array, Rows
@@ -55,7 +54,8 @@ class _StackingReader(MetaReader):
         width = ends[-1] + n_columns * model.passthrough
         with Place(None, [], np.arange(width)).entered():  # There are no rows to probe it on.
             head = MemberParser([], width).parse(model.final_estimator_, method, "final estimator")
-        if type(self._head) is not LinearReader or not are_scalers(self._steps):
+        are_scalers = all(arithmetic_of(step) == "scaler" for step in self._steps)
+        if type(self._head) is not LinearReader or not are_scalers:
             if model.passthrough:
                 raise UnsupportedModelError(
                     "it passes the columns through to a final estimator that is not linear"

@@ -1,24 +1,65 @@
 """Transformers that are known to work column by column, and the source of each column they make.
 
 Attributions of such a step's output can be added up to attributions of its input, so the models
-behind it keep their exact algorithms. Any other step is probed; see `lineage`.
+behind it keep their exact algorithms. Any other step is probed; see `lineage`. The affine and
+polynomial steps, which `expansion` multiplies into a linear model, are declared here too.
 """
 
 import copy
 import re
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.pipeline import FeatureUnion
+from sklearn.utils import _safe_indexing
 
-from sklearn_xai._models.registry import is_trusted, register_step, step_sources
-from sklearn_xai._utils.types import Array
+from sklearn_xai._models.registry import (
+    Arithmetic,
+    is_trusted,
+    register_arithmetic,
+    register_step,
+    step_sources,
+)
+from sklearn_xai._utils.types import Array, Rows
 
 _ONE_TO_ONE = """Binarizer MaxAbsScaler MinMaxScaler OrdinalEncoder PowerTransformer
 QuantileTransformer RobustScaler StandardScaler"""
 _NAMED_AFTER_INPUTS = """KBinsDiscretizer MissingIndicator OneHotEncoder PolynomialFeatures
 SimpleImputer SplineTransformer TargetEncoder"""
+_SCALERS = "MaxAbsScaler MinMaxScaler RobustScaler StandardScaler"
+_PROJECTIONS = """CCA FactorAnalysis FastICA FeatureAgglomeration GaussianRandomProjection
+IncrementalPCA LinearDiscriminantAnalysis MiniBatchSparsePCA NeighborhoodComponentsAnalysis PCA
+PLSCanonical PLSRegression PLSSVD SparsePCA SparseRandomProjection TruncatedSVD"""
+LARGE_INPUT = 2.0**60
+"""An affine step is measured on inputs so large that its offsets cost the slopes no digits."""
+
+
+@dataclass(frozen=True)
+class SelectColumns:
+    """The step by which a `ColumnTransformer` picks the input of one branch."""
+
+    key: Any
+
+    def transform(self, X: Rows) -> Rows:
+        return _safe_indexing(X.tocsr() if sparse.issparse(X) else X, self.key, axis=1)
+
+
+def slopes_and_offsets(function: Callable[[Array], Any], n_columns: int) -> tuple[Array, Array]:
+    """Measure a function that is known to shift and stretch each column."""
+    offsets, far = np.asarray(function(np.repeat([[0.0], [LARGE_INPUT]], n_columns, axis=1)))
+    return (far - offsets) / LARGE_INPUT, offsets
+
+
+def _as_scaler(step: Any) -> Arithmetic | None:
+    return None if getattr(step, "clip", False) else "scaler"
+
+
+def _as_projection(step: Any) -> Arithmetic | None:
+    return "projection" if getattr(step, "pooling_func", np.mean) is np.mean else None
 
 
 def _of_function(step: Any, n_columns: int) -> Array | None:
@@ -99,3 +140,10 @@ register_step("sklearn.FeatureUnion", _of_branches)
 register_step("skrub.TableVectorizer", _of_skrub)
 register_step("skrub.ApplyToCols", _of_skrub)
 register_step("skrub.SquashingScaler", lambda step, n_columns: np.arange(n_columns))
+
+for _name in _SCALERS.split():
+    register_arithmetic(f"sklearn.{_name}", _as_scaler)
+for _name in _PROJECTIONS.split():
+    register_arithmetic(f"sklearn.{_name}", _as_projection)
+register_arithmetic("sklearn.SelectorMixin", lambda step: "selector")
+register_arithmetic("sklearn.PolynomialFeatures", lambda step: "powers")

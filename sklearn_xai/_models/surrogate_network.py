@@ -1,4 +1,4 @@
-"""A small neural network that imitates a black box, and follows orders of players very quickly."""
+"""A small neural network that imitates a black box, and predicts orders of features quickly."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -75,7 +75,7 @@ class Network:
 
 @kernel
 def _follow_orders(
-    players: Array,
+    groups: Array,
     sizes: Array,
     has_start: bool,
     inner: Array,
@@ -89,7 +89,7 @@ def _follow_orders(
 ) -> None:
     """The margins of `Orders.coalitions`, and in `ends` those of each reference and of the row.
 
-    A player who joins only adds its line of `changes` to the hidden layer.
+    A group that joins only adds its line of `changes` to the hidden layer.
     """
     at = 0
     for draw in range(len(sizes)):
@@ -107,7 +107,7 @@ def _follow_orders(
             _set_margin(joined, outer, out[at])
             at += 1
         for step in range(sizes[draw] - 1):
-            change = load(changes, players[draw, step] * _N_HIDDEN, _N_HIDDEN)
+            change = load(changes, groups[draw, step] * _N_HIDDEN, _N_HIDDEN)
             joined, left = joined + change, left - change
             _set_margin(joined, outer, out[at])
             _set_margin(left, outer, out[at + 1])

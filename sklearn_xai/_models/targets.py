@@ -13,13 +13,18 @@ from sklearn_xai._models.component import Component
 from sklearn_xai._models.members import (
     MemberParser,
     MetaReader,
-    are_scalers,
     find_margin,
-    slopes_and_offsets,
     with_steps_outside,
 )
 from sklearn_xai._models.parsed import ParsedModel
-from sklearn_xai._models.registry import find_reader, register_model, register_wrapper, unwrap
+from sklearn_xai._models.registry import (
+    arithmetic_of,
+    find_reader,
+    register_model,
+    register_wrapper,
+    unwrap,
+)
+from sklearn_xai._models.steps import slopes_and_offsets
 from sklearn_xai._utils.types import Array, Rows
 
 _SCALE_BY_INVERSE: dict[Any, str] = {
@@ -73,20 +78,20 @@ class _TransformedTargetReader(MetaReader):
             return parser.parse(self.model.regressor_, self._margin.method)
         regressor = parser.parse(self.model.regressor_, method)
         steps, last = unwrap(self.model.transformer_)
-        if all(are_scalers([step]) or _has_affine_inverse(step) for step in (*steps, last)):
+        if all(map(_has_affine_inverse, (*steps, last))):
             slopes, offsets = slopes_and_offsets(self._inverse, regressor.n_outputs)
             return regressor.times(np.diag(slopes), offsets)
         return regressor.then(self._inverse)
 
 
 def _has_affine_inverse(step: Any) -> bool:
-    """Whether a step's inverse is a function such as `lambda y: 1000 * y`.
+    """Whether a step's inverse is a scaler's, or a function such as `lambda y: 1000 * y`.
 
     The function is given a polynomial in place of numbers. That allows arithmetic, but no
-    comparison, so the answer holds for every number and not only for some that were tried.
+    comparison, so the result holds for every number and not only for some that were tried.
     """
     if type(step) is not FunctionTransformer:
-        return False
+        return arithmetic_of(step) == "scaler"
     if step.inverse_func is None:
         return True
     with suppress(Exception):

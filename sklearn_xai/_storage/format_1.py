@@ -21,6 +21,7 @@ from sklearn_xai._data.validation import as_table, find_columns
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._models.fitted import CHECKED_ROWS, FittedModel, probe_rows
 from sklearn_xai._storage.stand_ins import StandIn
+from sklearn_xai._utils.lazy import DERIVED
 from sklearn_xai._utils.storage import fields_of
 from sklearn_xai.value_functions._graph import Mechanism, as_plain_data
 
@@ -32,6 +33,7 @@ _DROPPED = {
     "mechanisms_",
 }  # fmt: skip
 """The attributes that are now derived, or are gone."""
+_STILL_SAMPLED = "an earlier release saved it with algorithm_='kernel', which holds until a refit"
 
 
 def migrate(estimator: Any, state: dict[str, Any]) -> None:
@@ -81,7 +83,7 @@ def _target_names(old: Any) -> list[Any] | None:
 
 
 def _shap_seed(old: Any) -> int:
-    """Each algorithm kept the seed in a place of its own, and the structural ones need none."""
+    """Each algorithm kept the seed in a place of its own, and the exact ones need none."""
     algorithm = vars(old._chosen_route)
     problem = algorithm.get("problem") or algorithm.get("_problem")
     return problem.seed if problem else algorithm.get("_seed", 0)
@@ -168,7 +170,7 @@ def _convert_tabular(explainer: Any, old: Any) -> None:
 def _convert_shap(explainer: Any, old: Any) -> None:
     """Keep the same coalitions. Format 1 spent none of `max_evals` on checking the model.
 
-    It also played every row of the background, as an explicit `max_background` does today.
+    It also evaluated every row of the background, as an explicit `max_background` does today.
     """
     if old.algorithm_ in ("exact", "kernel"):
         explainer._options["max_background"] = None
@@ -219,7 +221,12 @@ _CONVERSIONS: dict[str, Callable[[Any, Any], None]] = {
 def _observe_tabular(explainer: Any, old: Any) -> None:
     """Call the model on the old sample, as `fit` does on its rows."""
     table = as_table(_rows(old._importance_sample))
-    response = explainer._response = explainer._make_response(table.take(slice(2)))
+    response = explainer._make_response(table.take(slice(2)))
+    if old._response.method not in (response.method, "raw"):
+        # "auto" and "raw" now find the margin of more models, but the stored scale must hold.
+        explainer._options["response_method"] = old._response.method
+        response = explainer._make_response(table.take(slice(2)))
+    explainer._response = response
     model = FittedModel(response, probe_rows(table))
     model.remember(explainer._background.table)
     explainer._model = model
@@ -235,7 +242,14 @@ def _observe_tabular(explainer: Any, old: Any) -> None:
         )
 
 
-def _name_algorithm(explainer: Any, old: Any) -> None:
+def _keep_estimates(explainer: Any, old: Any) -> None:
+    """Go on sampling the model's own predictions, where its trees or terms can now be read."""
+    if old.algorithm_ == "kernel" and old.value_function == "marginal":
+        had_read_trees = old._chosen_route._make_game.func.__name__ == "_MixedMargins"
+        parsed = None if had_read_trees else explainer._model.parsed
+        if parsed and (parsed.offers("shapley_solver") or parsed.component.name == "tree"):
+            explainer._memory["obstacle"] = _STILL_SAMPLED
+            del vars(explainer)[DERIVED]["_model"]
     explainer.algorithm_ = explainer._algorithm.name
 
 
@@ -257,7 +271,7 @@ def _observe_images(explainer: Any, old: Any) -> None:
 
 _FINISHING: dict[str, Callable[[Any, Any], None]] = {
     "TabularExplainer": _observe_tabular,
-    "SHAPExplainer": _name_algorithm,
+    "SHAPExplainer": _keep_estimates,
     "GiniImportance": _sum_gains,
     "SuperpixelExplainer": _observe_images,
 }

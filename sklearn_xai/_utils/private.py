@@ -69,3 +69,18 @@ def typical_isolation_length(n_samples: int) -> float:
 def catboost_prediction_type(model: Any) -> str:
     """What a `CatBoostRegressor`'s `predict` returns by default."""
     return model._get_default_prediction_type()
+
+
+def uncompiled(model: Any) -> Any:
+    """The module that `torch.compile` has wrapped, or else the model itself."""
+    return getattr(model, "_orig_mod", model)
+
+
+def is_view(tensor: Any) -> bool:
+    """Whether a tensor shares the memory of another one."""
+    return tensor._is_view()
+
+
+def ran_in_training_mode(node: Any) -> bool:
+    """Whether autograd's node of a batch normalisation used the batch's own statistics."""
+    return getattr(node, "_saved_training", False)

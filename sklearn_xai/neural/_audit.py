@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from sklearn_xai._utils.private import ran_in_training_mode
+
 REMEDY = (
     "GradientSHAPExplainer explains any differentiable network. For embeddings, rounding and other "
     "jumps, use SHAPExplainer or sklearn_xai.images."
@@ -44,7 +46,7 @@ def operations_without_rule(output: Tensor) -> list[str]:
 def _is_linear(kind: str, node: Any) -> bool:
     varies = [earlier is not None for earlier, _ in node.next_functions]
     if "BatchNorm" in kind:
-        return sum(varies) == 1 and not getattr(node, "_saved_training", False)
+        return sum(varies) == 1 and not ran_in_training_mode(node)
     if kind == "Div":
         return not any(varies[1:])
     return bool(

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from sklearn_xai._models.classes import ClassChoice
 from sklearn_xai._models.network import Network, is_rectifier, operation_name, to_numpy
+from sklearn_xai._utils.private import is_view
 from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._base import IN_TORCHSCRIPT, NetworkExplainer, gradients
 from sklearn_xai.neural._continuity import GradientCheck
@@ -177,7 +178,7 @@ class _Guide(TorchFunctionMode):
         kwargs = kwargs or {}
         if not is_rectifier(operation_name(func), kwargs):
             return func(*args, **kwargs)
-        if works_in_place(func, kwargs) and args[0]._is_view():
+        if works_in_place(func, kwargs) and is_view(args[0]):
             # Later gradients would bypass a hook on a view, and go straight to its base.
             return args[0].copy_(self._marked(func(args[0].clone(), *args[1:], **kwargs)))
         return self._marked(func(*args, **kwargs))

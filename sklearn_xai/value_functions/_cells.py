@@ -45,7 +45,7 @@ class Cells:
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
-        """Enough to encode and overwrite tables, from `is_whole`, `is_numeric` and `levels`."""
+        """Enough to encode and perturb tables, from `is_whole`, `is_numeric` and `levels`."""
         cells = object.__new__(cls)
         vars(cells).update(fields)
         return cells
@@ -67,7 +67,7 @@ class Cells:
             cells[:, j] = np.where(column.isna(), 0, np.where(codes, codes, np.nan))
         return cells
 
-    def overwrite(self, table: Table, columns: Array, numbers: Array) -> Table:
+    def perturb(self, table: Table, columns: Array, numbers: Array) -> Table:
         """Put numbers (n, len(columns)) into a table. Integer columns stay so, by rounding."""
         pairs = zip(columns.tolist(), numbers.T, strict=True)
         return table.with_numbers({j: new.round() if self.is_whole[j] else new for j, new in pairs})

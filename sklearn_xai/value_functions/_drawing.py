@@ -175,7 +175,7 @@ class _Rows:
         kept = present.take(distribution.numeric, axis=1)
         given = self.cells[:, distribution.numeric][rows]
         numbers = np.where(kept, given, distribution.numbers(drawn))
-        return distribution.cells.overwrite(table, distribution.numeric, numbers)
+        return distribution.cells.perturb(table, distribution.numeric, numbers)
 
 
 @dataclass

@@ -187,9 +187,7 @@ class Updates:
                 self._numbers[j][replacements[some, j]] + shifts[some, j] for j in self._moved
             ]
             return (
-                system.cells.overwrite(table, self._moved, np.array(numbers).T)
-                if numbers
-                else table
+                system.cells.perturb(table, self._moved, np.array(numbers).T) if numbers else table
             )
 
         return system.model.predict_built(len(replacements), build, self._pool)

@@ -140,7 +140,7 @@ def test_overwriting_methods_equal_overwrite_predict_average(seed):
 
 
 @SEEDS
-def test_scores_and_curves_do_not_depend_on_the_route(seed):
+def test_scores_and_curves_do_not_depend_on_the_algorithm(seed):
     case = random_case(seed)
     case.groups = [[column] for column in range(case.X.shape[1])]
     feature, options = len(case.groups) // 3, {"n_repeats": int(case.rng.integers(1, 10))}

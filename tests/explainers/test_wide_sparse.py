@@ -1,4 +1,4 @@
-"""The overwriting methods and Gini importance never make a wide sparse table dense."""
+"""The perturbing methods and Gini importance never make a wide sparse table dense."""
 
 import numpy as np
 import pytest

@@ -165,12 +165,27 @@ def test_a_wide_sparse_table_and_single_precision():
     assert_allclose(explainer.transform(wide[:2]), (wide[:2].toarray() - mean) * slopes, atol=1e-6)
 
 
+class RenamedPCA(PCA):
+    pass
+
+
+class ClippedPCA(PCA):
+    def transform(self, X):
+        return np.minimum(super().transform(X), 1e6)
+
+
+def test_a_subclass_that_keeps_the_arithmetic_is_exact():
+    model = make_pipeline(RenamedPCA(3), Ridge()).fit(X, labels)
+    assert_exact_shap(model, model.predict, X[:120], X[-2:])
+
+
 @pytest.mark.parametrize(
     ("steps", "reason"),
     [
         ([PCA(3), MinMaxScaler(clip=True)], "MinMaxScaler is not linear, and follows PCA"),
         ([PCA(3), PolynomialFeatures()], "PolynomialFeatures is not linear"),
         ([Normalizer(), PCA(3)], "Normalizer"),
+        ([ClippedPCA(3)], "ClippedPCA"),
         ([cluster.FeatureAgglomeration(2, pooling_func=np.max)], "FeatureAgglomeration"),
         ([make_column_transformer((PCA(), [0, 1]), (Normalizer(), [2, 3]))], "Normalizer"),
     ],

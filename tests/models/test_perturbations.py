@@ -1,4 +1,4 @@
-"""The routes through a model's structure give what asking the model gives."""
+"""The algorithms of a parsed model give what asking the model gives."""
 
 import numpy as np
 import pytest
@@ -46,19 +46,19 @@ def results(model, X, algorithm, y=None, **options):
     return dependence.algorithm_, found
 
 
-def assert_routes_agree(model, X, tolerance, **options):
-    route, fast = results(model, X, "auto", **options)
+def assert_algorithms_agree(model, X, tolerance, **options):
+    algorithm, fast = results(model, X, "auto", **options)
     _, slow = results(model, X, "brute", **options)
     size = max(np.abs(slow["each 0"]).max(), 1)
     for name in slow:
         assert_allclose(fast[name], slow[name], rtol=0, atol=tolerance * size, err_msg=name)
-    return route
+    return algorithm
 
 
 @pytest.mark.parametrize("case", TREE_CASES)
-def test_routes_agree_on_every_kind_of_tree_model(case):
+def test_algorithms_agree_on_every_kind_of_tree_model(case):
     model, X = TREE_CASES[case]()
-    assert_routes_agree(model, X[:N_ROWS], 1e-5 if "xgboost" in case else 1e-8)
+    assert_algorithms_agree(model, X[:N_ROWS], 1e-5 if "xgboost" in case else 1e-8)
 
 
 def _encoded(model):
@@ -79,7 +79,7 @@ def _mlp(kind, *widths, **options):
 
 @pytest.mark.parametrize("groups", [None, {"both": ["c", "d"]}], ids=["plain", "grouped"])
 @pytest.mark.parametrize(
-    ("model", "target", "method", "route"),
+    ("model", "target", "method", "algorithm"),
     [
         (FOREST, "two_reals", "auto", "tree"),
         (GradientBoostingClassifier(n_estimators=4), "words", "auto", "tree"),
@@ -103,13 +103,13 @@ def _mlp(kind, *widths, **options):
         (QDA, "binary", "raw", "quadratic"),
     ],
 )
-def test_routes_agree_behind_column_wise_steps(model, target, method, route, groups):
+def test_algorithms_agree_behind_column_wise_steps(model, target, method, algorithm, groups):
     X, _, signal = categorical_rows("strings")
     X.loc[::7, "d"] = np.nan
     y = make_target(target, signal)
     model = _encoded(model).fit(X, y)
     options = {"y": y[:N_ROWS], "response_method": method, "feature_groups": groups}
-    assert assert_routes_agree(model, X[:N_ROWS], 1e-9, **options) == route
+    assert assert_algorithms_agree(model, X[:N_ROWS], 1e-9, **options) == algorithm
 
 
 def _counts(n_rows, n_columns=8):
@@ -120,7 +120,7 @@ def _counts(n_rows, n_columns=8):
 
 @pytest.mark.parametrize("groups", [None, {"most": [1, 3, 4, 5, 7]}], ids=["plain", "grouped"])
 @pytest.mark.parametrize(
-    ("model", "container", "options", "route"),
+    ("model", "container", "options", "algorithm"),
     [
         (GaussianNB(), np.array, {}, "linear"),
         (GaussianNB(), np.asfortranarray, {"output": 2}, "linear"),
@@ -130,22 +130,25 @@ def _counts(n_rows, n_columns=8):
         (_mlp(MLPRegressor, 9, 9), sparse.csr_matrix, {}, "layers"),
     ],
 )
-def test_routes_agree_on_counts(model, container, options, route, groups):
+def test_algorithms_agree_on_counts(model, container, options, algorithm, groups):
     X, y = _counts(120)
     model, options = clone(model).fit(container(X), y), options | {"feature_groups": groups}
-    assert assert_routes_agree(model, container(X[:N_ROWS]), 1e-9, y=y[:N_ROWS], **options) == route
+    assert (
+        assert_algorithms_agree(model, container(X[:N_ROWS]), 1e-9, y=y[:N_ROWS], **options)
+        == algorithm
+    )
 
 
 @pytest.mark.parametrize("model", [_mlp(MLPClassifier, 9), QDA, GaussianNB(), SVC()])
-def test_routes_agree_on_a_column_that_a_pipeline_drops(model):
+def test_algorithms_agree_on_a_column_that_a_pipeline_drops(model):
     X, y = _counts(120, 4)
     model = make_pipeline(make_column_transformer(("passthrough", [1, 2, 3])), clone(model))
-    route = assert_routes_agree(model.fit(X, y > 1), X[:N_ROWS], 1e-9, y=y[:N_ROWS] > 1)
-    assert route != "brute"
+    algorithm = assert_algorithms_agree(model.fit(X, y > 1), X[:N_ROWS], 1e-9, y=y[:N_ROWS] > 1)
+    assert algorithm != "brute"
 
 
 @pytest.mark.parametrize("model", [_mlp(MLPRegressor, 700, 8), QDA], ids=["layers", "quadratic"])
-def test_routes_agree_across_blocks_of_rows(model):
+def test_algorithms_agree_across_blocks_of_rows(model):
     X, y = _counts(1600, 30)
     model, found = clone(model).fit(X, y), []
     for algorithm in ("auto", "brute"):
@@ -172,7 +175,7 @@ def test_an_extreme_value_leaves_no_trace_once_it_is_overwritten(model, containe
     X, y = _counts(120, 4)
     model, X, y = clone(model).fit(X, y), X[:N_ROWS], y[:N_ROWS]
     X[[3, 8], [0, 2]] = 1e18
-    assert assert_routes_agree(model, container(X), 1e-9, y=y) != "brute"
+    assert assert_algorithms_agree(model, container(X), 1e-9, y=y) != "brute"
     fast, slow = (
         PartialDependence(model, algorithm=algorithm).fit(container(X)).curves(0, grid=[1, 1e18])
         for algorithm in ("auto", "brute")
@@ -183,7 +186,7 @@ def test_an_extreme_value_leaves_no_trace_once_it_is_overwritten(model, containe
 def test_a_single_precision_network_agrees_to_its_own_precision():
     X, y = _counts(N_ROWS)
     X = X.astype(np.float32)
-    assert assert_routes_agree(_mlp(MLPRegressor, 9, 9).fit(X, y), X, 1e-5, y=y) == "layers"
+    assert assert_algorithms_agree(_mlp(MLPRegressor, 9, 9).fit(X, y), X, 1e-5, y=y) == "layers"
 
 
 @pytest.mark.filterwarnings("ignore:divide by zero")
@@ -201,11 +204,11 @@ def test_models_that_cannot_be_written_out_faithfully_are_asked():
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_routes_agree_on_deep_trees_across_blocks_of_rows(seed):
+def test_algorithms_agree_on_deep_trees_across_blocks_of_rows(seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(int(rng.integers(257, 330)), 3 + seed)).round(seed % 3)
     X[rng.random(X.shape) < 0.1] = np.nan
     y = rng.normal(size=len(X))
     model = DecisionTreeRegressor(splitter="random", random_state=seed).fit(X, y)
     groups = {"ends": [0, -1]} if seed % 2 else None
-    assert assert_routes_agree(model, X, 1e-9, y=y, feature_groups=groups) == "tree"
+    assert assert_algorithms_agree(model, X, 1e-9, y=y, feature_groups=groups) == "tree"

@@ -1,4 +1,4 @@
-"""The sampled route: its guarantees, its standard errors and its budget."""
+"""The sampled algorithm: its guarantees, its standard errors and its budget."""
 
 import os
 from itertools import permutations

@@ -1,4 +1,4 @@
-"""The route for any model, on sparse rows."""
+"""The algorithm for any model, on sparse rows."""
 
 import numpy as np
 import pandas as pd

@@ -91,6 +91,16 @@ def test_a_migrated_estimator_has_all_of_todays_attributes(fitted, migrated, nam
     assert new.keys() == old.keys()
 
 
+@pytest.mark.parametrize("name", ["threshold", "target", "sampled"])
+def test_a_model_that_can_now_be_parsed_keeps_its_values_until_it_is_fitted_again(name):
+    explainer, expected = xai.load(OLD / "black_boxes.joblib")[name]
+    for each in (explainer, pickle.loads(public_pickle(explainer))):
+        found = each.explain(stored.X[:3])
+        assert found.scale == expected.scale
+        assert_allclose(found.values, expected.values, atol=1e-9)
+    assert explainer.fit(stored.X).algorithm_ == "linear"
+
+
 def test_a_migrated_estimator_can_be_cloned_and_fitted_again(migrated):
     explainer = migrated["dependence"][0]
     assert explainer.cv is None

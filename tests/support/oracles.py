@@ -47,28 +47,30 @@ def column_masks(n_columns, groups=None):
 
 
 def marginal_worth(predict, row, background, groups=None, weights=None):
-    """Overwrite, predict and average, for every coalition. `row` is a table of one row."""
+    """Perturb, predict and average, for every coalition. `row` is a table of one row."""
     masks = column_masks(row.shape[1], groups)
     n = background.shape[0]
-    donors = np.where(masks[:, None], n, np.arange(n)[:, None]).reshape(-1, row.shape[1])
-    predictions = np.asarray(predict(_cells(background, row, donors)), dtype=float)
+    replacements = np.where(masks[:, None], n, np.arange(n)[:, None]).reshape(-1, row.shape[1])
+    predictions = np.asarray(predict(_cells(background, row, replacements)), dtype=float)
     predictions = predictions.reshape(len(masks), n, *predictions.shape[1:])
     return np.average(predictions, axis=1, weights=weights)
 
 
-def _cells(background, row, donors):
+def _cells(background, row, replacements):
     if sparse.issparse(row):
         pool = sparse.vstack([background, row], format="csc")
-        columns = [pool[:, [j]].tocsr()[rows] for j, rows in enumerate(donors.T)]
+        columns = [pool[:, [j]].tocsr()[rows] for j, rows in enumerate(replacements.T)]
         return sparse.hstack(columns, format="csr")
     if isinstance(row, np.ndarray):
-        return np.take_along_axis(np.vstack([background, row]), donors, axis=0)
+        return np.take_along_axis(np.vstack([background, row]), replacements, axis=0)
     if isinstance(row, pd.DataFrame):
         pool = pd.concat([background, row])
-        columns = [pool.iloc[rows, j].reset_index(drop=True) for j, rows in enumerate(donors.T)]
+        columns = [
+            pool.iloc[rows, j].reset_index(drop=True) for j, rows in enumerate(replacements.T)
+        ]
         return pd.concat(columns, axis=1)
     pool = background.vstack(row)
-    return type(row)([column[rows] for column, rows in zip(pool, donors.T, strict=True)])
+    return type(row)([column[rows] for column, rows in zip(pool, replacements.T, strict=True)])
 
 
 def tree_path_worth(tree, row, groups=None):

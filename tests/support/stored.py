@@ -7,9 +7,11 @@ linear, plain functions or LightGBM boosters, whose pickles outlive library vers
 import lightgbm as lgb
 import numpy as np
 import pandas as pd
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
 
 import sklearn_xai as xai
 from sklearn_xai import images, value_functions
@@ -81,6 +83,19 @@ def estimators():
     lime = images.ImageLIMEExplainer(flat, n_samples=10, **grid)
     found["image_lime"] = lime.fit(IMAGES), IMAGES[:2]
     return found
+
+
+def of_black_boxes():
+    """Explainers of models that format 1's release could not parse, and later ones can."""
+    tuned = FixedThresholdClassifier(LogisticRegression(), threshold=0.3).fit(X, y > 0)
+    logged = TransformedTargetRegressor(Ridge(), func=np.log, inverse_func=np.exp).fit(X, y + 9)
+    cubic = make_pipeline(PolynomialFeatures(3), Ridge()).fit(X, y)
+    explainers = {
+        "threshold": xai.SHAPExplainer(tuned, max_background=8),
+        "target": xai.SHAPExplainer(logged, response_method="raw", max_background=8),
+        "sampled": xai.SHAPExplainer(cubic, max_evals=90, max_background=8),
+    }
+    return {name: explainer.fit(X) for name, explainer in explainers.items()}
 
 
 def network_estimators():

@@ -52,11 +52,8 @@ class AdditiveAlgorithm(Algorithm):
         for member, solver, rows in parts:
             part = np.zeros((*shape, member.component.n_outputs))
             solver.add_to(part, rows, workers)
-            total = (
-                member.combine(part)
-                if total is None
-                else np.add(total, member.combine(part), out=total)
-            )
+            part = member.combine(part)
+            total = part if total is None else np.add(total, part, out=total)
         assert total is not None
         return total
 

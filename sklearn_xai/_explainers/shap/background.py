@@ -1,4 +1,4 @@
-"""The default background of the algorithms that play each of its rows."""
+"""The default background of the algorithms that evaluate each of its rows."""
 
 import numpy as np
 

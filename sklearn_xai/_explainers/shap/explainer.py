@@ -23,7 +23,7 @@ from sklearn_xai._explainers.shap.marginal import (
     model_to_sample,
     on_small_background,
 )
-from sklearn_xai._explainers.shap.reasons import STRUCTURES, obstacle_and_remedy
+from sklearn_xai._explainers.shap.reasons import EXACT_ALGORITHMS, obstacle_and_remedy
 from sklearn_xai._explainers.shap.stratified import MOST_GROUPS, StratifiedAlgorithm
 from sklearn_xai._models.mixer import leaves
 from sklearn_xai._results.explanation import Explanation
@@ -34,7 +34,7 @@ from sklearn_xai.exceptions import UnsupportedModelError
 
 
 class SHAPExplainer(TabularExplainer):
-    """Shapley values of any model: exact where its structure allows, and else with errors.
+    """Shapley values of any model: exact where that is possible, and else with standard errors.
 
     Parameters
     ----------
@@ -163,8 +163,9 @@ class SHAPExplainer(TabularExplainer):
         """Why this algorithm was taken, and what would make it exact or faster."""
         check_is_fitted(self)
         options, n_used = self._options, len(self._background)
-        if self.algorithm_ in STRUCTURES:
-            reason = f"The values are exact, because the model is {STRUCTURES[self.algorithm_]}."
+        if self.algorithm_ not in ("exact", "kernel"):
+            form = EXACT_ALGORITHMS.get(self.algorithm_, "of a family with its own algorithm")
+            reason = f"The values are exact, because the model is {form}."
             if 0 < n_used < self._n_given and options["max_background"] == "auto":
                 reason += f" They use {n_used:,} background rows; max_background=None takes all."
             return reason
@@ -176,7 +177,7 @@ class SHAPExplainer(TabularExplainer):
             remedy = "algorithm='auto' takes the fastest exact algorithm, if there is one."
         else:
             cause = "this value_function needs the model's predictions"
-            remedy = "'marginal' and 'tree_path' are computed from the structure of many models."
+            remedy = "'marginal' and 'tree_path' have exact algorithms for many models."
         return f"The coalitions are {action}, because {cause}. {remedy}".strip()
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
@@ -201,12 +202,6 @@ class SHAPExplainer(TabularExplainer):
             effects on the diagonal. A feature's row sums to its Shapley value.
         """
         n_rows = len(self._check_columns(X))
-        if not self._pair_algorithm.is_exact:
-            raise ValueError(
-                "Interactions need an exact algorithm, but this explainer samples "
-                "(algorithm_='kernel'). Use the model's additive scale, or algorithm='exact' "
-                "with few features or groups."
-            )
         n_groups = len(self._groups)
         shape = n_rows, n_groups, n_groups, self._response.n_outputs
         check_fits(shape, "The interactions", "Pass fewer rows at a time, or use feature_groups.")
@@ -221,12 +216,15 @@ class SHAPExplainer(TabularExplainer):
             values = np.empty((0, *[len(self._groups)] * (1 + pairs), sums.shape[1]))
             return {"values": values, "base_values": sums, "predictions": sums}
         algorithm = self._pair_algorithm if pairs else self._algorithm
+        if pairs and not algorithm.is_exact:  # This may be the fallback for only some of the rows.
+            raise ValueError(
+                "Interactions need an exact algorithm, such as algorithm='exact' with few features "
+                f"or groups. {self.algorithm_reason_}"
+            )
         solution = algorithm.solve(table, self._workers, pairs)
         if algorithm is not self._algorithm:  # The main effects take up the difference.
-            sampled, diagonal = (
-                self._algorithm.solve(table, self._workers),
-                range(len(self._groups)),
-            )
+            sampled = self._algorithm.solve(table, self._workers)
+            diagonal = range(len(self._groups))
             solution.values[:, diagonal, diagonal] += sampled.values - solution.values.sum(axis=2)
             solution = solution._replace(base_values=sampled.base_values)
         return solution._asdict()
@@ -302,7 +300,7 @@ class SHAPExplainer(TabularExplainer):
         return Background.sample(data.table, data.weights, size, rng, predict)
 
     def _check_parameters(self) -> None:
-        check_option("algorithm", self.algorithm, ["auto", *STRUCTURES, "exact", "kernel"])
+        check_option("algorithm", self.algorithm, ["auto", *EXACT_ALGORITHMS, "exact", "kernel"])
         check_count("max_evals", self.max_evals, also=["auto"])
         function = self.value_function
         is_named = isinstance(function, str) and function in ("marginal", "tree_path")
@@ -316,7 +314,7 @@ class SHAPExplainer(TabularExplainer):
     def _check_algorithm(self) -> None:
         """Refuse a value function or an algorithm that needs a kind of model that this is not."""
         follows_paths = self.value_function == "tree_path"
-        if not follows_paths and self.algorithm not in STRUCTURES:
+        if not follows_paths and self.algorithm not in EXACT_ALGORITHMS:
             return
         model = self._model.parsed if isinstance(self.value_function, str) else None
         exact = algorithm_name(model) if model and model.offers("shapley_solver") else None
@@ -338,7 +336,7 @@ class SHAPExplainer(TabularExplainer):
             )
         if follows_paths and self.algorithm not in ("auto", "tree"):
             raise ValueError("value_function='tree_path' needs algorithm='auto' or 'tree'.")
-        if self.algorithm in STRUCTURES and self.algorithm != exact:
+        if self.algorithm in EXACT_ALGORITHMS and self.algorithm != exact:
             raise UnsupportedModelError(
                 f"algorithm={self.algorithm!r} cannot explain this model: {obstacle}. "
                 f"Use algorithm='auto'. {remedy}".strip()

@@ -56,7 +56,7 @@ def _is_enumerated(problem: Problem) -> bool:
 
 
 def model_to_sample(model: FittedModel, algorithm: str) -> ParsedModel | None:
-    """The fastest way to predict mixed rows, or None if the model's structure gives the values."""
+    """The fastest way to predict mixed rows, or None if the model has an exact algorithm."""
     parsed = model.parsed
     if parsed and parsed.offers("shapley_solver"):
         # With these two, the user asks for the model's own predictions.
@@ -67,7 +67,7 @@ def model_to_sample(model: FittedModel, algorithm: str) -> ParsedModel | None:
 
 
 def _row_by_row(problem: Problem, model: ParsedModel) -> SampledAlgorithm:
-    """Play a game against each row of a small background."""
+    """Enumerate or sample against each row of a small background."""
     if model.component.members:
         model = problem.model.for_predictions
     background = model.encode(problem.background.table)

@@ -1,4 +1,4 @@
-"""The algorithm for any model: a value function's games, enumerated or sampled."""
+"""The algorithm for any model: a value function's coalitions, enumerated or sampled."""
 
 from collections.abc import Callable
 

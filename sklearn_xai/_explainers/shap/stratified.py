@@ -23,7 +23,7 @@ from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.types import Array
 
 MOST_GROUPS = 1000
-"""Wider tables are mostly sparse, which only the games against a small background exploit."""
+"""Wider tables are mostly sparse, which only the algorithm for a small background exploits."""
 _TOLERANCE = 0.035
 """By default a row is sampled until its standard errors are this share of its values, in norm."""
 _MOST_STRATA = 8
@@ -129,7 +129,7 @@ class StratifiedAlgorithm(Algorithm):
             drawn = [self._draw(sample, block) for sample in samples if sample.n_wanted]
             if not (drawn := [draws for draws in drawn if len(draws.references)]):
                 break
-            self._play(drawn, block.rows, of_rows)
+            self._evaluate(drawn, block.rows, of_rows)
             for sample, _, _ in drawn:
                 row, gains = sample.row, np.concatenate(sample.gains)
                 total = predictions[row] - self._mean
@@ -177,7 +177,7 @@ class StratifiedAlgorithm(Algorithm):
         kept = slice(n_rounds * n_strata)
         return _Draws(sample, references[kept], orders.take(kept))
 
-    def _play(self, drawn: list[_Draws], rows: Table, of_rows: Array) -> None:
+    def _evaluate(self, drawn: list[_Draws], rows: Table, of_rows: Array) -> None:
         """Evaluate the draws, and add their gains to their samples."""
         counts = [len(draws.references) for draws in drawn]
         row_of = np.repeat([draws.sample.row for draws in drawn], counts)

@@ -54,20 +54,20 @@ def mixed_model(last):
 
 
 def enumerated(predict, background, row, groups, width, mass=None):
-    """The weighted regression on every sample that the law can give."""
+    """The weighted regression on every sample that the distribution can give."""
     mass = np.ones(len(background)) if mass is None else mass
     edges = np.nanquantile(np.repeat(background, mass.astype(int), axis=0), [0.25, 0.5, 0.75], 0)
 
     def bins(rows):
         return np.where(np.isnan(rows), -1, (rows[:, None] > edges).sum(axis=1))
 
-    donors = np.array(list(itertools.product(range(len(background)), repeat=len(groups))))
-    samples = np.empty((len(donors), background.shape[1]))
-    for donor, columns in zip(donors.T, groups, strict=True):
-        samples[:, columns] = background[donor][:, columns]
+    replacements = np.array(list(itertools.product(range(len(background)), repeat=len(groups))))
+    samples = np.empty((len(replacements), background.shape[1]))
+    for replacement, columns in zip(replacements.T, groups, strict=True):
+        samples[:, columns] = background[replacement][:, columns]
     same = bins(samples) == bins(row[None])
     design = np.column_stack([same[:, columns].all(axis=1) for columns in groups])
-    weights = mass[donors].prod(axis=1) * np.exp(-(~design).sum(axis=1) / (2 * width**2))
+    weights = mass[replacements].prod(axis=1) * np.exp(-(~design).sum(axis=1) / (2 * width**2))
     return LinearRegression().fit(design * 1.0, predict(samples), sample_weight=weights)
 
 
@@ -113,16 +113,16 @@ def test_exact_weights_need_no_seed_and_no_samples():
     assert_array_equal(one.transform(X[:20]), other.transform(X[:20]))
 
 
-def routes(model, background, rows, **params):
+def algorithms(model, background, rows, **params):
     explainers = (LIMEExplainer(model, algorithm=a, **params) for a in ("exact", "sampling"))
     return [explainer.fit(background).explain(rows) for explainer in explainers]
 
 
-def test_routes_agree_behind_a_pipeline_on_seen_and_unseen_values():
+def test_algorithms_agree_behind_a_pipeline_on_seen_and_unseen_values():
     frame, _ = mixed_frame()
     background = frame[frame["Season"] != "Winter"].dropna()
     model = mixed_model(ensemble.GradientBoostingRegressor(n_estimators=30, random_state=0))
-    exact, sampled = routes(model, background, frame[:40])
+    exact, sampled = algorithms(model, background, frame[:40])
     assert_within_errors(sampled, exact.values)
     assert_allclose(sampled.base_values, exact.base_values, atol=0.15)
     assert_allclose(sampled.fidelity, exact.fidelity, atol=0.01)
@@ -130,7 +130,7 @@ def test_routes_agree_behind_a_pipeline_on_seen_and_unseen_values():
 
 
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
-def test_routes_agree_on_native_categories_and_sparse_rows(library):
+def test_algorithms_agree_on_native_categories_and_sparse_rows(library):
     module = pytest.importorskip(library)
     if library == "xgboost":
         model = module.XGBRegressor(n_estimators=10, enable_categorical=True, n_jobs=1)
@@ -139,20 +139,22 @@ def test_routes_agree_on_native_categories_and_sparse_rows(library):
     frame, y = mixed_frame()
     frame = frame.astype({"Season": "category", "Hour": "category"})
     for rows, target in (frame, y), (sparse.csr_matrix(X * (X > -0.5)), curved(X)):
-        exact, sampled = routes(model.fit(rows, target), rows, rows[:10])
+        exact, sampled = algorithms(model.fit(rows, target), rows, rows[:10])
         assert_within_errors(sampled, exact.values)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_routes_agree_on_a_committee_with_groups_and_weights(seed):
+def test_algorithms_agree_on_a_committee_with_groups_and_weights(seed):
     members = [("forest", forest()), ("boosted", ensemble.GradientBoostingRegressor(max_depth=2))]
     model = ensemble.VotingRegressor(members, weights=[1, 3]).fit(X, curved(X))
     mass = np.random.default_rng(seed).exponential(size=60)
     exact, sampled = (
-        LIMEExplainer(model, algorithm=route, feature_groups={"g": [seed, 3]}, random_state=seed)
+        LIMEExplainer(
+            model, algorithm=algorithm, feature_groups={"g": [seed, 3]}, random_state=seed
+        )
         .fit(X[:60], sample_weight=mass)
         .explain(X[50:80])
-        for route in ("exact", "sampling")
+        for algorithm in ("exact", "sampling")
     )
     assert_within_errors(sampled, exact.values)
 

@@ -1,4 +1,4 @@
-"""Each kind of model takes the route that it should, and gets the values of the definition."""
+"""Each kind of model takes the algorithm that it should, and gets the values of the definition."""
 
 import numpy as np
 import pandas as pd
@@ -154,11 +154,11 @@ CASES = [
 
 
 @pytest.mark.parametrize(
-    ("model", "target", "method", "function", "route"),
+    ("model", "target", "method", "function", "algorithm"),
     CASES,
     ids=lambda value: getattr(value, "__name__", str(value).split("(")[0]),
 )
-def test_values_equal_enumeration(model, target, method, function, route):
+def test_values_equal_enumeration(model, target, method, function, algorithm):
     model = SHAPExplainer(model).fit(X, TARGETS[target]).estimator_
     weights = np.arange(1.0, 11)
     grouped = {"feature_groups": {"ends": [0, 4]}, "skip_features": [2]}
@@ -166,7 +166,7 @@ def test_values_equal_enumeration(model, target, method, function, route):
         explainer = SHAPExplainer(FrozenEstimator(model), response_method=method, **options)
         explanation = explainer.fit(X[:10], sample_weight=weights).explain(X[9:12])
         worth = marginal_worth(function(model), X[[11]], X[:10], groups, weights)
-        assert explainer.algorithm_ == route
+        assert explainer.algorithm_ == algorithm
         assert explanation.standard_errors is None
         assert_allclose(explanation.values[2], shapley_values(worth), atol=1e-9)
         assert_allclose(
@@ -220,7 +220,7 @@ ENCODERS = {
 
 @pytest.mark.parametrize("encoder", ENCODERS)
 @pytest.mark.parametrize(
-    ("last", "route"),
+    ("last", "algorithm"),
     [
         (TREE, "tree"),
         (RIDGE, "linear"),
@@ -228,11 +228,11 @@ ENCODERS = {
         (svm.SVR(kernel="poly"), "exact"),
     ],
 )
-def test_pipelines_are_answered_in_their_input_columns(table, encoder, last, route):
+def test_pipelines_are_explained_in_their_input_columns(table, encoder, last, algorithm):
     explainer = SHAPExplainer(make_pipeline(ENCODERS[encoder], last), max_background=9).fit(
         table, REAL
     )
-    assert explainer.algorithm_ == route
+    assert explainer.algorithm_ == algorithm
     worth = marginal_worth(explainer.estimator_.predict, table[3:4], explainer.background_)
     assert_allclose(explainer.transform(table[3:4])[0], shapley_values(worth), atol=1e-9)
 

@@ -44,7 +44,7 @@ def test_values_are_those_of_the_model(case):
 
 
 @pytest.mark.parametrize("case", UNSUPPORTED_CASES)
-def test_what_trees_cannot_represent_takes_the_any_model_route(case):
+def test_what_trees_cannot_represent_takes_the_any_model_algorithm(case):
     model, X = UNSUPPORTED_CASES[case]()
     background, row = rows(X, 0, 6), rows(X, 7, 8)
     for options in ({"algorithm": "tree"}, {"value_function": "tree_path"}):

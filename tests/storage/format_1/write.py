@@ -31,6 +31,8 @@ def main():
     results, curves = stored.results(fitted), stored.large_curves()
     (FOLDER / "results.pickle").write_bytes(pickle.dumps(results))
     joblib.dump(curves, FOLDER / "large_curves.joblib", compress="gzip")
+    pairs = {name: (e, e.explain(stored.X[:3])) for name, e in stored.of_black_boxes().items()}
+    joblib.dump(pairs, FOLDER / "black_boxes.joblib", compress="xz")
 
     expected = {
         "estimators": {name: stored.outputs(*each) for name, each in (fitted | networks).items()},
