@@ -26,6 +26,7 @@ MOST_GROUPS = 1000
 """Wider tables are mostly sparse, which only the algorithm for a small background exploits."""
 _TOLERANCE = 0.035
 """By default a row is sampled until its standard errors are this share of its values, in norm."""
+_LEAST_DRAWS = 10
 _MOST_STRATA = 8
 _LEAST_ROUNDS = 8
 """There are only as many strata as can get this many draws each."""
@@ -74,8 +75,8 @@ class StratifiedAlgorithm(Algorithm):
 
     def __init__(self, problem: Problem, model: ParsedModel) -> None:
         background, groups = problem.background, problem.groups
-        if problem.max_evals is not None:
-            check_budget(len(groups), len(background), problem.max_evals - 1)
+        if problem.max_evals is not None:  # The background's size does not add to the cost.
+            check_budget(len(groups), _LEAST_DRAWS, problem.max_evals - 1)
         self._problem, self._has_start = problem, bool(SKIPPED in groups.of_column)
         self._budget = (problem.max_evals or default_evaluations(len(groups))) - 1 - CHECKED_ROWS
         self._draw_cost = max(2 * len(groups) - 2 + self._has_start, 1)

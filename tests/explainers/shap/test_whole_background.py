@@ -16,11 +16,13 @@ from sklearn.ensemble import (
     VotingClassifier,
 )
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_xai import SHAPExplainer
-from sklearn_xai.exceptions import UnsupportedModelError
+from sklearn_xai.exceptions import FallbackWarning, UnsupportedModelError
 from tests.support.oracles import marginal_worth, shapley_values
 
 RNG = np.random.default_rng(0)
@@ -160,6 +162,27 @@ def test_interactions_of_few_features_sum_to_the_sampled_values(black_box):
     assert np.abs(pairs.values[:, 1, 2]).min() > 1e-3
 
 
+def test_interactions_are_refused_for_a_row_whose_fallback_samples():
+    def mixes_far_out(rows):
+        return np.where(rows[:, [1]] > 50, rows[:, ::-1], rows)
+
+    table = np.hstack([X, X**2])
+    model = make_pipeline(FunctionTransformer(mixes_far_out), Ridge()).fit(table, SCORE)
+    explainer = SHAPExplainer(model, max_background=20).fit(table)
+    rows = table[:2].copy()
+    rows[1, 1] = 99
+    assert explainer.interactions(rows[:1]).values.shape == (1, 14, 14)
+    refusal = pytest.raises(ValueError, match=r"need an exact algorithm.*mixes_far_out")
+    with pytest.warns(FallbackWarning), refusal:
+        explainer.interactions(rows)
+
+
+def test_the_least_budget_does_not_grow_with_the_background():
+    with pytest.raises(ValueError, match="at least 131"):
+        SHAPExplainer(curved, max_evals=100).fit(X)
+    assert np.isfinite(SHAPExplainer(curved, max_evals=131).fit(X).transform(ROWS)).all()
+
+
 def test_an_explicit_background_is_still_enumerated():
     explainer = SHAPExplainer(curved, max_background=None).fit(X)
     assert explainer.algorithm_ == "exact"
@@ -183,6 +206,19 @@ def add_ratio(rows):
             "add_ratio",
             "Apply that step first",
         ),
+        (
+            make_pipeline(FunctionTransformer(add_ratio), boosted()),
+            {"response_method": "predict_proba"},
+            "add_ratio",
+            "on its columns, with response_method='raw'",
+        ),
+        (
+            FixedThresholdClassifier(boosted()),
+            {"response_method": "predict"},
+            "FixedThresholdClassifier's predict",
+            "'raw' gives exact",
+        ),
+        (GaussianNB(), {}, "GaussianNB is not a sum", "Pass a tree or linear model"),
     ],
 )
 def test_the_reason_names_the_cause_and_the_remedy(model, options, cause, remedy, capsys):
