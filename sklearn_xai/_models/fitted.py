@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_xai._data.columns import same_dtype
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table
 from sklearn_xai._models.black_box import black_box, on_input_rows
@@ -140,6 +141,7 @@ class FittedModel:
             return problem
         known: Array | None
         if self._has_unknown_code:
+            self._check_widening(rows)
             known = self._check_batches(self._known, rows)
         else:
             known = self.response(self._known.native) if problem or not parsed else None
@@ -186,12 +188,31 @@ class FittedModel:
             return None
         return f"its parsed copy differs from its own predictions by up to {error:.3g}"
 
+    def _check_widening(self, rows: Table) -> None:
+        """Refuse rows whose wider dtypes would change the background's predictions in a mix."""
+        probe = self.probe
+        if probe.is_like(rows):
+            return
+        widened = probe.stack(rows).take(slice(len(probe)))
+        expected = self.response(probe.native)
+        # The mean counts, since rounding alone may send a few rows down another branch of a tree.
+        shift = np.abs(self.response(widened.native) - expected).mean(axis=0)
+        if _are_close(expected + shift, expected):
+            return
+        columns = zip(probe.names, probe.dtypes, widened.dtypes, strict=True)
+        changed = [f"{name!r} from {a} to {b}" for name, a, b in columns if not same_dtype(a, b)]
+        raise ValueError(
+            f"To hold the values of X, the rows given to fit would need other dtypes "
+            f"({'; '.join(changed[:5])}), and that would change the model's predictions for them. "
+            "Give fit and X the same dtypes: those that the model was trained on."
+        )
+
     def _check_batches(self, others: Table, rows: Table) -> Array:
         """Predict `others`, and refuse a model that then predicts differently for `rows`."""
         response, both = self.response, others.stack(rows)
         alone = response(rows.native)
         of_others, of_rows = np.split(response(both.native), [len(others)])
-        if _are_close(of_rows, alone, np.abs(of_others).max()):
+        if _are_close(of_rows, alone, of_others):
             return of_others
         culprit = response.predictor if runs_unknown_code(response.predictor) else None
         for count in range(len(response.steps), 0, -1):
@@ -220,10 +241,17 @@ def probe_rows(table: Table) -> Table:
     return real.mix(first, second, rng.integers(2, size=(len(first), table.n_columns), dtype=bool))
 
 
-def _are_close(found: Array, expected: Array, size: float = 0.0) -> bool:
-    """Allow for the rounding of a network, whose sums depend on the size of its batch."""
+def _are_close(found: Array, expected: Array, others: Array | None = None) -> bool:
+    """Allow for the rounding of a network, whose sums depend on the size of its batch.
+
+    `others` are more of the model's predictions, which help to tell their size and their spread.
+    """
+    usual = expected if others is None else np.vstack([expected, others])
+    size = np.abs(usual).max()
+    if (expected != expected.astype(np.float32)).any():  # A large offset must not hide a change.
+        size = np.clip(10 * np.ptp(usual), size / 100, size)
     is_half = not (expected.astype(np.float32).view(np.uint32) & 0x1FFF).any()
-    tolerance = (2e-2 if is_half else 1e-3) * max(np.abs(expected).max(), size)
+    tolerance = (2e-2 if is_half else 1e-3) * size
     return bool(np.abs(found - expected).max() <= tolerance)
 
 

@@ -216,3 +216,30 @@ def test_a_copy_that_is_wrong_on_the_explained_rows_gives_way_to_the_model(monke
     assert explainer.algorithm_ == "linear"
     with pytest.raises(UnsupportedModelError, match="differs from its own predictions"):
         xai.SHAPExplainer(model, algorithm="linear").fit(X[:9]).transform(FAR)
+
+
+def test_a_large_offset_hides_neither_a_refit_nor_a_dependence_on_the_batch():
+    model = KNeighborsRegressor().fit(X, 20_000 + y)
+    explainer = xai.SHAPExplainer(model).fit(X)
+    model.fit(X, 20_000 - y)
+    with pytest.raises(ValueError, match="refitted"):
+        explainer.transform(X[:1])
+    with pytest.raises(ValueError, match="other rows are in its batch"):
+        xai.SHAPExplainer(lambda rows: 5000 + rows[:, 0] - rows[:, 0].mean()).fit(X)
+
+
+@pytest.mark.parametrize("method", METHODS[:-1])  # ALE only looks new rows up in its curves.
+@pytest.mark.parametrize(
+    ("dtype", "is_high"),
+    [("int64", lambda a: a.astype(str) == "3"), ("float32", lambda a: a / 10 > np.float64(0.3))],
+)
+def test_rows_that_would_change_the_predictions_of_the_background_are_refused(
+    method, dtype, is_high
+):
+    background = pd.DataFrame({"a": np.repeat([0, 3], 40).astype(dtype), "b": X[:, 0]})
+    row = pd.DataFrame({"a": [0.5], "b": [1.0]})
+    explainer = method(lambda rows: 10 * is_high(rows.a) + rows.b).fit(background)
+    with pytest.raises(ValueError, match=f"'a' from {dtype} to float64"):
+        explainer.transform(row)
+    harmless = method(lambda rows: 10 * (rows.a > 1) + rows.b).fit(background)
+    assert harmless.explain(row).predictions == 1
