@@ -36,6 +36,7 @@ from sklearn_xai.exceptions import UnsupportedModelError
 
 N_DISPUTED = 3
 _SHUFFLED_ROWS = 10_000
+_USUAL_KURTOSIS = 10
 _EVALUATIONS = 4000
 _KEPT_ROWS = ("support_vectors_", "n_samples_fit_", "X_train_", "X_fit_")
 _SLOWDOWN = 10
@@ -111,7 +112,7 @@ class Evaluation:
                 rows=rows,
                 explanation=explanation[places[: len(rows)]],
                 importances=fold.shares @ np.abs(explanation.values[places[len(rows) :]]),
-                **self._measures(explainer, self.data[name], fold),
+                **self._measures(explainer, self.data[name], fold, predictions[name]),
             )
         return outcomes
 
@@ -149,7 +150,9 @@ class Evaluation:
             raise ValueError("A comparison shows one class. Name it: output=(target, label).")
         return explainer
 
-    def _measures(self, explainer: SHAPExplainer, data: TrainingSet, fold: Fold) -> dict[str, Any]:
+    def _measures(
+        self, explainer: SHAPExplainer, data: TrainingSet, fold: Fold, predictions: Array
+    ) -> dict[str, Any]:
         """A model's scores, and its permutation and Gini importances, on a fold."""
 
         def part(rows: Array) -> TrainingSet:
@@ -163,7 +166,8 @@ class Evaluation:
         except ValueError:  # A part lacks a class, so the spread stays unknown.
             part_scores = [scores]
         size = max(_SHUFFLED_ROWS // self.n_folds, 500) // min(_slowdown(model), 5)
-        some = part(self._sample(data, fold.test, size))
+        rarity = _rarity(predictions, data.row_weights[fold.test])
+        some = part(self._sample(data, fold.test, int(size * rarity)))
         repeats, drops = int(np.clip(size // len(fold.test), 1, 5)), []
         for groups in filter(None, [groups_of(explainer).members, self.clusters]):
             shuffling = Shuffling({first: self.scorings[first]}, groups, repeats, self.seed, True)
@@ -212,6 +216,20 @@ def _name_in_errors(model: str) -> Iterator[None]:
 def _predictions(explainer: SHAPExplainer, rows: Rows) -> Array:
     """The one explained output for some rows."""
     return response_of(explainer)(conform(explainer, rows).native)[:, 0]
+
+
+def _rarity(predictions: Array, weights: Array) -> float:
+    """By what factor a sample must grow because few rows make up the predictions' variance.
+
+    The variance of a sample's variance grows with the kurtosis. Drawing the rare rows more often
+    would not do, as a shuffle would then also hand their values to too many other rows.
+    """
+    shares = weights / weights.max()
+    squares = shares * (predictions - np.average(predictions, weights=shares)) ** 2
+    if not squares.any():
+        return 1.0
+    kurtosis = np.mean((squares / squares.mean()) ** 2)
+    return max(kurtosis / _USUAL_KURTOSIS, 1.0)
 
 
 def _slowdown(model: Any) -> int:

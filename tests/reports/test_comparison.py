@@ -246,3 +246,14 @@ def test_sparse_rows_are_never_made_dense():
     comparison.fit(rows[:200], target[:200])  # Loading the kernels takes memory too.
     assert peak_bytes(lambda: comparison.fit(rows, target)) < 8 * np.prod(rows.shape) / 4
     assert sparse.issparse(comparison.background_)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_permutation_importance_keeps_a_rare_flag(seed):
+    rng = np.random.default_rng(seed)
+    rows = np.column_stack([rng.normal(size=200_000), np.arange(200_000) < 4])
+    target = rows @ [1, 500]
+    model = LinearRegression().fit(rows, target)
+    comparison = ModelComparison({"linear": model}, cv="prefit", max_rows=10, random_state=seed)
+    drops = comparison.fit(rows, target).importances_["permutation", "linear"]
+    assert_allclose(drops, 2 * (rows * [1, 500]).var(axis=0) / target.var(), rtol=0.05)
