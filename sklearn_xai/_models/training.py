@@ -12,6 +12,7 @@ from sklearn.feature_selection import RFECV
 from sklearn.model_selection import TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 
+from sklearn_xai._models.registry import is_from
 from sklearn_xai._models.wrappers import is_search, needs_fit, spare_copy, tags_of, unfitted_twin
 from sklearn_xai._utils.types import Rows
 
@@ -61,6 +62,8 @@ def groups_parameter(estimator: Any) -> str | None:
         name, last = estimator.steps[-1]
         inner = groups_parameter(last)
         return inner and f"{name}__{inner}"
+    if _transforms_target(estimator):
+        return groups_parameter(estimator.regressor)
     if isinstance(estimator, TunedThresholdClassifierCV):  # It takes metadata only by routing.
         return None
     takes_groups = is_search(estimator) or isinstance(estimator, RFECV)
@@ -74,6 +77,8 @@ def weight_parameter(estimator: Any) -> str:
         return f"{name}__{weight_parameter(last)}"
     if is_search(estimator):
         return weight_parameter(estimator.estimator)
+    if _transforms_target(estimator):
+        return weight_parameter(estimator.regressor)
     parameters = signature(estimator.fit).parameters
     takes_any = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
     if "sample_weight" not in parameters and not takes_any:
@@ -82,3 +87,9 @@ def weight_parameter(estimator: Any) -> str:
             "pass it fitted: the weights then apply to the explanation only."
         )
     return "sample_weight"
+
+
+def _transforms_target(estimator: Any) -> bool:
+    """Whether it hands all parameters of `fit` to a regressor that the user has given it."""
+    is_wrapper = is_from(estimator, "sklearn.compose", "TransformedTargetRegressor")
+    return is_wrapper and estimator.regressor is not None
