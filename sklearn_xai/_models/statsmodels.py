@@ -193,6 +193,7 @@ class _ResultsReader(Reader):
     def __init__(self, model: ArrayResults | _OnFactors) -> None:
         super().__init__(model)
         self.link = model.link
+        self.objective = "quantile" if type(model.results.model).__name__ == "QuantReg" else ""
         self.scale = links.scale_of(self.link).replace("margin", "linear predictor")
         # Under an inverse link, what raises the margin lowers the prediction.
         link = getattr(getattr(model.results.model, "family", None), "link", None)

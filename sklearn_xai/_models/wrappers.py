@@ -56,6 +56,11 @@ def as_model(estimator: Any) -> Any:
     model = adapted(unwrap_frozen(estimator))
     if is_keras(model):  # Its `predict` prints a bar, and builds a data pipeline at every call.
         return FunctionModel(partial(_predict_keras, model))
+    if is_from(model, "statsmodels.base.model", "Model"):  # Its `predict` takes coefficients.
+        raise TypeError(
+            f"This {type(model).__name__} of statsmodels holds no coefficients. Pass the results "
+            "that its fit() returns."
+        )
     if not isinstance(model, type):
         if any(hasattr(model, method) for method in PREDICTION_METHODS):
             return model

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from sklearn_xai import SHAPExplainer
+from sklearn_xai import PermutationImportance, SHAPExplainer
 from sklearn_xai.exceptions import UnsupportedModelError
 from tests.support.exactness import assert_exact_shap, assert_same_perturbations
 from tests.support.oracles import marginal_worth, shapley_values
@@ -134,3 +134,14 @@ def test_formulas_read_by_formulaic(monkeypatch):
     values = SHAPExplainer(results, algorithm="linear").fit(FRAME).transform(FRAME[:1])
     expected = shapley_values(marginal_worth(results.predict, FRAME[:1], FRAME))
     assert_allclose(values[0], expected, atol=1e-10)
+
+
+def test_quantile_regression_asks_for_a_score():
+    for results in (sm.QuantReg(y, X).fit(0.9), smf.quantreg("y ~ a", TRAINING).fit(0.9)):
+        with pytest.raises(ValueError, match="d2_pinball_score"):
+            PermutationImportance(results).fit(X, y)
+
+
+def test_a_model_in_place_of_its_results_is_refused():
+    with pytest.raises(TypeError, match="OLS of statsmodels holds no coefficients"):
+        SHAPExplainer(sm.OLS(y, X)).fit(X)
