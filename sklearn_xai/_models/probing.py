@@ -159,10 +159,8 @@ class ProbedStep:
     ) -> Array:
         """Try the mixes of `Table.mix_by_mask`, by masks of groups. Return those that fail."""
         kept, failed = kept[:, self._group_of], [np.arange(0)]
-        kept_outputs, width = (
-            kept[:, self.sources],
-            max(inputs.cells_per_row, outputs.cells_per_row),
-        )
+        kept_outputs = kept[:, self.sources]
+        width = max(inputs.cells_per_row, outputs.cells_per_row)
         for batch in batches(len(first), batch_size(width, TASK_CELLS, least=16)):
             rows = first[batch], second[batch]
             found = self._encode(inputs.mix_by_mask(*rows, kept, masks[batch]))

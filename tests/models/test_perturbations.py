@@ -133,10 +133,8 @@ def _counts(n_rows, n_columns=8):
 def test_algorithms_agree_on_counts(model, container, options, algorithm, groups):
     X, y = _counts(120)
     model, options = clone(model).fit(container(X), y), options | {"feature_groups": groups}
-    assert (
-        assert_algorithms_agree(model, container(X[:N_ROWS]), 1e-9, y=y[:N_ROWS], **options)
-        == algorithm
-    )
+    found = assert_algorithms_agree(model, container(X[:N_ROWS]), 1e-9, y=y[:N_ROWS], **options)
+    assert found == algorithm
 
 
 @pytest.mark.parametrize("model", [_mlp(MLPClassifier, 9), QDA, GaussianNB(), SVC()])
