@@ -61,7 +61,9 @@ def model_to_sample(model: FittedModel, algorithm: str) -> ParsedModel | None:
     if parsed and parsed.offers("shapley_solver"):
         # With these two, the user asks for the model's own predictions.
         return model.black_box if algorithm in ("exact", "kernel") else None
-    if parsed and any(leaf.offers("mixed_rows") for leaf in leaves(parsed)):
+    if parsed and any(
+        leaf.offers("mixed_rows") or leaf.component.is_quick for leaf in leaves(parsed)
+    ):
         return parsed
     return model.for_predictions
 
