@@ -73,6 +73,10 @@ def estimate(gains: Array, known: Array, weights: Array, total: Array) -> Estima
     residuals = ((adjusted - means) * scales).reshape(-1, *means.shape[1:])
     values, residuals = _summing_to(total, np.tensordot(weights, means, 1), residuals)
     variances = _variances(residuals) + np.tensordot(weights**2, unseen, 1)
+    # A step in the model is rarely met far from it, so a stratum's draws may all miss it. Two
+    # standard errors cover one such gain, in the largest stratum in which only the controls moved.
+    is_flat = ~own.any(axis=0) & controls.any(axis=(0, 3))[..., None]
+    variances += (np.max(weights[:, None, None] * is_flat, axis=0) * largest / (2 * n_rounds)) ** 2
     return Estimate(values, variances, np.tensordot(weights, own.var(axis=0), 1))
 
 

@@ -18,6 +18,8 @@ def obstacle_and_remedy(model: FittedModel) -> tuple[str, str]:
     """For a model without exact values, a clause that names the cause, and a sentence of advice."""
     response, parsed = model.response, model.parsed
     name = type(response.predictor).__name__
+    if name.startswith("_"):  # An adapter's name would mean nothing to the user.
+        name = "the model"
     output = "margin" if response.method == "raw" else response.method
     obstacle = _naming(name, model.obstacle or f"the {output} of {name} is not additive")
     has_other_margin = getattr(response.reader, "scale", None) not in (None, response.scale)

@@ -86,13 +86,17 @@ class StratifiedAlgorithm(Algorithm):
         of_background = mixer.predict(None)
         predictions = of_background[0]
         self._mean = background.weights @ predictions
-        self._deviation = np.sqrt(background.weights @ (predictions - self._mean) ** 2).max()
         n_strata = int(np.clip(n_draws // _LEAST_ROUNDS, 1, _MOST_STRATA))
         order = order_by_prediction(predictions)
         self._strata = Strata(order, predictions, background.weights, n_strata)
         may_be_imitated = n_draws >= _LEAST_DRAWS_FOR_SURROGATES
         self._model = ControlledModel(problem, mixer, of_background, self._strata, may_be_imitated)
-        self._cells_per_mix = 2 + 2 * self._model.of_background.shape[1] + len(groups) / 8
+        with_controls = self._model.of_background
+        self._cells_per_mix = 2 + 2 * with_controls.shape[1] + len(groups) / 8
+        self._centres = background.weights @ with_controls
+        deviations = background.weights @ np.abs(with_controls - self._centres)
+        deviations += 1e-6 * np.abs(self._centres)  # Rounding alone must not change a row's seed.
+        self._deviations = np.where(deviations > 0, deviations, 1)
 
     def mean_output(self) -> Array:
         return self._mean
@@ -124,7 +128,7 @@ class StratifiedAlgorithm(Algorithm):
         """Sample in stages, each of which evaluates the draws of all rows together."""
         of_rows = self._model.predict(block.rows)
         predictions = of_rows[:, : len(self._mean)]
-        samples = [self._new_sample(*each) for each in enumerate(predictions)]
+        samples = [self._new_sample(*each) for each in enumerate(of_rows)]
         estimates: dict[int, Estimate] = {}
         for _ in range(_N_STAGES):
             drawn = [self._draw(sample, block) for sample in samples if sample.n_wanted]
@@ -144,12 +148,13 @@ class StratifiedAlgorithm(Algorithm):
         base_values = self._mean + self._has_start * values[:, -1]
         return Solution(values[:, :-1], base_values, predictions, np.sqrt(variances[:, :-1]))
 
-    def _new_sample(self, row: int, prediction: Array) -> _Sample:
+    def _new_sample(self, row: int, outputs: Array) -> _Sample:
         """Rows get different draws, so that their errors average out in a mean or a plot.
 
-        The seed is the rounded prediction, which neither the row's place nor its dtypes affect.
+        The seed is the rounded `outputs`, which neither the row's place nor its dtypes affect. They
+        include the controls', which tell apart rows with the same prediction, such as a label.
         """
-        steps = 256 * (prediction - self._mean) / (self._deviation or 1) + np.pi
+        steps = 256 * (outputs - self._centres) / self._deviations + np.pi
         seed = np.floor(steps.clip(-1e9, 1e9)).astype(np.int64) % 2**32
         rng = np.random.default_rng([self._problem.seed, *seed])
         return _Sample(row, rng, self._budget, _FIRST_ROUNDS)

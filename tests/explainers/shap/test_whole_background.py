@@ -97,6 +97,19 @@ def test_a_black_box(black_box):
     np.testing.assert_allclose(explanation.values[:, 6], 0, atol=1e-15)
 
 
+def test_a_rare_label_has_honest_errors_that_differ_between_rows():
+    def is_flagged(rows):
+        return rows @ np.linspace(0.3, 1, 7) > 6.5
+
+    assert 0 < is_flagged(X).mean() < 0.02
+    rows = np.repeat(X[:1], 20, axis=0)
+    rows[:, 0] += np.arange(20) / 100  # The same label, and nearly the same values.
+    explanation = SHAPExplainer(is_flagged).fit(X).explain(rows)
+    errors = explanation.values - enumerated(is_flagged, rows).reshape(20, 7)
+    assert np.mean(np.abs(errors) <= 2 * explanation.standard_errors) >= 0.9
+    assert np.linalg.norm(errors.mean(axis=0)) < 0.5 * np.linalg.norm(errors) / np.sqrt(20)
+
+
 def test_a_linear_function_comes_out_exactly():
     slopes = np.arange(7.0)
     values = SHAPExplainer(lambda rows: rows @ slopes).fit(X).transform(ROWS)
@@ -236,3 +249,11 @@ def test_the_reason_of_an_exact_algorithm():
     explainer = SHAPExplainer(HistGradientBoostingRegressor(max_iter=3)).fit(X, SCORE)
     assert "exact, because the model is a sum of trees" in explainer.algorithm_reason_
     assert "#" not in repr(explainer)
+
+
+def test_the_reason_does_not_name_an_adapter():
+    formulas = pytest.importorskip("statsmodels.formula.api")
+    frame = pd.DataFrame(X[:50, :2], columns=["a", "b"])
+    results = formulas.logit("y ~ a + b", frame.assign(y=1 * LABELS[:50])).fit(disp=0)
+    explainer = SHAPExplainer(results, response_method="predict").fit(frame)
+    assert "the predict of the model is not additive" in explainer.algorithm_reason_
