@@ -75,7 +75,7 @@ def estimate(gains: Array, known: Array, weights: Array, total: Array) -> Estima
     variances = _variances(residuals) + np.tensordot(weights**2, unseen, 1)
     # A step in the model is rarely met far from it, so a stratum's draws may all miss it. Two
     # standard errors cover one such gain, in the largest stratum in which only the controls moved.
-    is_flat = ~own.any(axis=0) & controls.any(axis=(0, 3))[..., None]
+    is_flat = ~own.any(axis=0) & np.expand_dims(controls.any(axis=(0, 3)), 2)
     variances += (np.max(weights[:, None, None] * is_flat, axis=0) * largest / (2 * n_rounds)) ** 2
     return Estimate(values, variances, np.tensordot(weights, own.var(axis=0), 1))
 
