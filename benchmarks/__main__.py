@@ -9,16 +9,9 @@ import warnings
 from importlib import import_module
 
 from benchmarks import suites
+from benchmarks.harness import THREAD_VARIABLES, Bench
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
-THREAD_VARIABLES = [
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "NUMBA_NUM_THREADS",
-    "RAYON_NUM_THREADS",
-    "POLARS_MAX_THREADS",
-]
 
 
 def main():
@@ -30,8 +23,6 @@ def main():
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
-        from benchmarks.harness import Bench
-
         warnings.simplefilter("ignore")
         bench = Bench(options.threads[0], options.k, not options.no_peers)
         import_module(f"benchmarks.suites.{options.suites[0]}").run(bench)

@@ -10,6 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+THREAD_VARIABLES = [
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+]
+
 
 @dataclass
 class Peer:
