@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from sklearn_xai._results.lime import LIMEExplanation as LIMEExplanation
     from sklearn_xai._results.lime import Neighborhood as Neighborhood
     from sklearn_xai._selection.boruta import BorutaSelector as BorutaSelector
+    from sklearn_xai._selection.rfecv import SHAPRFECV as SHAPRFECV
     from sklearn_xai._selection.shap import SHAPSelector as SHAPSelector
     from sklearn_xai._storage.loading import load as load
     from sklearn_xai.value_functions._flow import ShapleyFlow as ShapleyFlow
@@ -44,6 +45,7 @@ _HOMES = {
     "PartialDependence": "_explainers.dependence.partial",
     "PermutationImportance": "_explainers.permutation.explainer",
     "SHAPExplainer": "_explainers.shap.explainer",
+    "SHAPRFECV": "_selection.rfecv",
     "SHAPSelector": "_selection.shap",
     "ShapleyFlow": "value_functions._flow",
     "compare_importances": "_reports.importances",

@@ -12,19 +12,16 @@ from sklearn_xai._explainers.folds import Split, TrainingSet
 from sklearn_xai._explainers.gini import GiniImportance
 from sklearn_xai._explainers.interface import fit_on
 from sklearn_xai._explainers.permutation.explainer import PermutationImportance
-from sklearn_xai._explainers.shap.explainer import SHAPExplainer
 from sklearn_xai._models.training import fit_clone
 from sklearn_xai._models.wrappers import unfitted_twin
 from sklearn_xai._selection.forest import DefaultForest
+from sklearn_xai._selection.quick_shap import quick_shap
 from sklearn_xai._selection.settings import Rearrangement
 from sklearn_xai._selection.shadows import with_shadows
 from sklearn_xai._utils.types import Array
-from sklearn_xai.exceptions import UnsupportedModelError
 
 _MIN_SHADOWS = 5
 _MIN_DEFAULT_SHADOWS = 16
-_EVALS_PER_GROUP = 20
-"""Where SHAP must sample. The shadows' values are as noisy, and the rounds do the averaging."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +70,8 @@ class Rounds:
                 scores = np.bincount(of_column, forest.gains(model, data, test))
                 return scores[: len(active)], scores[len(active) :]
         else:
-            model, moved = unfitted_twin(self.estimator), Rearrangement(self.data.table, sources)
+            model = unfitted_twin(self.estimator)
+            moved = Rearrangement(self.data.table, sources, has_shadows=True)
             _reseed(model, seed)
             moved.adapt(model)
             rows = data if train is None else data.take(train)
@@ -96,12 +94,7 @@ class Rounds:
             return by(GiniImportance)
         if self.importance == "permutation":
             return by(PermutationImportance, n_repeats=1, scoring=_smooth_scoring(model, data.y))
-        try:
-            return by(SHAPExplainer, value_function="tree_path")
-        except UnsupportedModelError:
-            if data.table.is_sparse:  # The default counts only stored entries.
-                return by(SHAPExplainer)
-            return by(SHAPExplainer, max_evals=_EVALS_PER_GROUP * len(groups))
+        return quick_shap(model, data, groups, seed).group_importances_
 
 
 def _reseed(model: Any, seed: int) -> None:

@@ -1,13 +1,15 @@
-"""Adapting a model's column settings to a table that has shadows.
+"""Adapting a model's column settings to a table that has fewer columns, or shadows.
 
-A round of Boruta drops, repeats and reorders the columns. Whatever names a column or has an entry
-for each, such as a list of categorical features or a monotonic constraint, must follow. A shadow
-gets the setting of the column that it copies. What cannot follow is refused.
+A step of elimination drops columns, and a round of Boruta also repeats and reorders them. Whatever
+names a column or has an entry for each, such as a list of categorical features or a monotonic
+constraint, must follow. A shadow gets the setting of the column that it copies. What cannot follow
+is refused.
 """
 
 import copy
+import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,19 +37,21 @@ _ONE_PER_COLUMN = {
     "first_feature_use_penalties", "per_object_feature_penalties", "categories", "drop", "n_bins",
     "min_categories",
 }  # fmt: skip
+_COLUMN_SETS = {"interaction_cst", "interaction_constraints"}
 _NOT_CARRIED = {
-    "interaction_cst", "interaction_constraints", "per_float_feature_quantization",
-    "forcedsplits_filename", "forcedbins_filename", "init_model", "xgb_model", "coef_init",
+    "per_float_feature_quantization", "forcedsplits_filename", "forcedbins_filename", "init_model",
+    "xgb_model", "coef_init",
 }  # fmt: skip
 _VALIDATION_ROWS = ("eval_set", "eval_X", "X_val")
 
 
 @dataclass(frozen=True)
 class Rearrangement:
-    """A round's columns: column j is, or is a shadow of, column `sources[j]` of `table`."""
+    """The new columns: column j is, or is a shadow of, column `sources[j]` of `table`."""
 
     table: Table
     sources: Array
+    has_shadows: bool
 
     def adapt(self, model: Any, in_place: bool = True) -> None:
         """Change the settings of an unfitted model, and of the models inside it.
@@ -77,28 +81,30 @@ class Rearrangement:
                         for key, options in grid.items():
                             listed = options if isinstance(options, list | tuple) else []
                             if any(_names_columns(key.split("__")[-1], x) for x in listed):
-                                raise _refusal(f"The search over {key}")
+                                raise self._refusal(f"The search over {key}")
                 elif _names_columns(name, value):
                     moved = self._setting(name, value, in_place)
                     if name == "monotone_constraints" and hasattr(model, "get_xgb_params"):
                         moved = tuple(moved)  # XGBoost takes no list here, and CatBoost no tuple.
+                    if name in _COLUMN_SETS and hasattr(model, "get_xgb_params"):
+                        moved = json.dumps(moved)  # In a list, XGBoost takes only names.
                     model.set_params(**{name: moved})
 
     def fit_parameters(
-        self, model: Any, given: Mapping[str, Any], shadowed: Callable[[Table], Table]
+        self, model: Any, given: Mapping[str, Any], rearranged: Callable[[Table], Table]
     ) -> dict[str, Any]:
-        """The keywords for a round's `fit`, where `shadowed` makes the new columns."""
+        """The keywords for the model's `fit`, where `rearranged` makes the new columns."""
         params, in_place = dict(given), _reaches_last_step_in_place(model)
         for key, value in given.items():
             name = key.split("__")[-1]
-            if name == "feature_name":  # It only labels the columns, which have new names here.
+            if name == "feature_name":  # It only labels the columns, which are others here.
                 del params[key]
-            elif name == "callbacks":  # They keep state, and rounds may run side by side.
+            elif name == "callbacks":  # They keep state, and fits may run side by side.
                 params[key] = copy.deepcopy(value)
             elif name in _VALIDATION_ROWS and value is not None:
                 if not (in_place or name in (getattr(model, "transform_input", None) or ())):
-                    raise _refusal(f"{key}, behind a step that may move columns,")
-                params[key] = self._validation_rows(key, value, shadowed)
+                    raise self._refusal(f"{key}, behind a step that may move columns,")
+                params[key] = self._validation_rows(key, value, rearranged)
             elif _names_columns(name, value):
                 labels = given.get(key.removesuffix(name) + "feature_name", "auto")
                 if name in _COLUMN_LISTS and np.ndim(labels) == 1:
@@ -106,13 +112,13 @@ class Rearrangement:
                 params[key] = self._setting(name, value, in_place)
         return params
 
-    def _validation_rows(self, key: str, value: Any, shadowed: Callable[[Table], Table]) -> Any:
-        """Add the shadows to a table, to the X of a pair (X, y), or to each of several of those."""
+    def _validation_rows(self, key: str, value: Any, rearranged: Callable[[Table], Table]) -> Any:
+        """Rearrange a table, the X of a pair (X, y), or each of several of those."""
         if isinstance(value, list | tuple):
             is_pair = key.endswith("eval_set") and len(value) == 2 and hasattr(value[0], "shape")
             if is_pair:
-                return self._validation_rows(key, value[0], shadowed), value[1]
-            return type(value)(self._validation_rows(key, part, shadowed) for part in value)
+                return self._validation_rows(key, value[0], rearranged), value[1]
+            return type(value)(self._validation_rows(key, part, rearranged) for part in value)
         try:
             table = as_table(value)
             if table.labels is not None and self.table.labels is not None:
@@ -122,16 +128,20 @@ class Rearrangement:
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"{key} must hold arrays or frames with the {self.table.n_columns} columns of X, "
-                f"so that they can be given shadows; got a {type(value).__name__}. {error}"
+                f"so that they can follow its columns; got a {type(value).__name__}. {error}"
             ) from error
-        return shadowed(table).native
+        return rearranged(table).native
 
     def _setting(self, name: str, value: Any, in_place: bool) -> Any:
         """The new value of a setting that lists columns, or has an entry for each."""
-        if not in_place or name in _NOT_CARRIED or isinstance(value, str):
-            raise _refusal(f"The model's {name}={value!r}")
+        is_carried = name not in _NOT_CARRIED and not (name in _COLUMN_SETS and self.has_shadows)
+        if not in_place or not is_carried or isinstance(value, str):
+            raise self._refusal(f"The model's {name}={value!r}")
         if name in _COLUMN_LISTS:
-            return np.flatnonzero(np.isin(self.sources, self._positions(name, value))).tolist()
+            return self._moved(self._positions(name, value))
+        if name in _COLUMN_SETS:
+            sets = [self._moved(self._positions(name, columns)) for columns in value]
+            return [columns for columns in sets if columns]
         if isinstance(value, Mapping):
             named = find_columns(value, self.table.names, name)
             given = dict(zip(named, value.values(), strict=True))
@@ -148,16 +158,25 @@ class Rearrangement:
             return step, columns
         if in_place and callable(columns):
             columns = columns(self.table.native)
-        if not in_place or np.isscalar(columns):
+        if not in_place or (np.isscalar(columns) and self.has_shadows):
             kind = "the single column" if np.isscalar(columns) else "the later columns"
-            raise _refusal(f"A step that takes {kind} {columns!r}")
+            raise self._refusal(f"A step that takes {kind} {columns!r}")
         old = self._positions("A ColumnTransformer", columns)
-        new = np.flatnonzero(np.isin(self.sources, old)).tolist()
+        new = self._moved(old)
+        if np.isscalar(columns):  # The step takes a Series, as a text vectorizer does.
+            return step, new[0] if new else []
+        if not self.has_shadows:  # The step may rely on the order in which its columns are listed.
+            new.sort(key=lambda position: old.index(self.sources[position]))
         if new:
             step = copy.deepcopy(step)  # One step may serve several branches.
             part = as_table(_safe_indexing(self.table.native, old, axis=1))
-            Rearrangement(part, np.array([old.index(j) for j in self.sources[new]])).adapt(step)
+            sources = np.array([old.index(j) for j in self.sources[new]])
+            replace(self, table=part, sources=sources).adapt(step)
         return step, new
+
+    def _moved(self, positions: list[int]) -> list[int]:
+        """The new columns that come from these of `table`."""
+        return np.flatnonzero(np.isin(self.sources, positions)).tolist()
 
     def _positions(self, name: str, columns: Any) -> list[int]:
         """Where in `table` the columns are that names, positions, a mask or a slice stand for."""
@@ -168,6 +187,13 @@ class Rearrangement:
                 return find_columns(keys, self.table.names, name)
             columns = np.asarray(keys)
         return _safe_indexing(positions, columns, axis=1).iloc[0].tolist()
+
+    def _refusal(self, what: str) -> ValueError:
+        target = "the shadows" if self.has_shadows else "fewer columns"
+        return ValueError(
+            f"{what} cannot be carried over to {target}. Leave it out, or put the selector after "
+            "the preprocessing, with feature_groups to keep an encoded feature whole."
+        )
 
 
 def _keeps_columns(step: Any) -> bool:
@@ -196,11 +222,4 @@ def _names_columns(name: str, value: Any) -> bool:
         return False
     if name in _ONE_PER_COLUMN:
         return hasattr(value, "__len__")
-    return name in _COLUMN_LISTS or name in _NOT_CARRIED
-
-
-def _refusal(what: str) -> ValueError:
-    return ValueError(
-        f"{what} cannot be carried over to the shadows. Leave it out, or put BorutaSelector after "
-        "the preprocessing, with feature_groups to keep an encoded feature whole."
-    )
+    return name in _COLUMN_LISTS | _COLUMN_SETS | _NOT_CARRIED
