@@ -125,6 +125,7 @@ _ATTRIBUTES: dict[str, dict[str, Callable[[Any], Any]]] = {
         "_memory": lambda old: None,
     },
     "SHAPExplainer": {"_seed": _shap_seed},
+    "PermutationImportance": {"_errors": lambda old: None},
     "LIMEExplainer": {"_seed": lambda old: old._draws[1]},
     "PartialDependence": {
         "_known_axes": lambda old: [tuple(vars(axis).values()) for axis in old._known_axes],

@@ -8,13 +8,17 @@ given the model itself and the shuffled rows.
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import get_scorer
 
-from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.folds import TrainingSet, query_numbers
+from sklearn_xai._explainers.permutation.conditional import Conditionals
+from sklearn_xai._explainers.permutation.losses import LossScorer, Tally
+from sklearn_xai._explainers.permutation.metrics import row_losses
 from sklearn_xai._explainers.permutation.predictions import METHODS, Predictions
 from sklearn_xai._explainers.permutation.scorers import (
     ONLY,
@@ -27,6 +31,7 @@ from sklearn_xai._explainers.permutation.scorers import (
     find_metric,
     graded_scorers,
     lacks_method,
+    metric_arguments,
     sees_only_predictions,
 )
 from sklearn_xai._models.outputs import are_margins, unsupervised_classes
@@ -42,6 +47,25 @@ from sklearn_xai._utils.types import Array
 Scores = dict[Any, Any]
 
 
+class Drops(NamedTuple):
+    """What shuffling one set of rows has found, by scorer."""
+
+    baselines: Scores
+    drops: Scores
+    """(n_groups, n_repeats)."""
+    variances: Scores
+    """For scorers with losses: the mean drops' variances and degrees of freedom, (2, n_groups)."""
+
+
+def row_units(data: TrainingSet) -> Array:
+    """Number the rows from zero, with one number for all the rows of a group or a query."""
+    n_rows, groups = len(data.table), data.split_params.get("groups")
+    if groups is None:
+        queries = query_numbers(data.model_params, n_rows)
+        return np.arange(n_rows) if queries is None else queries
+    return pd.factorize(np.ravel(groups), use_na_sentinel=False)[0]
+
+
 @dataclass(frozen=True)
 class Shuffling:
     """What to shuffle and how to score it. All folds share this."""
@@ -53,8 +77,14 @@ class Shuffling:
     may_parse: bool
     """Whether the shuffled rows may be predicted by the parsed model."""
 
-    def drops(self, model: Any, data: TrainingSet, workers: Workers) -> tuple[Scores, Scores]:
-        """Each scorer's score without shuffling, and its drops (n_groups, n_repeats)."""
+    def drops(
+        self,
+        model: Any,
+        data: TrainingSet,
+        workers: Workers,
+        conditionals: Conditionals | None = None,
+    ) -> Drops:
+        """Shuffle and score. `conditionals` describe the rows that have weight."""
         if not data.row_weights.all():
             data = data.take(np.flatnonzero(data.row_weights))
         if (n_rows := len(data.table)) < 2:
@@ -69,7 +99,7 @@ class Shuffling:
             scoring = default_scoring(model, data.table) if scoring is None else scoring
             work.add(key, scoring, self.may_parse)
 
-        # A task is some groups under some permutations.
+        # A task is some groups, whose repeats it takes in batches.
         predictions = work.predictions.values()
         cells = max([4 * n_rows, *(each.margin.size for each in predictions)])
         repeats = batches(self.n_repeats, batch_size(cells, 4 * BATCH_CELLS))
@@ -77,14 +107,14 @@ class Shuffling:
         if not work.on_rows:
             most = min(each.model.groups_per_task(n_rows * repeats[0].stop) for each in predictions)
             calls_model = any(each.model.component.calls_model for each in predictions)
-        tasks = list(product(workers.blocks(len(self.groups), most), repeats))
-        permutations = self._permutations(n_rows)
-        items = ((self.groups[groups], permutations[draws]) for groups, draws in tasks)
-        parts = workers.map(work, items, len(tasks), label="Shuffling", calls_model=calls_model)
-        drops = {key: np.empty((len(self.groups), self.n_repeats)) for key in work.baselines}
-        for task, part in zip(tasks, parts, strict=True):
-            for key, values in part.items():
-                drops[key][task] = values.reshape(drops[key][task].shape)
+        blocks = workers.blocks(len(self.groups), most)
+        draws = conditionals or self._permutations(n_rows)
+        task = partial(self._score_groups, work, draws, repeats)
+        parts = list(
+            workers.map(task, blocks, len(blocks), label="Shuffling", calls_model=calls_model)
+        )
+        drops = {key: np.vstack([part.drops[key] for part in parts]) for key in work.baselines}
+        variances = {key: np.hstack([part.variances[key] for part in parts]) for key in work.losses}
 
         for key, label in work.sole_classes.items():
             if not drops[key].any() or (np.ravel(data.y) != np.ravel(data.y)[0]).any():
@@ -95,7 +125,27 @@ class Shuffling:
                     stacklevel=2,
                 )
                 break
-        return work.baselines, drops
+        return Drops(work.baselines, drops, variances)
+
+    def _score_groups(
+        self, work: "_Scoring", draws: Conditionals | Array, repeats: list[slice], block: slice
+    ) -> Drops:
+        """Score a block of groups, under permutations that they share or draw for themselves."""
+        groups = self.groups[block]
+        if isinstance(draws, Conditionals):
+            numbers = range(block.start, block.stop)
+            permutations = np.array(
+                [draws.permutations(group, self.n_repeats, self.seed) for group in numbers]
+            )
+        else:
+            permutations = np.broadcast_to(draws, (len(groups), *draws.shape))
+        tallies = {key: Tally(scorer, len(groups)) for key, scorer in work.losses.items()}
+        drops = {key: np.empty((len(groups), self.n_repeats)) for key in work.baselines}
+        for some in repeats:
+            for key, values in work.drops(groups, permutations[:, some], tallies).items():
+                drops[key][:, some] = values.reshape(len(groups), -1)
+        variances = {key: tally.variances() for key, tally in tallies.items()}
+        return Drops(work.baselines, drops, variances)
 
     def _permutations(self, n_rows: int) -> Array:
         """The permutations that scikit-learn's `permutation_importance` makes of this seed."""
@@ -120,6 +170,9 @@ class _Scoring:
         """For each of the model's methods that a scorer reads."""
         self.on_rows: dict[Any, Any] = {}
         """The scorers that must be given the model and the shuffled rows."""
+        self.losses: dict[Any, LossScorer] = {}
+        """The scorers that average a loss over the rows."""
+        self._units = row_units(data)
         self._on_predictions: dict[Any, tuple[PredictionScorer, float]] = {}
         self._predictor = unwrap(model)[1]
         self._query = query_column(self._predictor, data.table.names)
@@ -158,6 +211,11 @@ class _Scoring:
             # scikit-learn has conventions for degenerate targets, such as a constant one.
             if np.isclose(quick(predictions.unshuffled[None])[0], scores[key], 1e-4, 1e-6):
                 score = quick
+                if losses := row_losses(
+                    scoring, *metric_arguments(self.model, self.y, self.weights)
+                ):
+                    unshuffled = losses.of(predictions.unshuffled[None])[0]
+                    self.losses[key] = LossScorer(losses, unshuffled, self._units)
         self._on_predictions[key] = score, score(predictions.unshuffled[None])[0]
 
     def _baseline(self, scorer: Any, scoring: Any) -> tuple[Any, str, Any]:
@@ -195,23 +253,31 @@ class _Scoring:
             ) from error
         return result, method, own
 
-    def __call__(self, item: tuple[Sequence[Sequence[int]], Array]) -> Scores:
-        """Each scorer's drop for every pair of a group and a permutation, group by group."""
-        shuffles = list(product(*item))
+    def drops(
+        self, groups: Sequence[Sequence[int]], permutations: Array, tallies: Mapping[Any, Tally]
+    ) -> Scores:
+        """Each scorer's drops, group by group, for the groups' permutations (p, r, n)."""
+        pairs = zip(groups, permutations, strict=True)
+        shuffles = [(columns, permutation) for columns, own in pairs for permutation in own]
         # Scorers read the predictions, except where those hold a label that `classes_` lacks.
         drops = {key: np.zeros(len(shuffles)) for key in self.baselines}
         on_rows = [dict(self.on_rows) for _ in shuffles]
         for predictions in self.predictions.values():
-            shuffled = predictions.shuffled(*item)
-            known = predictions.are_known(shuffled)
-            differs = (shuffled != predictions.unshuffled).reshape(len(shuffled), -1).any(axis=1)
-            differs &= known
-            changed = shuffled if differs.all() else shuffled[differs]
+            shuffled, changed = predictions.shuffled(groups, permutations), None
             for key, (score, baseline) in self._on_predictions.items():
-                if score.predictions is predictions:
-                    drops[key][differs] = baseline - score(changed) if len(changed) else 0
-                    for position in np.flatnonzero(~known).tolist():
-                        on_rows[position][key] = score.scorer
+                if score.predictions is not predictions:
+                    continue
+                if key in tallies:
+                    drops[key] = tallies[key].add(shuffled, permutations)
+                    continue
+                if changed is None:
+                    known = predictions.are_known(shuffled)
+                    differs = (shuffled != predictions.unshuffled).reshape(len(shuffled), -1)
+                    differs = differs.any(axis=1) & known
+                    changed = shuffled if differs.all() else shuffled[differs]
+                drops[key][differs] = baseline - score(changed) if len(changed) else 0
+                for position in np.flatnonzero(~known).tolist():
+                    on_rows[position][key] = score.scorer
         for position, (columns, permutation) in enumerate(shuffles):
             table = self.table
             columns = [column for column in columns if column != self._query]  # It is no feature.

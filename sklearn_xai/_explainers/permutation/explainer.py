@@ -1,28 +1,41 @@
 """Permutation importance: how far a score falls when a feature is shuffled.
 
 Shuffling a column keeps its distribution, but breaks its link to the target and to the other
-columns. This module holds the estimator and its folds, and `drops` does the scoring.
+columns. This module holds the estimator and its folds. `drops` does the scoring, `conditional`
+keeps the link to the other columns, and `inference` gives the standard errors.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import stdtr, stdtrit
 from sklearn.utils import check_random_state
+from sklearn.utils.random import sample_without_replacement
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.table import Table
-from sklearn_xai._data.validation import check_count
+from sklearn_xai._data.validation import check_count, check_option
 from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet
+from sklearn_xai._explainers.permutation.conditional import Conditionals
 from sklearn_xai._explainers.permutation.drops import Scores, Shuffling
+from sklearn_xai._explainers.permutation.inference import (
+    Evidence,
+    ScoredFold,
+    ScoredRows,
+    fold_inflation,
+)
 from sklearn_xai._explainers.permutation.scorers import ONLY, named_scorings
 from sklearn_xai._explainers.perturbation import PerturbationExplainer
 from sklearn_xai._models.wrappers import needs_fit
 from sklearn_xai._utils.batches import batch_size, batches
 from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.types import Array, Rows
 
 
@@ -33,7 +46,7 @@ class PermutationImportance(PerturbationExplainer):
     the row's prediction minus its mean with the feature redrawn from the background.
 
     Features that stand in for each other look weak one by one. Shuffle them together, with
-    `feature_groups`.
+    `feature_groups`. To measure only what a feature adds to the others, set `conditional`.
 
     Parameters
     ----------
@@ -44,6 +57,13 @@ class PermutationImportance(PerturbationExplainer):
         `score`; for a model without one, accuracy or R².
     n_repeats : int, default=5
         How often each feature is shuffled, in each fold.
+    conditional : bool, default=False
+        Whether to shuffle a feature only among rows in which the other features predict about the
+        same value for it, so that a mere proxy scores zero. It applies to the scores, and does not
+        change `transform`.
+    max_samples : int or float, default=1.0
+        How many rows of each fold are scored, or what share. They are drawn once, without
+        replacement, and give the baseline too.
     algorithm : {"auto", "brute"}, default="auto"
         "auto" works on the model's trees, coefficients, RBF kernels or layers where it can.
         "brute" asks the model about every row. The numbers are the same.
@@ -56,7 +76,7 @@ class PermutationImportance(PerturbationExplainer):
     max_background : int, "auto" or None, default="auto"
         How many of `fit`'s rows `transform` draws from. "auto" takes all for trees and linear
         models on their additive scale, 1,000 for these behind a link and RBF kernels, and 200
-        otherwise. Scores always use all rows.
+        otherwise. It does not limit the scores.
     cv : "auto", int, splitter or None, default="auto"
         The folds on which an unfitted model is scored, and which make `fit_transform`
         out-of-fold. "auto" makes five shuffled ones, stratified for a classifier and keeping
@@ -71,10 +91,13 @@ class PermutationImportance(PerturbationExplainer):
     Attributes
     ----------
     importances_ : ndarray of shape (n_groups, n_repeats * n_folds)
-        The drops of the score, fold by fold. This and the next three are dicts by name if there
+        The drops of the score, fold by fold. This and the next four are dicts by name if there
         are several scorers, and exist only if `fit` could score.
     importances_mean_ : ndarray of shape (n_groups,)
     importances_std_ : ndarray of shape (n_groups,)
+    pvalues_ : ndarray of shape (n_groups,)
+        One-sided, for the null that the expected drop on new rows is zero or less, and not
+        adjusted for multiple tests. They hold only on rows that the model was not trained on.
     baseline_score_ : float
         The score without shuffling, averaged over the folds.
     feature_importances_ : ndarray of shape (n_features,)
@@ -91,6 +114,8 @@ class PermutationImportance(PerturbationExplainer):
     References
     ----------
     .. [1] L. Breiman, "Random Forests", Machine Learning, 45(1), 5-32, 2001.
+    .. [2] T. Berrett, Y. Wang, R. Barber and R. Samworth, "The conditional permutation test for
+       independence while controlling for confounders", JRSS B, 82(1), 175-197, 2020.
 
     Examples
     --------
@@ -107,12 +132,17 @@ class PermutationImportance(PerturbationExplainer):
 
     _method: ClassVar[str] = "permutation"
 
+    _errors: Scores | None
+    """Each scorer's standard errors and degrees of freedom, or None before any resampling."""
+
     def __init__(
         self,
         estimator: Any,
         *,
         scoring: Any = None,
         n_repeats: int = 5,
+        conditional: bool = False,
+        max_samples: float = 1.0,
         algorithm: str = "auto",
         response_method: str = "auto",
         output: Any = None,
@@ -126,6 +156,8 @@ class PermutationImportance(PerturbationExplainer):
         self.estimator = estimator
         self.scoring = scoring
         self.n_repeats = n_repeats
+        self.conditional = conditional
+        self.max_samples = max_samples
         self.algorithm = algorithm
         self.response_method = response_method
         self.output = output
@@ -154,24 +186,105 @@ class PermutationImportance(PerturbationExplainer):
     @property
     def baseline_score_(self) -> Any:
         """The score without shuffling."""
-        return self._per_scorer(float, baselines=True)
+        return self._per_scorer(float, lambda: self._baselines)
 
-    def _per_scorer(self, summary: Any, baselines: bool = False) -> Any:
-        """Summarise each scorer's drops or baseline. Several scorers give a dict by name."""
+    @property
+    def pvalues_(self) -> Any:
+        """Each feature's or group's p-value, for the null that its expected drop is at most 0."""
+        return self._per_scorer(_pvalues, self._estimates)
+
+    def confidence_interval(self, level: float = 0.95) -> Any:
+        """The range of each feature's or group's expected drop on new rows.
+
+        For a scorer that is no mean of the rows' losses, such as the AUC, the first use of this or
+        of `pvalues_` scores parts of the rows again.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The confidence level of each interval by itself.
+
+        Returns
+        -------
+        ndarray of shape (n_groups, 2)
+            The lower and the upper bounds. A dict by name if there are several scorers.
+        """
+        if not (isinstance(level, Real) and 0 < float(level) < 1):
+            raise ValueError(
+                f"level must be a number between 0 and 1, such as 0.95; got {level!r}."
+            )
+        return self._per_scorer(partial(_intervals, level), self._estimates)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle keeps the standard errors in place of the rows that they are computed from."""
+        if getattr(self, "_drops", None) and self._errors is None:
+            with suppress(
+                Exception
+            ):  # A scorer that fails on parts of the rows can still be saved.
+                self._resample()
+        return super().__getstate__()
+
+    def _per_scorer(self, summary: Any, scores: Callable[[], Scores] | None = None) -> Any:
+        """Summarise each scorer's drops or other `scores`. Several scorers give a dict by name."""
         check_is_fitted(self)
         if not self._drops:
             raise AttributeError("There are no scores, as fit was given no y. Call fit(X, y).")
-        scores = self._baselines if baselines else self._drops
-        results = {key: summary(values) for key, values in scores.items()}
+        found = self._drops if scores is None else scores()
+        results = {key: summary(values) for key, values in found.items()}
         return results.get(ONLY, results)
+
+    def _estimates(self) -> Scores:
+        """For each scorer, the mean drops, their standard errors and the degrees of freedom."""
+        errors = self._resample() if self._errors is None else self._errors
+        if not errors:
+            raise AttributeError(
+                "With cv=None the model was scored on its own training rows, where memorised noise "
+                "looks important, so nothing can be tested. Use cv='auto', or pass a fitted model "
+                "and held-out rows."
+            )
+        if any(np.isnan(each).any() for each in errors.values()):
+            warnings.warn(
+                "The rows could not be divided into parts that can each be scored, so the "
+                "p-values and intervals are NaN. That takes two groups of rows, two rows of each "
+                "class, and a scorer that accepts any subset of the rows.",
+                stacklevel=4,
+            )
+        return {key: (drops.mean(axis=1), *errors[key]) for key, drops in self._drops.items()}
+
+    def _resample(self) -> Scores:
+        """Compute the standard errors that `fit` has left for later, and release the rows."""
+        if (evidence := self._evidence) is None:
+            raise AttributeError(
+                "This explainer was saved without standard errors, and without the rows that they "
+                "need. Call fit again."
+            )
+        self._errors = evidence.standard_errors(self._workers)
+        self._evidence = None
+        return self._errors
+
+    @derived
+    def _evidence(self) -> Evidence | None:
+        """The folds' models and rows while they wait to be resampled. Only `fit` can set them."""
+        return None
 
     def _training_set(
         self, X: Rows, y: Any, sample_weight: Any, params: dict[str, Any]
     ) -> TrainingSet:
         check_count("n_repeats", self.n_repeats)
+        check_option("conditional", self.conditional, [False, True, np.False_, np.True_])
         if any(isinstance(one, str) for one in named_scorings(self.scoring).values()) and y is None:
             raise ValueError(f"scoring={self.scoring!r} needs the target. Call fit(X, y).")
-        return super()._training_set(X, y, sample_weight, params)
+        if self.conditional and y is None and self.scoring is None:
+            raise ValueError(
+                "conditional=True applies to the scores, which need the target. Call fit(X, y), or "
+                "leave conditional off to use transform alone."
+            )
+        data = super()._training_set(X, y, sample_weight, params)
+        _check_max_samples(self.max_samples, len(data.table))
+        groups = data.split_params.get("groups")
+        if groups is not None and np.size(groups) != len(data.table):
+            raise ValueError(f"groups must hold one label for each of the {len(data.table)} rows.")
+        return data
 
     def _splits_of(self, data: TrainingSet, scored: bool = True) -> list[Split]:
         """The folds of `cv`. There must be some, as an unfitted model is scored on them."""
@@ -195,12 +308,21 @@ class PermutationImportance(PerturbationExplainer):
 
     def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
         super()._learn(data, rng)
-        folds = [] if data.y is None and self.scoring is None else self._score(data)
-        keys = folds[0][0] if folds else []
-        self._baselines = {key: np.mean([fold[0][key] for fold in folds]) for key in keys}
-        self._drops = {key: np.hstack([fold[1][key] for fold in folds]) for key in keys}
-        if self._drops:
-            self._importances = next(iter(self._drops.values())).mean(axis=1)
+        self._baselines, self._drops, self._errors = {}, {}, {}
+        if (data.y is None and self.scoring is None) or data.fitted_folds == []:
+            return
+        evidence = self._score(data)
+        folds = [fold.found for fold in evidence.folds]
+        for key in folds[0].baselines:
+            self._baselines[key] = np.mean([fold.baselines[key] for fold in folds])
+            self._drops[key] = np.hstack([fold.drops[key] for fold in folds])
+        self._importances = next(iter(self._drops.values())).mean(axis=1)
+        if self.cv is None and needs_fit(self.estimator):
+            return  # Training rows allow no test.
+        if evidence.needs_resampling:
+            self._errors, self._evidence = None, evidence
+        else:
+            self._errors = evidence.standard_errors(self._workers)
 
     def _attribute(self, table: Table) -> Array:
         out = np.empty((len(table), len(self._groups), self._response.n_outputs))
@@ -213,21 +335,81 @@ class PermutationImportance(PerturbationExplainer):
     def _mean_magnitudes(self, table: Table, weights: Array) -> Array:
         return self._averages.redrawn_size(self._perturbed.encode(table), weights, 1, self._workers)
 
-    def _score(self, data: TrainingSet) -> list[tuple[Scores, Scores]]:
-        """For each fold, the scorers' baselines and their drops."""
+    def _score(self, data: TrainingSet) -> Evidence:
+        """Shuffle and score the given rows, or each fold's held-out ones."""
         seed = check_random_state(self.random_state).randint(2**31)
         scorings, may_parse = named_scorings(self.scoring), self.algorithm == "auto"
-        shuffling = Shuffling(scorings, self._groups.members, self.n_repeats, seed, may_parse)
+        groups = self._groups.members
+        shuffling = Shuffling(scorings, groups, self.n_repeats, seed, may_parse)
+        conditionals = None
+        if self.conditional:
+            has_weight = data.row_weights > 0
+            table = data.table.take(np.flatnonzero(has_weight))
+            # A row without weight repeats the entry of another. It is never scored.
+            entries = np.cumsum(has_weight) - 1
+            conditionals = Conditionals.of(table, groups, seed, self._workers).take(entries)
         if data.fitted_folds is None and (self.cv is None or not needs_fit(self.estimator)):
-            return [shuffling.drops(self.estimator_, data, self._workers)]
+            rows = ScoredRows(self.estimator_, data, conditionals)
+            scored = _score_rows(shuffling, self.max_samples, rows, self._workers)
+            return Evidence(shuffling, [scored], 1.0)
         folds = self._splits_of(data) if data.fitted_folds is None else data.fitted_folds
-        return self._each_fold(partial(_score_fold, shuffling, self.estimator, data), folds)
+        held_out = [(fold.split if isinstance(fold, FittedFold) else fold)[1] for fold in folds]
+        work = partial(_score_fold, shuffling, self.max_samples, self.estimator, data, conditionals)
+        return Evidence(shuffling, self._each_fold(work, folds), fold_inflation(data, held_out))
+
+
+def _check_max_samples(max_samples: Any, n_rows: int) -> None:
+    if isinstance(max_samples, Integral):
+        is_valid = 2 <= int(max_samples) <= n_rows
+    else:
+        is_valid = isinstance(max_samples, Real) and 0 < float(max_samples) <= 1
+    if not is_valid:
+        raise ValueError(
+            f"max_samples must be a count from 2 to the {n_rows} rows of X, or a share above 0.0 "
+            f"and up to 1.0; got {max_samples!r}."
+        )
 
 
 def _score_fold(
-    shuffling: Shuffling, estimator: Any, data: TrainingSet, fold: FittedFold | Split
-) -> tuple[Scores, Scores]:
+    shuffling: Shuffling,
+    max_samples: float,
+    estimator: Any,
+    data: TrainingSet,
+    conditionals: Conditionals | None,
+    fold: FittedFold | Split,
+) -> ScoredFold:
     """Score a fold's model on its held-out rows. Train the model first if there is none yet."""
     if not isinstance(fold, FittedFold):
         fold = FittedFold.of(estimator, data, fold)
-    return shuffling.drops(fold.model, fold.held_out(data), Workers(1))
+    held_out = conditionals and conditionals.take(fold.split[1])
+    rows = ScoredRows(fold.model, fold.held_out(data), held_out)
+    return _score_rows(shuffling, max_samples, rows, Workers(1))
+
+
+def _score_rows(
+    shuffling: Shuffling, max_samples: float, rows: ScoredRows, workers: Workers
+) -> ScoredFold:
+    """Score a sample of the rows that have weight. It is the sample that scikit-learn draws."""
+    chosen = np.flatnonzero(rows.data.row_weights)
+    size = max_samples if isinstance(max_samples, Integral) else int(max_samples * len(chosen))
+    if (size := max(size, 2)) < len(chosen):
+        drawn = sample_without_replacement(len(chosen), size, random_state=shuffling.seed)
+        chosen = chosen[np.sort(drawn)]
+    sample = rows if len(chosen) == len(rows.data.table) else rows.take(chosen)
+    found = sample.drops(shuffling, workers)
+    if len(found.variances) == len(found.drops):
+        return ScoredFold(found, None)
+    return ScoredFold(found, rows.take(chosen))  # A copy, which the user's later edits miss.
+
+
+def _pvalues(estimates: tuple[Array, Array, Array]) -> Array:
+    """A one-sided t-test. A feature that never changes the score gets 1."""
+    means, errors, freedom = estimates
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where((means == 0) & (errors == 0), 1.0, stdtr(freedom, -means / errors))
+
+
+def _intervals(level: float, estimates: tuple[Array, Array, Array]) -> Array:
+    means, errors, freedom = estimates
+    margins = errors * stdtrit(freedom, (1 + level) / 2)
+    return np.column_stack([means - margins, means + margins])

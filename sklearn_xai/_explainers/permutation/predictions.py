@@ -93,8 +93,7 @@ class Predictions:
         return self._from_outputs(self.model.finish(self.margin))
 
     def shuffled(self, groups: Sequence[Sequence[int]], replacements: Array) -> Array:
-        """The predictions for each group and each of the (r, n) permutations, (p * r, n, ...)."""
-        replacements = np.broadcast_to(replacements, (len(groups), *replacements.shape))
+        """The predictions (p * r, n, ...) for each group's r permutations, (p, r, n)."""
         outputs = self.model.predict_permuted(self.rows, self.margin, groups, replacements)
         return self._from_outputs(outputs.reshape(-1, *outputs.shape[2:]))
 

@@ -261,7 +261,7 @@ class PredictionScorer:
 
 def find_metric(name: Any, model: Any, y: Any, weights: Array | None) -> metrics.Metric | None:
     """The function in `metrics` that equals a named scorer on this target, or None."""
-    classes, y = list(getattr(model, "classes_", ())), np.asarray(y)
+    classes = list(getattr(model, "classes_", ()))
     known = metrics.OF_CLASSIFIERS if classes else metrics.OF_REGRESSORS
     if len(classes) == 2:
         known = known | metrics.OF_TWO_CLASSES
@@ -269,8 +269,15 @@ def find_metric(name: Any, model: Any, y: Any, weights: Array | None) -> metrics
         known = known | metrics.OF_ZERO_AND_ONE
     if not isinstance(name, str) or name not in known:
         return None
-    y = pd.Index(classes).get_indexer(y.ravel()) if classes else y.astype(np.float64)
+    y, weights = metric_arguments(model, y, weights)
     if classes and (y < 0).any():
         return None
+    return partial(known[name], y, weights=weights)
+
+
+def metric_arguments(model: Any, y: Any, weights: Array | None) -> tuple[Array, Array]:
+    """The target and the weights as the functions in `metrics` take them."""
+    classes, y = list(getattr(model, "classes_", ())), np.asarray(y)
+    y = pd.Index(classes).get_indexer(y.ravel()) if classes else y.astype(np.float64)
     weights = np.ones(len(y)) if weights is None else weights / weights.max()
-    return partial(known[name], y, weights=weights / weights.sum())
+    return y, weights / weights.sum()
