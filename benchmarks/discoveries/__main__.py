@@ -22,7 +22,7 @@ own environment. A peer that is not installed is skipped.
   python -m benchmarks.discoveries run selection -k friedman --methods SHAPSelector BorutaPy
   python -m benchmarks.discoveries summary
 
-All runs of all peers take weeks, so choose among them or give --seconds. Each result is appended
+All runs of all peers take days, so choose among them or give --seconds. Each result is appended
 to a file, and a run that the file already has is not repeated. After a change to the code, start a
 new file.
 """

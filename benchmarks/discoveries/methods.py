@@ -86,6 +86,8 @@ def shap_select(table, model, seed):
     from shap_select import shap_select
 
     X, y = as_frame(table.X), pd.Series(table.y)
+    if table.is_regression:
+        y = y - y.mean()  # Its regression of the target on SHAP values has no intercept.
     X_train, X_valid, y_train, y_valid = train_test_split(X, y, random_state=seed)
     task = "regression" if table.is_regression else "binary"
     report = shap_select(model.fit(X_train, y_train), X_valid, y_valid, task=task)
