@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.compose import ColumnTransformer
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
@@ -58,7 +59,10 @@ class Rearrangement:
 
         `in_place` is False behind a step that may have moved the columns.
         """
-        if isinstance(model, Pipeline):
+        if isinstance(model, FrozenEstimator):  # It is not cloned, so it is the caller's own.
+            if in_place:
+                raise self._refusal(f"A frozen {type(model.estimator).__name__}")
+        elif isinstance(model, Pipeline):
             for step in active_steps(model):
                 self.adapt(step, in_place)
                 in_place &= _keeps_columns(step)
@@ -135,8 +139,13 @@ class Rearrangement:
     def _setting(self, name: str, value: Any, in_place: bool) -> Any:
         """The new value of a setting that lists columns, or has an entry for each."""
         is_carried = name not in _NOT_CARRIED and not (name in _COLUMN_SETS and self.has_shadows)
-        if not in_place or not is_carried or isinstance(value, str):
+        if not in_place or not is_carried:
             raise self._refusal(f"The model's {name}={value!r}")
+        if isinstance(value, str):
+            raise ValueError(
+                f"The model's {name}={value!r} cannot be carried over to other columns, as it is a "
+                "string. Give it as a list or a tuple."
+            )
         if name in _COLUMN_LISTS:
             return self._moved(self._positions(name, value))
         if name in _COLUMN_SETS:
@@ -167,7 +176,8 @@ class Rearrangement:
             return step, new[0] if new else []
         if not self.has_shadows:  # The step may rely on the order in which its columns are listed.
             new.sort(key=lambda position: old.index(self.sources[position]))
-        if new:
+        is_intact = len(new) == len(old) and not self.has_shadows
+        if new and not is_intact:
             step = copy.deepcopy(step)  # One step may serve several branches.
             part = as_table(_safe_indexing(self.table.native, old, axis=1))
             sources = np.array([old.index(j) for j in self.sources[new]])

@@ -17,6 +17,7 @@ from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.feature_selection import RFECV
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import r2_score
 from sklearn.model_selection import GroupKFold, KFold, cross_val_score
@@ -154,6 +155,13 @@ def test_a_branch_keeps_its_order_and_a_text_column_stays_a_series():
     assert kept(selector) == ["b", "town"]
     expected = cross_val_score(model, SHOPS, SALES, cv=2).mean()
     assert selector.cv_results_["mean_test_score"][-1] == pytest.approx(expected)
+
+
+def test_a_frozen_step_is_refused_and_left_alone():
+    encoder = make_column_transformer((StandardScaler(), ["b", "e"])).fit(X)
+    with pytest.raises(ValueError, match="A frozen ColumnTransformer cannot"):
+        SHAPRFECV(make_pipeline(FrozenEstimator(encoder), Ridge())).fit(X, Y)
+    assert encoder.transformers[0][2] == ["b", "e"]
 
 
 def small_boosters(signs, categories, sets):
