@@ -6,6 +6,7 @@ from sklearn_xai.plots._boruta import boruta
 from sklearn_xai.plots._comparison import importance_comparison
 from sklearn_xai.plots._curves import ale, partial_dependence
 from sklearn_xai.plots._decision import decision
+from sklearn_xai.plots._elimination import elimination
 from sklearn_xai.plots._flow import flow
 from sklearn_xai.plots._force import force
 from sklearn_xai.plots._images import image, image_grid
@@ -22,6 +23,7 @@ __all__ = [
     "boruta",
     "decision",
     "dependence",
+    "elimination",
     "flow",
     "force",
     "heatmap",

@@ -1,35 +1,36 @@
-"""Boruta's history: the features against their shadows."""
+"""Boruta's decisions: each feature's importance beside the shadows'."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
-from matplotlib.ticker import AsinhLocator, FuncFormatter, NullLocator
-from matplotlib.transforms import offset_copy
+from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
+from sklearn_xai._data.validation import check_count
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._importances import input_names, one_per_group
-from sklearn_xai.plots._select import largest
-from sklearn_xai.plots._text import LETTER, fit_all, format_value
+from sklearn_xai.plots._text import format_value
 
 _COLORS = {"confirmed": style.BLUE, "tentative": style.OCHRE, "rejected": style.NEUTRAL}
+_NAMED_TENTATIVE = 30
+_NAMED_REJECTED = 3
 
 
 def boruta(selector: Any, *, max_features: int | None = 15, ax: Axes | None = None) -> Axes:
-    """Each feature's importance in each iteration, against the range of the shadows'.
+    """Each feature's importance over the rounds, coloured by decision, beside the shadows'.
 
-    A feature scores a hit when it is above the best shadow. A rejected one's line ends where it
-    was dropped. The scale is compressed, towards logarithmic, where features dwarf the shadows.
+    A feature scores a hit in a round where it beats the best shadow, whose middle half is shaded.
+    The scale is compressed, towards logarithmic, where features dwarf the shadows.
 
     Parameters
     ----------
     selector : BorutaSelector
         A fitted one.
     max_features : int or None, default=15
-        How many of the features that were not rejected to name. All have a line.
+        How many confirmed features get a row of their own. So do up to 30 tentative ones, or
+        `max_features` if that is more, and the best rejected ones. The others share a row for each
+        decision, with a dot at each one's median. None gives every feature a row.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -51,66 +52,71 @@ def boruta(selector: Any, *, max_features: int | None = 15, ax: Axes | None = No
             f"This plot takes a fitted BorutaSelector; got a {type(selector).__name__} "
             "that has no history. Call fit(X, y) first."
         )
+    check_count("max_features", max_features, also=[None])
     columns, shadows = one_per_group(selector), np.asarray(selector.shadow_history_)
     history = np.asarray(selector.importance_history_)[:, columns]
-    decisions, x = np.asarray(selector.decision_)[columns], np.arange(1, len(history) + 1)
-    standing = np.flatnonzero(decisions != "rejected")
-    named = standing[largest(np.nanmean(history[:, standing], axis=0), max_features)]
+    decisions = np.asarray(selector.decision_)[columns]
+    names = input_names(selector, len(decisions))
+    rows = _rows(decisions, np.nanmedian(history, axis=0), max_features or len(decisions))
+    labels = [
+        names[row[0]] if len(row) == 1 else f"{len(row):,} other {decisions[row[0]]}"
+        for row in rows
+    ]
 
-    ax = style.prepare(ax, 8.5, max(5, 1.4 + 0.18 * len(named)))
-    ax.fill_between(x, shadows[:, 0], shadows[:, 2], color=style.FAINT, linewidth=0, zorder=0.5)
-    ax.plot(x, shadows[:, 2], color=style.INK, linewidth=1.4, zorder=3, marker="_" * (len(x) == 1))
-    ax.plot(x, shadows[:, 1], color=style.INK, linewidth=0.7, linestyle=":", zorder=3)
-    for decision, color in reversed(_COLORS.items()):
-        lines = history[:, decisions == decision].T
-        style.draw_lines(ax, np.broadcast_to(x, lines.shape), lines, color)
-        last = np.isfinite(lines).cumsum(axis=1).argmax(axis=1)
-        style.scatter(ax, x[last], lines[np.arange(len(lines)), last], color, s=9, zorder=2.5)
+    ax = style.prepare_rows(ax, [*labels, "best shadow", "mean shadow"], pitch=0.21, n_spare=3)
+    ax.axvspan(*np.percentile(shadows[:, 2], [25, 75]), color=style.FAINT, linewidth=0, zorder=0.5)
+    ax.axvline(np.median(shadows[:, 2]), color=style.INK, linewidth=0.8, zorder=1)
+    for y, row in enumerate(rows):
+        _draw_row(ax, y, history[:, row], _COLORS[decisions[row[0]]])
+        if decisions[row[0]] == "tentative":
+            ax.get_yticklabels()[y].set_fontweight("bold")
+    _draw_row(ax, len(rows), shadows[:, [2]], style.INK)
+    _draw_row(ax, len(rows) + 1, shadows[:, [1]], style.INK)
+
     is_compressed = _set_scale(ax, history, shadows)
-    ax.set_xlim(0.8, len(x) + 0.2)
-    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-    names = np.array(input_names(selector, len(decisions)))[named]
-    _name_lines(ax, names.tolist(), history[:, named], decisions[named])
-
-    counts = {name: (decisions == name).sum() for name in _COLORS}
-    labels = [f"{count:,} {name}" for name, count in counts.items()]
-    labels += ["best shadow", "mean shadow", "all shadows"]
-    samples: list[Any] = [*map(style.line, [*_COLORS.values(), style.INK])]
-    samples += [style.line(style.INK, 0.7, ":"), Patch(color=style.FAINT)]
-    n_columns = int(np.clip(style.room(ax)[0] // 1.4, 2, len(labels)))
-    below = offset_copy(ax.transAxes, cast(Figure, ax.figure), y=-0.45)
-    placing: style.Look = {"loc": "upper left", "bbox_to_anchor": (0, 0), "bbox_transform": below}
-    style.legend(ax, labels, samples, ncols=n_columns, **placing)
-    style.name_axes(ax, "iteration", "importance" + " (compressed scale)" * is_compressed)
+    counts = [f"{(decisions == decision).sum():,} {decision}" for decision in _COLORS]
+    style.legend(ax, counts, [style.dot(color) for color in _COLORS.values()])
+    style.name_axes(ax, "importance" + " (compressed scale)" * is_compressed)
+    style.note(ax, "median, middle half and range over the rounds")
     return ax
 
 
-def _set_scale(ax: Axes, history: Array, shadows: Array) -> bool:
-    bar = float(np.median(shadows[:, 2]))
-    is_compressed = bool(0 < 8 * bar < np.nanmax(history))
-    if is_compressed:
-        ax.set_yscale("asinh", linear_width=bar)
-        ax.yaxis.set_major_locator(AsinhLocator(bar, numticks=7, base=0))
-        ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: format_value(value)))
-        ax.yaxis.set_minor_locator(NullLocator())
-        ax.autoscale(axis="y")
-    return is_compressed
+def _rows(decisions: Array, medians: Array, max_features: int) -> list[Array]:
+    """The features of each row, from the top down: by decision, and then by importance."""
+    limits = {
+        "confirmed": max_features,
+        "tentative": max(max_features, _NAMED_TENTATIVE),
+        "rejected": max(max_features - np.count_nonzero(decisions != "rejected"), _NAMED_REJECTED),
+    }
+    order, rows = np.argsort(-medians, kind="stable"), []
+    for decision, limit in limits.items():
+        features = order[decisions[order] == decision]
+        rows += [*features[:limit, None], features[limit:]]
+    return [row for row in rows if len(row)]
 
 
-def _name_lines(ax: Axes, names: list[str], history: Array, decisions: Array) -> None:
-    """Names beside the right edge, moved apart, each tied to its line's end."""
-    width, height = style.room(ax)
-    gap = 0.15 / max(height - 1.2, 1)
-    names = names[: int(1 / gap)]
-    if not names:
+def _draw_row(ax: Axes, y: int, history: Array, color: str) -> None:
+    """One feature's spread over the rounds, or a dot for each of several features."""
+    if (count := history.shape[1]) > 1:
+        heights = y + np.random.default_rng(0).uniform(-0.3, 0.3, count)
+        style.scatter(ax, np.nanmedian(history, axis=0), heights, color, s=9, zorder=3)
         return
-    last = np.isfinite(history).cumsum(axis=0).argmax(axis=0)[: len(names)]
-    ends = np.column_stack([last + 1, history[last, np.arange(len(names))]])
-    heights = (ax.transScale + ax.transLimits).transform(ends)[:, 1]
-    texts = fit_all(names, int(np.clip(0.28 * width / LETTER, 10, 32)))
-    for text, end, slot, decision in zip(
-        texts, heights, style.spread_out(heights, gap), decisions, strict=False
-    ):
-        look: style.Look = {"color": _COLORS[decision], "transform": ax.transAxes, "clip_on": False}
-        ax.plot([1, 1.035], [end, slot], linewidth=0.5, **look)
-        style.write(ax, text, (1.035, slot), (3, 0), xycoords=ax.transAxes, color=look["color"])
+    least, low, median, high, most = np.nanpercentile(history, [0, 25, 50, 75, 100])
+    ax.hlines([y, y], [least, low], [most, high], colors=color, linewidths=[0.8, 4])
+    style.scatter(ax, [median], [y], color, s=42, edgecolors="white", linewidths=0.8, zorder=3)
+
+
+def _set_scale(ax: Axes, history: Array, shadows: Array) -> bool:
+    """Compress the axis if the shadows would vanish on a linear one, and say whether it was."""
+    bar, top = float(np.median(shadows[:, 2])), np.nanmax(history)
+    is_compressed = bool(0 < 8 * bar < top)
+    if is_compressed:
+        ax.set_xscale("asinh", linear_width=bar)
+        decades = 10 ** np.arange(np.floor(np.log10(bar)), np.log10(top))
+        ticks = np.outer(decades, [1, 3]).ravel()
+        ticks = ticks[(bar / 2 < ticks) & (ticks < top)]
+        ax.xaxis.set_major_locator(FixedLocator([0, *ticks[:: 1 + len(ticks) // 6]]))
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: format_value(value)))
+        ax.xaxis.set_minor_locator(NullLocator())
+        ax.autoscale(axis="x")
+    return is_compressed

@@ -81,6 +81,15 @@ def cases(names):
         decision_=np.array(["rejected", "confirmed", "confirmed", "tentative"]),
         feature_names_in_=np.array(names),
     )
+    eliminated = SimpleNamespace(
+        cv_results_={
+            "n_features": np.arange(1, 5),
+            "mean_test_score": np.array([0.6, 0.7, 0.8, 0.79]),
+            "standard_error": np.full(4, 0.02),
+        },
+        n_features_=3, rule="one_standard_error", scoring_="r2", ranking_=np.array([4, 1, 2, 3]),
+        feature_names_in_=np.array(names),
+    )  # fmt: skip
     return {
         "bar": ([one], {}),
         "bar classes": ([classes], {}),
@@ -100,6 +109,7 @@ def cases(names):
         "importances": ([one.importances()], {"errors": np.full(4, 0.1)}),
         "importance_comparison": ([one.to_frame()[:6].abs().set_axis(METHODS).T], {}),
         "boruta": ([selector], {}),
+        "elimination": ([eliminated], {}),
         "partial_dependence": ([line], {}),
         "partial_dependence levels": ([steps], {}),
         "partial_dependence surface": ([surface], {}),

@@ -1,4 +1,4 @@
-"""What the plots of LIME, importances, Boruta and curves draw."""
+"""What the plots of LIME, importances and curves draw."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -133,7 +133,7 @@ def test_fitted_selectors_are_drawn_by_name():
     forest = RandomForestRegressor(10, max_depth=4)
     tested = BorutaSelector(forest, max_iter=12, keep_tentative=True).fit(X, Y)
     assert row_names(plots.importances(tested, ax=new_axes()))[:2] == ["b", "c"]
-    assert [text.get_text() for text in plots.boruta(tested, ax=new_axes()).texts][:2] == ["b", "c"]
+    assert row_names(plots.boruta(tested, ax=new_axes()))[:2] == ["b", "c"]
 
 
 def test_a_selectors_group_is_drawn_once_on_the_models_scale():
@@ -145,22 +145,7 @@ def test_a_selectors_group_is_drawn_once_on_the_models_scale():
     assert ax.get_xlabel() == "SHAP importance (prediction)"
     tested = BorutaSelector(max_iter=12, **options).fit(X, Y)
     assert row_names(plots.importances(tested, ax=new_axes())) == ["b", "ends"]
-    assert [text.get_text() for text in plots.boruta(tested, ax=new_axes()).texts] == ["b", "ends"]
-
-
-def test_boruta_draws_each_history_against_the_best_shadow():
-    history = np.array([[5, 0.1, 1.0], [6, 0.2, 1.2], [7, np.nan, 0.9]])
-    shadows = np.array([[0, 0.5, 1.1], [0, 0.4, 1.0], [0, 0.6, 0.8]])
-    decisions = np.array(["confirmed", "rejected", "tentative"])
-    selector = SimpleNamespace(
-        importance_history_=history, shadow_history_=shadows, decision_=decisions
-    )
-    ax = plots.boruta(selector, ax=new_axes())
-    assert_allclose(ax.lines[0].get_xydata(), [[1, 1.1], [2, 1.0], [3, 0.8]])
-    lines = [c.get_paths()[0].vertices[:, 1] for c in ax.collections if hasattr(c, "get_segments")]
-    assert_allclose(lines, history.T[[1, 2, 0]])
-    assert [text.get_text() for text in ax.texts] == ["x0", "x2"]
-    assert legend_names(ax)[:3] == ["1 confirmed", "1 tentative", "1 rejected"]
+    assert row_names(plots.boruta(tested, ax=new_axes()))[:-2] == ["b", "ends"]
 
 
 @pytest.mark.parametrize("centered", [False, True])
