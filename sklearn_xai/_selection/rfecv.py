@@ -139,8 +139,6 @@ class SHAPRFECV(Selector, ModelProxy):
             check_count("step", self.step)
         elif not (isinstance(self.step, Real) and 0 < float(self.step) < 1):
             raise ValueError(f"step must be a share in (0, 1) or a count; got {self.step!r}.")
-        if self.cv is None:
-            raise ValueError("SHAPRFECV chooses a size on folds. Set cv to a count or a splitter.")
         if not (callable(self.scoring) or isinstance(self.scoring, str | None)):
             raise ValueError(
                 f"scoring must be one scorer's name, a callable or None; got {self.scoring!r}."
@@ -154,7 +152,7 @@ class SHAPRFECV(Selector, ModelProxy):
             raise ValueError("SHAPRFECV requires y to be passed, but the target y is None.")
         is_protected = self._protected(data.table.names, groups)
         sizes = self._sizes(len(groups), int(is_protected.sum()))
-        splits = self._splits(data, is_classifier(self.estimator))
+        splits = self._splits(data, is_classifier(self.estimator), default=5)
         self.scoring_ = self.scoring
         if self.scoring == "auto":
             self.scoring_ = _default_scoring(self.estimator, data, splits)

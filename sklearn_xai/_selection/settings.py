@@ -175,7 +175,7 @@ class Rearrangement:
         if np.isscalar(columns):  # The step takes a Series, as a text vectorizer does.
             return step, new[0] if new else []
         if not self.has_shadows:  # The step may rely on the order in which its columns are listed.
-            new.sort(key=lambda position: old.index(self.sources[position]))
+            new.sort(key=lambda position: old.index(int(self.sources[position])))
         is_intact = len(new) == len(old) and not self.has_shadows
         if new and not is_intact:
             step = copy.deepcopy(step)  # One step may serve several branches.

@@ -72,7 +72,7 @@ def test_the_curve_equals_a_plain_loop_with_weights_and_groups(routing):
 def test_it_selects_and_predicts_as_rfecv_does_on_columns_of_one_spread():
     signs = np.sign(X)
     y = signs @ [0, 3, 0.5, 0, -2, 1] + RNG.normal(size=240)
-    ours = SHAPRFECV(LinearRegression(), step=1, rule="best", min_features=2).fit(signs, y)
+    ours = SHAPRFECV(LinearRegression(), step=1, cv=None, rule="best", min_features=2).fit(signs, y)
     theirs = RFECV(LinearRegression(), min_features_to_select=2).fit(signs, y)
     for key in ("n_features", "mean_test_score", "std_test_score"):
         assert_allclose(ours.cv_results_[key], theirs.cv_results_[key])
@@ -241,7 +241,6 @@ def test_a_black_box_works_and_set_output_does_not_reach_it():
         ({"always_keep": ["z"]}, "always_keep names 'z'"),
         ({"scoring": ["r2"]}, "one scorer"),
         ({"scoring": lambda model, rows, y: np.nan}, "The score is nan"),
-        ({"cv": None}, "Set cv"),
         ({"estimator": Ridge().fit(X, Y)}, "unfitted"),
         ({"estimator": make_pipeline(PCA(3), Ridge())}, "Use min_features"),
         (
