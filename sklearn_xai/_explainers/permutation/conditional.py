@@ -1,8 +1,9 @@
 """Permutations that keep a feature's dependence on the other features.
 
-Each feature or group is regressed on the rest of the table. Rows with about the same conditional
-mean then trade its values. Values are only ever moved between rows, so they stay valid, and a
-parsed model predicts the new rows as quickly as after a plain shuffle.
+Each feature or group is regressed on the rest of the table: linearly, and then on nonlinear terms
+where the residuals call for them. Rows with about the same conditional mean then trade its values.
+Values are only ever moved between rows, so they stay valid, and a parsed model predicts the new
+rows as quickly as after a plain shuffle.
 
 A trade is accepted by Metropolis' rule, as in the conditional permutation test of Berrett, Wang,
 Barber and Samworth (2020). Without that rule the gaps between neighbours would add noise to the
@@ -17,8 +18,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.ndimage import uniform_filter1d
 from scipy.special import chdtrc, ndtri
-from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.linear_model import RidgeCV
 
 from sklearn_xai._data.table import Table, holds_identifiers, level_column, ranks
 from sklearn_xai._utils.compile import kernel
@@ -26,47 +28,47 @@ from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.memory import check_fits
 from sklearn_xai._utils.types import Array
 
+_VALUE, _MEAN, _VARIANCE = range(3)
 _MAX_LEVELS = 100
 _MIN_LEVEL_ROWS = 3
 _HEAVY_KURTOSIS = 9
 _LEAST_VARIANCE = 1e-8
 _N_BINS = 8
+_EDGES = ndtri(np.arange(1, _N_BINS) / _N_BINS)
+_PENALTIES = np.logspace(-2, 4, 7)
+_LOCAL_ROWS = 25
 _FALSE_ALARMS = 0.01
-_N_TREES = 40
-_MAX_TREE_ROWS = 4000
-_MAX_TREE_INPUTS = 16
+_MAX_NONLINEAR_INPUTS = 12
+_MAX_LINEAR_MEANS = 4
 _N_SWEEPS = 6
 _N_NEIGHBOURS = 12
 
 
 @dataclass(frozen=True)
 class Conditionals:
-    """Each group's values and their conditional means, in units of the residuals' spread."""
+    """Each group's values, with their means and variances given the other groups."""
 
-    values: Sequence[Array]
-    """For each group, (n_rows, k)."""
-    means: Sequence[Array]
+    moments: Sequence[Array]
+    """For each group, (n_rows, k, 3): these three, along k axes with uncorrelated residuals."""
 
     @classmethod
-    def of(cls, table: Table, groups: Sequence[Sequence[int]], seed: int, workers: Workers) -> Self:
+    def of(cls, table: Table, groups: Sequence[Sequence[int]], workers: Workers) -> Self:
         """Regress each group on the others. The target plays no part, so all rows can be used."""
         design, owners = _design(table, groups)
         residuals = _linear_residuals(design, owners)
         inputs = _nonlinear_inputs(design, owners, residuals)
         items = ((owners == group, columns) for group, columns in enumerate(inputs))
-        fit = partial(_values_and_means, design, residuals, seed)
-        values, means = zip(
-            *workers.map(fit, items, len(groups), label="Conditioning"), strict=True
-        )
-        return cls(values, means)
+        fit = partial(_moments, design, residuals)
+        return cls(list(workers.map(fit, items, len(groups), label="Conditioning")))
 
     def take(self, rows: Array) -> Self:
-        return type(self)([each[rows] for each in self.values], [each[rows] for each in self.means])
+        return type(self)([each[rows] for each in self.moments])
 
     def permutations(self, group: int, n_repeats: int, seed: int) -> Array:
         """For each repeat, the row (n_repeats, n_rows) from which each row takes the group."""
-        values, means = self.values[group], self.means[group]
-        rng, n_rows = np.random.default_rng([seed, group]), len(values)
+        moments = self.moments[group]
+        means = moments[..., _MEAN]
+        rng, n_rows = np.random.default_rng([seed, group]), len(means)
         sources = np.tile(np.arange(n_rows), (n_repeats, 1))
         for _ in range(_N_SWEEPS):
             # Ties are broken at random, since the table's own order may follow the target.
@@ -75,25 +77,25 @@ class Conditionals:
             order = order[np.argsort(position, kind="stable")]
             for repeat in sources:
                 steps = rng.integers(_N_NEIGHBOURS + 1, size=n_rows)
-                _trade(values, means, order, steps, rng.standard_exponential(n_rows), repeat)
+                _trade(moments, order, steps, rng.standard_exponential(n_rows), repeat)
         return sources
 
 
 @kernel
-def _trade(
-    values: Array, means: Array, order: Array, steps: Array, limits: Array, sources: Array
-) -> None:
+def _trade(moments: Array, order: Array, steps: Array, limits: Array, sources: Array) -> None:
     """Offer each row a trade with the one that lies `steps` further along `order`.
 
     With Gaussian residuals, a trade lowers the log likelihood by the product of the differences
-    in value and in mean. To first order, that holds in any exponential family.
+    in value and in mean, over the variance. To first order, that holds in any exponential family.
     """
     for place in range(len(order)):
         one, other = order[place], order[(place + steps[place]) % len(order)]
         cost = 0.0
-        for k in range(values.shape[1]):
-            difference = values[sources[one], k] - values[sources[other], k]
-            cost += difference * (means[one, k] - means[other, k])
+        for k in range(moments.shape[1]):
+            values = moments[sources[one], k, _VALUE] - moments[sources[other], k, _VALUE]
+            means = moments[one, k, _MEAN] - moments[other, k, _MEAN]
+            variance = (moments[one, k, _VARIANCE] + moments[other, k, _VARIANCE]) / 2
+            cost += values * means / variance
         if cost < limits[place]:
             sources[one], sources[other] = sources[other], sources[one]
 
@@ -165,7 +167,7 @@ def _nonlinear_inputs(design: Array, owners: Array, residuals: Array) -> list[Ar
     reveal interactions, such as a product of two columns, and changes of spread.
     """
     n_rows, width = design.shape
-    bins = np.digitize(design, ndtri(np.arange(1, _N_BINS) / _N_BINS)) + _N_BINS * np.arange(width)
+    bins = np.digitize(design, _EDGES) + _N_BINS * np.arange(width)
     entries = np.ones(bins.size), bins.ravel(), width * np.arange(n_rows + 1)
     members = sparse.csr_array(entries, shape=(n_rows, _N_BINS * width)).T
     counts = np.maximum(members.sum(axis=1), 1)[:, None]
@@ -178,42 +180,36 @@ def _nonlinear_inputs(design: Array, owners: Array, residuals: Array) -> list[Ar
     for group in np.unique(owners):
         own = owners == group
         strength = np.where(own, 0, statistics[:, own].max(axis=1))
-        strongest = np.argsort(-strength, kind="stable")[:_MAX_TREE_INPUTS]
+        strongest = np.argsort(-strength, kind="stable")[:_MAX_NONLINEAR_INPUTS]
         pvalues = chdtrc(_N_BINS - 1, strength[strongest])
         inputs.append(strongest[pvalues < _FALSE_ALARMS / (width * own.sum())])
     return inputs
 
 
-def _values_and_means(
-    design: Array, residuals: Array, seed: int, item: tuple[Array, Array]
-) -> tuple[Array, Array]:
+def _moments(design: Array, residuals: Array, item: tuple[Array, Array]) -> Array:
     """One group's entry in `Conditionals`, from its columns and its nonlinear inputs."""
     own, inputs = item
     values, left = design[:, own], residuals[:, own]
     if len(inputs):
-        features = np.hstack([design[:, inputs], (values - left)[:, :_MAX_TREE_INPUTS]])
+        features = np.hstack([design[:, inputs], (values - left)[:, :_MAX_LINEAR_MEANS]])
         # The mean of a number's size describes its spread. An indicator's size tells nothing new.
         is_number = [len(np.unique(column)) > 2 for column in values.T]
         sizes = _standardised(np.abs(values[:, is_number]))
         values, left = np.hstack([values, sizes]), np.hstack([left, sizes])
-        left = left - _out_of_bag(features, left, seed)
-    variances, axes = np.linalg.eigh(left.T @ left / len(left))
-    whitening = axes / np.sqrt(np.maximum(variances, _LEAST_VARIANCE))
-    return values @ whitening, (values - left) @ whitening
+        left -= _smooth_fit(features, left)
+    axes = np.linalg.eigh(left.T @ left)[1]
+    values, left = values @ axes, left @ axes
+    means, variances = values - left, np.empty_like(left)
+    # A row's variance is the mean squared residual of the rows with the nearest means.
+    for k, order in enumerate(np.argsort(means, axis=0).T):
+        variances[order, k] = uniform_filter1d(np.square(left[order, k]), _LOCAL_ROWS)
+    return np.stack([values, means, np.maximum(variances, _LEAST_VARIANCE)], axis=-1)
 
 
-def _out_of_bag(features: Array, targets: Array, seed: int) -> Array:
-    """A forest's predictions from the trees that have not seen a row, scaled to fit the targets."""
-    n_drawn = min(len(features) * 2 // 3, _MAX_TREE_ROWS)
-    forest = ExtraTreesRegressor(
-        _N_TREES,
-        min_samples_leaf=2,
-        bootstrap=True,
-        max_samples=n_drawn,
-        oob_score=True,
-        random_state=seed,
-    )
-    forest.fit(features, targets[:, 0] if targets.shape[1] == 1 else targets)
-    predicted = forest.oob_prediction_.reshape(targets.shape)
-    slopes = (predicted * targets).mean(axis=0) / (np.square(predicted).mean(axis=0) + 1e-300)
-    return predicted * np.maximum(slopes, 0)
+def _smooth_fit(features: Array, targets: Array) -> Array:
+    """A ridge regression's fit on the features' piecewise linear terms and their products."""
+    first, second = np.triu_indices(features.shape[1])
+    hinges = np.maximum(features[..., None] - _EDGES, 0).reshape(len(features), -1)
+    terms = np.hstack([features, hinges, features[:, first] * features[:, second]])
+    ridge = RidgeCV(_PENALTIES, alpha_per_target=True).fit(terms, targets)
+    return ridge.predict(terms).reshape(targets.shape)

@@ -214,8 +214,7 @@ class _Scoring:
                 if losses := row_losses(
                     scoring, *metric_arguments(self.model, self.y, self.weights)
                 ):
-                    unshuffled = losses.of(predictions.unshuffled[None])[0]
-                    self.losses[key] = LossScorer(losses, unshuffled, self._units)
+                    self.losses[key] = LossScorer(losses, predictions.unshuffled, self._units)
         self._on_predictions[key] = score, score(predictions.unshuffled[None])[0]
 
     def _baseline(self, scorer: Any, scoring: Any) -> tuple[Any, str, Any]:

@@ -347,7 +347,7 @@ class PermutationImportance(PerturbationExplainer):
             table = data.table.take(np.flatnonzero(has_weight))
             # A row without weight repeats the entry of another. It is never scored.
             entries = np.cumsum(has_weight) - 1
-            conditionals = Conditionals.of(table, groups, seed, self._workers).take(entries)
+            conditionals = Conditionals.of(table, groups, self._workers).take(entries)
         if data.fitted_folds is None and (self.cv is None or not needs_fit(self.estimator)):
             rows = ScoredRows(self.estimator_, data, conditionals)
             scored = _score_rows(shuffling, self.max_samples, rows, self._workers)

@@ -23,7 +23,7 @@ class LossScorer:
 
     losses: RowLosses
     unshuffled: Array
-    """Each row's loss before shuffling."""
+    """The predictions before shuffling."""
     units: Array
     """Each row's unit, numbered from zero."""
 
@@ -33,19 +33,23 @@ class Tally:
 
     def __init__(self, scorer: LossScorer, n_groups: int) -> None:
         self.scorer, self.n_repeats = scorer, 0
+        self.baseline = scorer.losses.of(scorer.unshuffled[None])
         self.totals = np.zeros((n_groups, scorer.units.max() + 1))
         self.counted_twice = np.zeros(n_groups)
 
     def add(self, predictions: Array, replacements: Array) -> Array:
         """The drops (p, r), from the predictions (p * r, n, ...) for replacements (p, r, n)."""
         losses, units = self.scorer.losses, self.scorer.units
-        changes = losses.of(predictions).reshape(replacements.shape)
-        changes -= self.scorer.unshuffled
-        drops = changes @ losses.weights
-        for group, totals in enumerate(self.totals):
-            pairs = changes[group], replacements[group], drops[group]
+        drops = np.zeros(replacements.shape[:2])
+        for group, own in enumerate(np.split(predictions, len(replacements))):
+            if (own == self.scorer.unshuffled).all():
+                continue
+            changes = losses.of(own)
+            changes -= self.baseline
+            drops[group] = changes @ losses.weights
+            pairs = changes, replacements[group], drops[group]
             self.counted_twice[group] += _add_terms(
-                *pairs, losses.weights, losses.shares, units, totals
+                *pairs, losses.weights, losses.shares, units, self.totals[group]
             )
         self.n_repeats += replacements.shape[1]
         return drops
@@ -55,13 +59,14 @@ class Tally:
         n_groups, n_units = self.totals.shape
         if n_units < 2:
             return np.full((2, n_groups), np.nan)
-        squares = np.square(self.totals, out=self.totals)
-        total = squares.sum(axis=1)
+        total, concentration = np.zeros((2, n_groups))
+        for group in np.flatnonzero(self.totals.any(axis=1)):
+            squares = np.square(self.totals[group])
+            total[group] = squares.sum()
+            concentration[group] = np.square(squares / total[group]).sum()
         # In a small sample the subtraction could leave nothing.
         variance = np.maximum(total - self.counted_twice, total / 2) / self.n_repeats**2
         # Satterthwaite's rule: a variance that comes from a few units is as uncertain as they are.
-        squares /= np.where(total > 0, total, 1)[:, None]
-        concentration = np.einsum("gu,gu->g", squares, squares)
         freedom = 2 / np.maximum(concentration, 2 / (n_units - 1))
         return np.array([variance * n_units / (n_units - 1), freedom])
 
