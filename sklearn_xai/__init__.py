@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     )
     from sklearn_xai._explainers.shap.explainer import SHAPExplainer as SHAPExplainer
     from sklearn_xai._reports.comparison import ModelComparison as ModelComparison
+    from sklearn_xai._reports.importances import ImportanceTable as ImportanceTable
     from sklearn_xai._reports.importances import compare_importances as compare_importances
     from sklearn_xai._results.curves import Curves as Curves
     from sklearn_xai._results.explanation import Explanation as Explanation
@@ -38,6 +39,7 @@ _HOMES = {
     "Curves": "_results.curves",
     "Explanation": "_results.explanation",
     "GiniImportance": "_explainers.gini",
+    "ImportanceTable": "_reports.importances",
     "LIMEExplainer": "_explainers.lime.explainer",
     "LIMEExplanation": "_results.lime",
     "ModelComparison": "_reports.comparison",

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sklearn_xai._data.validation import as_table, check_option
@@ -13,7 +14,10 @@ from sklearn_xai._explainers.permutation.explainer import PermutationImportance
 from sklearn_xai._explainers.shap.explainer import SHAPExplainer
 from sklearn_xai._models.wrappers import needs_fit
 from sklearn_xai._selection.boruta import BorutaSelector
-from sklearn_xai._utils.types import Rows
+from sklearn_xai._selection.rfecv import SHAPRFECV
+from sklearn_xai._selection.shap import SHAPSelector
+from sklearn_xai._utils.storage import exported_by
+from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import TooLargeError, UnsupportedModelError
 
 _METHODS: dict[str, Any] = {
@@ -23,12 +27,22 @@ _METHODS: dict[str, Any] = {
     "grouped_permutation": PermutationImportance,
     "gini": GiniImportance,
     "boruta": BorutaSelector,
+    "conditional_permutation": PermutationImportance,
+    "shap_test": SHAPSelector,
+    "shap_rfecv": SHAPRFECV,
 }
-_NEED_TARGET = ("permutation", "grouped_permutation", "boruta")
+_BY_DEFAULT = ("shap", "lime", "permutation", "grouped_permutation", "gini", "boruta")
+_ON_FOLDS = (PermutationImportance, SHAPSelector, SHAPRFECV)
+"""These train an unfitted model in each fold, so they cannot share another method's fitted one."""
+_NEED_NO_TARGET = ("shap", "lime", "gini")
 
 
+@exported_by("sklearn_xai")
 class ImportanceTable(pd.DataFrame):
-    """A DataFrame of scores, with a row per feature and a column per method."""
+    """A DataFrame of scores, with a row per feature and a column per method.
+
+    `compare_importances` returns it.
+    """
 
     @property
     def _constructor(self) -> type["ImportanceTable"]:
@@ -69,17 +83,22 @@ def compare_importances(
         A fitted one is used as it is, and scored on `X`.
     X : array, sparse matrix or frame of shape (n_rows, n_features)
     y : array-like, optional
-        Needed to fit the model, and by permutation and Boruta.
+        Needed to fit the model, and by all methods but "shap", "lime" and "gini".
     methods : list or dict, optional
         Among "shap", "lime", "permutation", "grouped_permutation", "gini" and "boruta"; by
         default, all that apply. A dict gives each its own parameters. Boruta has to refit, so it
         uses its own forest, unless given `{"boruta": {"estimator": clone(model)}}`.
+
+        Three more run only if named. "conditional_permutation" shuffles each feature given the
+        others. "shap_test" is minus the base-10 logarithm of `SHAPSelector`'s p-value, and
+        "shap_rfecv" counts the features that `SHAPRFECV` ranks lower. The last two need an
+        unfitted model.
     scoring : str or callable, optional
-        The score whose drop permutation measures.
+        The score whose drop permutation measures, and by which "shap_rfecv" chooses a size.
     feature_groups : dict, "correlated" or function, default="correlated"
         What grouped permutation shuffles together. A group's members repeat its score.
     output : label, int or tuple, optional
-        The one class or target of SHAP, LIME and Gini. By default they average over all.
+        The one class or target of SHAP, its test, LIME and Gini. By default they use all.
     sample_weight : array-like of shape (n_rows,), optional
     groups : array-like of shape (n_rows,), optional
         Rows that stay in one fold, also in the model's own search.
@@ -90,9 +109,9 @@ def compare_importances(
 
     Returns
     -------
-    DataFrame of shape (n_features, n_methods)
-        Each method's scores in its own unit. It also has `ranks()` and `agreement()`, and
-        `plots.importance_comparison` draws it.
+    ImportanceTable of shape (n_features, n_methods)
+        A DataFrame of each method's scores in its own unit. It also has `ranks()` and
+        `agreement()`, and `plots.importance_comparison` draws it.
 
     Examples
     --------
@@ -110,11 +129,13 @@ def compare_importances(
         "permutation": {"scoring": scoring},
         "grouped_permutation": {"scoring": scoring, "feature_groups": feature_groups},
         "boruta": {"estimator": None, "keep_tentative": True},  # Or it may warn of no selection.
+        "conditional_permutation": {"scoring": scoring, "conditional": True},
+        "shap_test": {"output": output, "fdr": 0.1},
+        "shap_rfecv": {"scoring": "auto" if scoring is None else scoring},
     }
     scores, fitted = {}, estimator
     for method, options in _chosen(methods, y is not None).items():
-        is_permutation = _METHODS[method] is PermutationImportance
-        defaults = {"estimator": estimator if is_permutation else fitted} | shared
+        defaults = {"estimator": estimator if _METHODS[method] in _ON_FOLDS else fitted} | shared
         step = _METHODS[method](**defaults | own.get(method, {"output": output}) | dict(options))
         metadata = {} if groups is None else {"groups": groups}
         if step.estimator is estimator or needs_fit(step.estimator):
@@ -125,24 +146,33 @@ def compare_importances(
             if methods is None:
                 continue
             raise
-        if "estimator" not in options:
+        if "estimator" not in options and not isinstance(step, SHAPRFECV):  # Its model is narrower.
             fitted = getattr(step, "estimator_", fitted)
-        scores[method] = step.feature_importances_
-        if is_permutation:  # Keep the drops below zero, which show the noise.
-            scores[method] = groups_of(step).per_column(step.group_importances_)
+        scores[method] = _scores(step)
     return ImportanceTable(scores, index=names).rename_axis(index="feature", columns="method")
+
+
+def _scores(step: Any) -> Array:
+    """A fitted method's score for each column, which is larger for a more important one."""
+    if isinstance(step, PermutationImportance):  # Keep the drops below zero, which show the noise.
+        return groups_of(step).per_column(step.group_importances_)
+    if isinstance(step, SHAPSelector) and hasattr(step, "pvalues_"):
+        return -np.log10(np.maximum(step.pvalues_, np.finfo(np.float64).tiny))
+    if isinstance(step, SHAPRFECV):
+        return step.ranking_.max() - step.ranking_
+    return step.feature_importances_
 
 
 def _chosen(methods: Any, has_target: bool) -> Mapping[str, Mapping[str, Any]]:
     """Check `methods`, and give each chosen method with its own parameters."""
     if methods is None:
-        return {method: {} for method in _METHODS if has_target or method not in _NEED_TARGET}
+        return {method: {} for method in (_BY_DEFAULT if has_target else _NEED_NO_TARGET)}
     if not isinstance(methods, Mapping):
         methods = {method: {} for method in ([methods] if isinstance(methods, str) else methods)}
     if not methods:
         raise ValueError(f"methods is empty. Name some of {list(_METHODS)}, or pass None.")
     for method in methods:
         check_option("Each of methods", method, list(_METHODS))
-        if method in _NEED_TARGET and not has_target:
+        if method not in _NEED_NO_TARGET and not has_target:
             raise ValueError(f"The method {method!r} needs the target. Pass y, or leave it out.")
     return methods

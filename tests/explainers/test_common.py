@@ -121,6 +121,7 @@ def test_scikit_learn_checks_of_names(make_any, check):
 
 def test_every_public_transformer_is_checked():
     public = {name for name in xai.__all__ if hasattr(getattr(xai, name), "transform")}
+    public.remove("ImportanceTable")  # Every DataFrame has a method of that name.
     assert public == set(map(name_of, EXPLAINERS + SELECTORS))
 
 

@@ -1,5 +1,6 @@
 """`compare_importances` gives each method's own numbers."""
 
+import io
 import pickle
 from functools import partial
 
@@ -13,7 +14,16 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
-from sklearn_xai import PermutationImportance, SHAPExplainer, compare_importances, plots
+from sklearn_xai import (
+    SHAPRFECV,
+    ImportanceTable,
+    PermutationImportance,
+    SHAPExplainer,
+    SHAPSelector,
+    compare_importances,
+    load,
+    plots,
+)
 from sklearn_xai._data import association
 from sklearn_xai.exceptions import TooLargeError
 from tests.support.memory import peak_bytes, sparse_table
@@ -121,3 +131,22 @@ def test_correlated_groups_are_left_out_of_a_table_too_wide_for_them(monkeypatch
 @pytest.mark.filterwarnings("error")
 def test_a_short_boruta_does_not_warn_of_a_selection():
     assert compare_importances(forest(), X, y, {"boruta": {"max_iter": 2}}).shape == (4, 1)
+
+
+def test_the_methods_that_run_only_if_named(table):
+    methods = ["shap_rfecv", "shap_test", "conditional_permutation", "gini"]
+    found = compare_importances(forest(), X, y, methods)
+    assert (found.idxmax() == "strong").all()
+    assert_allclose(found["gini"], table["gini"])
+    given = PermutationImportance(forest(), conditional=True).fit(X, y)
+    assert_allclose(found["conditional_permutation"], given.importances_mean_)
+    assert_allclose(10 ** -found["shap_test"], SHAPSelector(forest()).fit(X, y).pvalues_)
+    assert_allclose(found.ranks()["shap_rfecv"], SHAPRFECV(forest()).fit(X, y).ranking_)
+
+
+def test_a_pickle_names_the_public_class_and_the_old_name_still_loads(table):
+    stored = pickle.dumps(table, protocol=0)
+    assert b"sklearn_xai\nImportanceTable" in stored and b"_reports" not in stored
+    old = stored.replace(b"sklearn_xai\n", b"sklearn_xai._reports.importances\n")
+    for loaded in (pickle.loads(old), load(io.BytesIO(old))):
+        assert type(loaded) is ImportanceTable and loaded.equals(table)
