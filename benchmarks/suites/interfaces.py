@@ -224,7 +224,9 @@ def boruta(case, n_rows):
 def selected(case, n_rows):
     """Training is included, and both average over 1,000 rows."""
     rows, y = case.table[:1000], case.y[:1000]
-    selector = xai.SHAPSelector(clone(case.model), n_jobs=case.threads, **shap_options(case))
+    selector = xai.SHAPSelector(
+        clone(case.model), fdr=None, n_jobs=case.threads, **shap_options(case)
+    )
 
     def theirs():
         values = their_shap(case, clone(case.model).fit(rows, y))(rows)

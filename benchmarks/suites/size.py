@@ -100,7 +100,7 @@ JOBS = {
     "PDP, any model": explaining(xai.PartialDependence, "function", 0.05),
     "ALE, trees": explaining(xai.AccumulatedLocalEffects, "forest"),
     "ALE, any model": explaining(xai.AccumulatedLocalEffects, "function"),
-    "SHAPSelector": fitting(lambda size: xai.SHAPSelector(small_forest(size))),
+    "SHAPSelector": fitting(lambda size: xai.SHAPSelector(small_forest(size), fdr=None)),
     "BorutaSelector": fitting(lambda size: xai.BorutaSelector(small_forest(size), max_iter=3), 0.5),
     "ModelComparison": fitting(
         lambda size: xai.ModelComparison({"a": small_forest(size), "b": small_forest(size)}, cv=2),

@@ -44,6 +44,17 @@ def with_model(explainer: Explainer, model: Any) -> Explainer:
     return twin
 
 
+def with_background(
+    explainer: Explainer, data: TrainingSet, rng: np.random.Generator, **options: Any
+) -> Explainer:
+    """A fitted explainer for another background and options, which shares the parsed model."""
+    twin = explainer._with_attributes(explainer._plain_attributes() | options)
+    twin._options = explainer._options | options
+    twin._response, twin._model = explainer._response, explainer._model
+    twin._learn(TrainingSet(conform(explainer, data.table.native), data.y, data.weights), rng)
+    return twin
+
+
 def conform(explainer: TabularExplainer, X: Rows) -> Table:
     """Check the columns of new rows, and bring them into the container that the model takes."""
     return explainer._conformed(X)

@@ -89,10 +89,10 @@ class Selector(SelectorMixin, ModelHolder):
     def _why_empty(self) -> str:
         """The cause and the remedy, for the warning that no feature was selected."""
 
-    def _splits(self, data: TrainingSet, stratify: bool) -> list[Split]:
-        """The folds of `cv` that hold out any weight."""
+    def _splits(self, data: TrainingSet, stratify: bool, default: Any = None) -> list[Split]:
+        """The folds of `cv`, or of `default` if that is None, that hold out any weight."""
         seed = check_random_state(self.random_state).randint(2**31)
-        splits = data.splits(self.cv, stratify, seed)
+        splits = data.splits(default if self.cv is None else self.cv, stratify, seed)
         splits = [split for split in splits if data.row_weights[split[1]].any()]
         if not splits:
             raise ValueError("cv holds out no rows. If it is a generator, it has been used up.")

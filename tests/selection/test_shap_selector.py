@@ -40,7 +40,7 @@ def kept(selector):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_importances_of_a_linear_model_have_their_closed_form(X, y, weighted):
     weights = np.arange(120) % 4 if weighted else None
-    selector = SHAPSelector(LinearRegression()).fit(X, y, sample_weight=weights)
+    selector = SHAPSelector(LinearRegression(), fdr=None).fit(X, y, sample_weight=weights)
     spread = np.average(abs(X - np.average(X, 0, weights)), 0, weights)
     assert_allclose(selector.feature_importances_, WEIGHTS * spread, atol=1e-10)
     assert selector.ranking_.tolist() == [4, 1, 6, 2, 5, 3]
@@ -49,7 +49,11 @@ def test_importances_of_a_linear_model_have_their_closed_form(X, y, weighted):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({}, "bd"),
+        ({}, "abdef"),
+        ({"fdr": None}, "bd"),
+        ({"fdr": 0.1, "max_features": 3}, "bdf"),
+        ({"fdr": 0.1, "max_features": 6}, "abdef"),
+        ({"fdr": 0.1, "threshold": "mean"}, "bd"),
         ({"max_features": 5}, "abdef"),
         ({"max_features": 1}, "b"),
         ({"max_features": 1.0}, "abcdef"),
@@ -72,6 +76,7 @@ def test_what_is_kept(X, y, options, expected):
     [
         *({"max_features": value} for value in (7, -1, 1.5, 0.0, True, "all")),
         *({"threshold": value} for value in ("mode", "x*mean", np.nan, [1])),
+        *({"fdr": value} for value in (0, 1, True, np.nan, "bh", [0.1])),
         {"cv": []},
         {"memory": 3},
     ],
@@ -102,7 +107,7 @@ def test_cv_averages_the_held_out_values_over_folds_and_repeats(X, y):
         abs(SHAPExplainer(forest).fit(X.iloc[train], y[train]).transform(X.iloc[test])).mean(0)
         for train, test in cv.split(X)
     ]
-    selector = SHAPSelector(forest, cv=cv, n_jobs=2).fit(X, y)
+    selector = SHAPSelector(forest, fdr=None, cv=cv, n_jobs=2).fit(X, y)
     assert_allclose(selector.feature_importances_, np.mean(folds, axis=0))
     assert_allclose(selector.importances_std_, np.std(folds, axis=0))
 
@@ -113,9 +118,10 @@ def test_groups_and_weights_reach_the_splitter_and_the_model(X, y, routing):
     y = np.where(weights, y, 100 * X.c)
     with config_context(enable_metadata_routing=routing):
         model = Ridge().set_fit_request(sample_weight=True) if routing else Ridge()
-        found = SHAPSelector(model, cv=GroupKFold(3)).fit(X, y, weights, groups=groups)
+        found = SHAPSelector(model, fdr=None, cv=GroupKFold(3))
+        found.fit(X, y, weights, groups=groups)
     splits = list(GroupKFold(3).split(X, groups=groups))
-    expected = SHAPSelector(Ridge(), cv=splits).fit(X, y, weights)
+    expected = SHAPSelector(Ridge(), fdr=None, cv=splits).fit(X, y, weights)
     assert_array_equal(found.importances_, expected.importances_)
     assert kept(found) == "bd"
 
@@ -134,13 +140,14 @@ def test_memory_pays_once_per_fold_and_notices_other_data(X, y, tmp_path):
     search = GridSearchCV(make_pipeline(selector, Ridge()), grid, cv=KFold(3), refit=False)
     assert search.fit(X, y).best_params_ == {"shapselector__max_features": 5}
     assert CountingRidge.n_fits == 3 * 2
+    selector.set_params(fdr=None)
     assert [kept(selector.fit(X, target)) for target in (y, X.c.to_numpy())] == ["bd", "c"]
 
 
 def test_memory_tells_importable_functions_apart_and_pays_once_for_each(X, y, tmp_path):
     def selector(column):
         step = FunctionTransformer(pd.DataFrame.filter, kw_args={"items": [column]})
-        return SHAPSelector(make_pipeline(step, CountingRidge()), memory=tmp_path)
+        return SHAPSelector(make_pipeline(step, CountingRidge()), fdr=None, memory=tmp_path)
 
     before = CountingRidge.n_fits
     assert [kept(selector(column).fit(X[:20], y[:20])) for column in "bdb"] == list("bdb")
@@ -194,7 +201,7 @@ def test_wide_sparse_input_is_not_made_dense(model):
 
 def test_the_container_its_dtypes_and_the_index_are_kept(X, y):
     X = X.astype({"b": "float32", "d": "Float64"})
-    selector = SHAPSelector(Ridge())
+    selector = SHAPSelector(Ridge(), max_features=2)
     pd.testing.assert_frame_equal(selector.fit_transform(X, y), X[["b", "d"]])
     assert selector.transform(X[:0]).shape == (0, 2)
     assert selector.fit_transform(pl.from_pandas(X), y).equals(pl.from_pandas(X[["b", "d"]]))
