@@ -141,7 +141,8 @@ class FoldTester:
         n_rows, n_groups = len(test.table), len(self.groups)
         if explainer.value_function != "marginal":
             return np.reshape(explainer.transform(test.table.native), (n_rows, n_groups, -1))
-        size, options = _SMALL_BACKGROUND, {"max_background": None, "max_evals": "auto"}
+        size = _SMALL_BACKGROUND
+        options: dict[str, Any] = {"max_background": None}
         if not is_sampled:  # Then the blocks are as large as the background would have been.
             usual = with_background(
                 explainer, test, rng, max_background=self.explainer.max_background

@@ -189,7 +189,7 @@ class SHAPSelector(Selector):
             splits = None if self.cv is None else splits
             by_fold, pvalues = self._measure(data, groups, splits, is_tested=False)
 
-        vars(self).pop("pvalues_", None)
+        self.__dict__.pop("pvalues_", None)  # An earlier fit may have left them.
         passes = np.ones(len(groups), dtype=bool)
         if pvalues is not None:
             self.pvalues_ = pvalues[groups.of_column]
