@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     )
     from sklearn_xai._explainers.shap.explainer import SHAPExplainer as SHAPExplainer
     from sklearn_xai._reports.comparison import ModelComparison as ModelComparison
+    from sklearn_xai._reports.importances import ImportanceTable as ImportanceTable
     from sklearn_xai._reports.importances import compare_importances as compare_importances
     from sklearn_xai._results.curves import Curves as Curves
     from sklearn_xai._results.explanation import Explanation as Explanation
     from sklearn_xai._results.lime import LIMEExplanation as LIMEExplanation
     from sklearn_xai._results.lime import Neighborhood as Neighborhood
     from sklearn_xai._selection.boruta import BorutaSelector as BorutaSelector
+    from sklearn_xai._selection.rfecv import SHAPRFECV as SHAPRFECV
     from sklearn_xai._selection.shap import SHAPSelector as SHAPSelector
     from sklearn_xai._storage.loading import load as load
     from sklearn_xai.value_functions._flow import ShapleyFlow as ShapleyFlow
@@ -37,6 +39,7 @@ _HOMES = {
     "Curves": "_results.curves",
     "Explanation": "_results.explanation",
     "GiniImportance": "_explainers.gini",
+    "ImportanceTable": "_reports.importances",
     "LIMEExplainer": "_explainers.lime.explainer",
     "LIMEExplanation": "_results.lime",
     "ModelComparison": "_reports.comparison",
@@ -44,6 +47,7 @@ _HOMES = {
     "PartialDependence": "_explainers.dependence.partial",
     "PermutationImportance": "_explainers.permutation.explainer",
     "SHAPExplainer": "_explainers.shap.explainer",
+    "SHAPRFECV": "_selection.rfecv",
     "SHAPSelector": "_selection.shap",
     "ShapleyFlow": "value_functions._flow",
     "compare_importances": "_reports.importances",
