@@ -6,6 +6,8 @@ from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.interface import fit_on
 from sklearn_xai._explainers.shap.explainer import SHAPExplainer
+from sklearn_xai._models.members import readers_of
+from sklearn_xai._models.wrappers import as_model
 from sklearn_xai.exceptions import UnsupportedModelError
 
 _EVALS_PER_GROUP = 20
@@ -14,7 +16,11 @@ _EVALS_PER_GROUP = 20
 
 def quick_shap(model: Any, data: TrainingSet, groups: FeatureGroups, seed: int) -> SHAPExplainer:
     """An explainer of a fitted model: path-dependent for trees, and otherwise marginal."""
-    explainer = SHAPExplainer(model, value_function="tree_path", random_state=seed, progress=False)
+    (reader,) = readers_of([as_model(model)])
+    scale = "raw" if reader and reader.scale else "auto"  # A log target is exact only on "raw".
+    explainer = SHAPExplainer(
+        model, value_function="tree_path", response_method=scale, random_state=seed, progress=False
+    )
     try:
         return fit_on(explainer, data, groups)
     except UnsupportedModelError:

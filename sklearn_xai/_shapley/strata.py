@@ -20,13 +20,13 @@ _TINY = 1e-300
 
 
 class Strata:
-    """Runs of the background's rows in `order`, which are shorter where predictions are rare."""
+    """Runs of the background's rows in `order`, which are short where predictions vary most."""
 
     def __init__(self, order: Array, predictions: Array, weights: Array, count: int) -> None:
-        distance = np.linalg.norm(predictions - weights @ predictions, axis=1)
-        shares = (weights * (1 + distance / (weights @ distance + _TINY)))[order]
-        labels = np.floor((shares.cumsum() - shares / 2) / shares.sum() * count)
-        self.members = np.split(order, np.flatnonzero(np.diff(labels)) + 1)
+        centred = predictions - weights @ predictions
+        centred /= weights @ np.linalg.norm(centred, axis=1) or 1
+        # Rounding keeps the cuts from depending on a parallel sum's last bits.
+        self.members = _cut(order, centred.round(4), weights, count)
         self.weights = np.array([weights[rows].sum() for rows in self.members])
         self._order, self._ends = order, weights[order].cumsum()[:-1]
 
@@ -37,6 +37,29 @@ class Strata:
         """Background rows (n_rounds, n_strata), each with a chance in proportion to its weight."""
         marks = self.weights.cumsum() - self.weights * rng.random((n_rounds, len(self)))
         return self._order[self._ends.searchsorted(marks)]
+
+
+def _cut(order: Array, predictions: Array, weights: Array, count: int) -> list[Array]:
+    """Make `count` runs, each time by the cut that most lowers a stratified mean's variance."""
+
+    def variances(rows: Array) -> Array:
+        """What each leading part of the rows would add to that variance, as one stratum."""
+        weighted, mass = weights[rows, None] * predictions[rows], weights[rows].cumsum()
+        squares = np.sum(weighted * predictions[rows], axis=1).cumsum()
+        spread = mass * squares - np.sum(weighted.cumsum(axis=0) ** 2, axis=1)
+        return spread + mass**2  # Rows with the same prediction still differ in their values.
+
+    def best_cut(rows: Array) -> tuple[float, int]:
+        leading, trailing = variances(rows), variances(rows[::-1])[::-1]
+        gains = np.append(-np.inf, leading[-1] - leading[:-1] - trailing[1:])
+        return gains.max(), int(gains.argmax())
+
+    runs, cuts = [order], [best_cut(order)]
+    while len(runs) < min(count, len(order)):
+        run = cuts.index(max(cuts))
+        halves = np.split(runs[run], [cuts[run][1]])
+        runs[run : run + 1], cuts[run : run + 1] = halves, map(best_cut, halves)
+    return runs
 
 
 class Estimate(NamedTuple):

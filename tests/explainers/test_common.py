@@ -33,7 +33,11 @@ EXPLAINERS = [
     xai.AccumulatedLocalEffects,
     partial(xai.ShapleyFlow, max_evals=15_000),
 ]
-SELECTORS = [xai.SHAPSelector, partial(xai.BorutaSelector, max_iter=2, keep_tentative=True)]
+SELECTORS = [
+    xai.SHAPSelector,
+    partial(xai.BorutaSelector, max_iter=2, keep_tentative=True),
+    partial(xai.SHAPRFECV, step=9),
+]
 CONTAINERS = {"array": pd.DataFrame.to_numpy, "pandas": pd.DataFrame.copy, "polars": pl.from_pandas}
 
 

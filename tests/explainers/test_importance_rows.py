@@ -34,12 +34,22 @@ def total(X):
 @pytest.mark.parametrize("n_rows", [8000, 70_000])
 @pytest.mark.parametrize("seed", range(3))
 def test_the_sample_gives_the_mean_over_all_rows(n_rows, seed):
+    """A small background is enumerated, so that only the choice of rows is at stake."""
     X = rare_table(n_rows)
     weights = 1.0 + np.arange(n_rows) % 3
-    explainer = xai.SHAPExplainer(total, random_state=seed).fit(X, sample_weight=weights)
+    explainer = xai.SHAPExplainer(total, max_background=100, random_state=seed)
+    explainer.fit(X, sample_weight=weights)
     centre = explainer.background_weights_ @ terms(explainer.background_)
     expected = np.average(np.abs(terms(X) - centre), axis=0, weights=weights)
     assert_allclose(explainer.feature_importances_, expected, rtol=0.5)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_sampled_values_give_rare_and_large_effects_their_importance(seed):
+    X = rare_table(8000)
+    expected = np.abs(terms(X) - terms(X).mean(axis=0)).mean(axis=0)
+    found = xai.SHAPExplainer(total, random_state=seed).fit(X).feature_importances_
+    assert_allclose(found, expected, rtol=0.2, atol=expected.max() / 2000)
 
 
 @pytest.mark.parametrize(

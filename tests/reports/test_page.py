@@ -78,7 +78,7 @@ def test_the_page_opens_with_the_findings(comparison, page):
     ridge, tree = (each.to_frame() for each in comparison.explanations_.values())
     disputed = (ridge - tree).abs().mean().idxmax().replace("town", "Home town")
     assert f"What drives it {MARKUP}" in text and f"models disagree {disputed} They" in text
-    assert "150 of 200 held-out rows" in text and "100 of 200 background rows" in text
+    assert "150 of 200 held-out rows" in text and "200 of 200 background rows" in text
     assert "Home town" in text and f"twin, {LONG}" in text and "Row person <" in text
 
 

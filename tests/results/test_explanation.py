@@ -76,7 +76,7 @@ def test_a_sampled_background_keeps_the_weighted_mean_and_says_its_size():
     X, weights = rng.lognormal(size=(30_000, 2)), rng.random(30_000)
     weights[:2] = 0, 3000
     explainer = SHAPExplainer(lambda X: X[:, 0]).fit(X, sample_weight=weights)
-    assert "100 of 30,000 background rows" in repr(explainer.explain(X[:1]))
+    assert "20,000 of 30,000 background rows" in repr(explainer.explain(X[:1]))
     assert_array_equal(explainer.background_[0], X[1])
     assert explainer.background_weights_[0] == pytest.approx(3000 / weights.sum())
     assert explainer.expected_value_ == pytest.approx(

@@ -256,7 +256,7 @@ def test_what_cannot_work_is_refused_with_its_cause(table):
 
 
 class CountingQuadratic(RegressorMixin, BaseEstimator):
-    """A model without an exact route."""
+    """A model without an exact algorithm."""
 
     n_rows = 0
 

@@ -24,8 +24,6 @@ from sklearn.model_selection import GroupKFold, KFold, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
-from sklearn.tree import DecisionTreeClassifier
-from sklearn.utils.estimator_checks import parametrize_with_checks
 from xgboost import XGBRegressor
 
 from sklearn_xai import SHAPRFECV
@@ -41,13 +39,6 @@ SALES = 2 * X.b + 4 * (SHOPS.town == "q") + RNG.normal(size=240) / 2
 
 def kept(selector):
     return selector.get_feature_names_out().tolist()
-
-
-@parametrize_with_checks(
-    [SHAPRFECV(model, cv=2, step=9) for model in (Ridge(), DecisionTreeClassifier(random_state=0))]
-)
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)
 
 
 @pytest.mark.parametrize("routing", [False, True])

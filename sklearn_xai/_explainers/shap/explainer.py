@@ -24,7 +24,7 @@ from sklearn_xai._explainers.shap.marginal import (
     on_small_background,
 )
 from sklearn_xai._explainers.shap.reasons import EXACT_ALGORITHMS, obstacle_and_remedy
-from sklearn_xai._explainers.shap.stratified import MOST_GROUPS, StratifiedAlgorithm
+from sklearn_xai._explainers.shap.stratified import StratifiedAlgorithm, is_too_wide
 from sklearn_xai._models.mixer import leaves
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._utils.lazy import derived
@@ -292,7 +292,7 @@ class SHAPExplainer(TabularExplainer):
     def _default_background(self, data: TrainingSet, rng: np.random.Generator) -> Background:
         """Sampling draws on the whole table, up to a size beyond which more rows hardly matter."""
         model = model_to_sample(self._model, self.algorithm)
-        if model is None or self.algorithm == "exact" or len(self._groups) > MOST_GROUPS:
+        if model is None or self.algorithm == "exact" or is_too_wide(data.table, len(self._groups)):
             return default_background(self._model, self._groups, data, rng)
         n_cells = sum(leaf.cells_per_row for leaf in leaves(model))
         size = large_background_size(data.table, n_cells)

@@ -22,8 +22,8 @@ from sklearn_xai._utils.batches import BATCH_CELLS, batch_size, batches, gather,
 from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.types import Array
 
-MOST_GROUPS = 1000
-"""Wider tables are mostly sparse, which only the algorithm for a small background exploits."""
+_MOST_GROUPS = 1000
+_MOST_SPARSE_COLUMNS = 100
 _TOLERANCE = 0.035
 """By default a row is sampled until its standard errors are this share of its values, in norm."""
 _LEAST_DRAWS = 10
@@ -38,6 +38,11 @@ _LEAST_DRAWS_FOR_SURROGATES = 32
 def default_evaluations(n_groups: int) -> int:
     """The most model rows that one explained row takes by default."""
     return max(10_000, 300 * n_groups)
+
+
+def is_too_wide(table: Table, n_groups: int) -> bool:
+    """Wide tables are mostly sparse, which only the algorithm for a small background exploits."""
+    return n_groups > _MOST_GROUPS or (table.is_sparse and table.n_columns > _MOST_SPARSE_COLUMNS)
 
 
 class _Block(NamedTuple):
