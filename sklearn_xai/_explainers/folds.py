@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
@@ -210,11 +210,13 @@ class FittedFold:
     that have them, and a training row with the column's most frequent value."""
 
     @classmethod
-    def of(cls, estimator: Any, data: TrainingSet, split: Split) -> "FittedFold":
+    def of(
+        cls, estimator: Any, data: TrainingSet, split: Split, fit: Callable[..., Any] = fit_clone
+    ) -> "FittedFold":
         """Train a clone on the fold, and find the held-out categories that it refuses."""
         train, table = data.take(split[0]), data.table
         try:
-            model = fit_clone(estimator, train.table.native, train.y, train.model_params)
+            model = fit(estimator, train.table.native, train.y, train.model_params)
         except Exception as error:
             error.add_note(
                 f"The model raised this in a fold of cv, when trained on {len(split[0])} of the "

@@ -28,14 +28,14 @@ def fit_clone(estimator: Any, X: Rows, y: Any, params: Mapping[str, Any]) -> Any
             "is None. Call fit(X, y), or pass a fitted model."
         )
     model = unfitted_twin(estimator)
-    model.fit(spare_copy(X), _copied(y), **{name: _copied(value) for name, value in params.items()})
+    model.fit(spare_copy(X), copied(y), **{name: copied(value) for name, value in params.items()})
     return model
 
 
-def _copied(value: Any) -> Any:
+def copied(value: Any) -> Any:
     """Copy arrays and frames, also inside an `eval_set`. A callback stays the caller's own."""
     if type(value) in (list, tuple):
-        return type(value)(map(_copied, value))
+        return type(value)(map(copied, value))
     is_data = isinstance(value, np.ndarray | pd.DataFrame | pd.Series) or sparse.issparse(value)
     return copy.deepcopy(value) if is_data else value
 

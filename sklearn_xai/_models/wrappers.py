@@ -70,10 +70,22 @@ def as_model(estimator: Any) -> Any:
             return FunctionModel(Network.bare(model).predict)
         if callable(model):
             return FunctionModel(model)
+        if is_unfitted_stack(model):
+            return model
     raise TypeError(
         "estimator must be an instance of a model that predicts, a native booster or a function "
         f"of X; got {estimator!r}."
     )
+
+
+def is_unfitted_stack(model: Any) -> bool:
+    """Whether it ends in a stack that gets its default final estimator's methods only in `fit`."""
+    if isinstance(model, Pipeline):
+        return bool(model.steps) and is_unfitted_stack(model.steps[-1][1])
+    if is_search(model):
+        return is_unfitted_stack(model.estimator)
+    is_stack = hasattr(model, "stack_method") and hasattr(model, "final_estimator")
+    return is_stack and model.final_estimator is None and not hasattr(model, "final_estimator_")
 
 
 def tags_of(estimator: Any) -> Tags | None:

@@ -1,6 +1,6 @@
 """One run of recursive elimination: fit a model, drop its least important features, and repeat."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -16,12 +16,12 @@ from sklearn_xai._data.validation import as_table
 from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet
 from sklearn_xai._explainers.permutation.scorers import call_scorer
 from sklearn_xai._explainers.shap.explainer import SHAPExplainer
-from sklearn_xai._models.training import fit_clone
 from sklearn_xai._models.wrappers import unfitted_twin
 from sklearn_xai._selection.base import ranks
 from sklearn_xai._selection.quick_shap import quick_shap
-from sklearn_xai._selection.settings import Rearrangement
-from sklearn_xai._utils.types import Array
+from sklearn_xai._selection.settings import Rearrangement, raw_row_keys
+from sklearn_xai._selection.validation_rows import fit_with_raw_rows
+from sklearn_xai._utils.types import Array, Rows
 
 _EXPLAINED_ROWS = 500
 """About how many training rows each step's importances are averaged over."""
@@ -89,7 +89,7 @@ class Elimination:
                 score = _score(scorer, step, test)
             except ValueError:  # An encoder may refuse categories that the training rows lack.
                 model, data = self._narrowed(self.data, np.arange(len(self.groups)))
-                test = FittedFold.of(model, data, split).held_out(self.data)
+                test = FittedFold.of(model, data, split, _fit_clone).held_out(self.data)
                 score = _score(scorer, step, test)
             if not np.isfinite(score):
                 raise ValueError(
@@ -104,7 +104,7 @@ class Elimination:
         """A clone of the model, fitted to the columns of the active groups."""
         model, train = self._narrowed(train, active)
         try:
-            return fit_clone(model, train.table.native, train.y, train.model_params)
+            return _fit_clone(model, train.table.native, train.y, train.model_params)
         except Exception as error:
             if len(active) < len(self.groups):
                 error.add_note(
@@ -123,6 +123,10 @@ class Elimination:
         narrow = partial(_take_columns, support=support)
         params = moved.fit_parameters(model, rows.model_params, narrow)
         return model, replace(rows, table=narrow(rows.table), model_params=params)
+
+
+def _fit_clone(model: Any, X: Rows, y: Any, params: Mapping[str, Any]) -> Any:
+    return fit_with_raw_rows(model, X, y, params, raw_row_keys(model, params))
 
 
 def _take_columns(table: Table, support: Array) -> Table:

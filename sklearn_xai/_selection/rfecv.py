@@ -18,7 +18,7 @@ from sklearn_xai._data.validation import check_count, check_option, find_columns
 from sklearn_xai._explainers.folds import Split, TrainingSet
 from sklearn_xai._explainers.interface import response_of
 from sklearn_xai._explainers.meta import ModelProxy
-from sklearn_xai._models.wrappers import as_model, needs_fit
+from sklearn_xai._models.wrappers import as_model, is_unfitted_stack, needs_fit
 from sklearn_xai._selection.base import Selector, ranks
 from sklearn_xai._selection.elimination import Elimination
 from sklearn_xai._utils.jobs import Workers, with_progress
@@ -40,6 +40,7 @@ class SHAPRFECV(Selector, ModelProxy):
     estimator : unfitted estimator or Pipeline
         Cloned and fitted at each step. A `ColumnTransformer`'s columns, settings such as
         `cat_features` or monotonic constraints, and an `eval_set` follow the columns that are left.
+        Behind a `ColumnTransformer`, give the `eval_set` as raw frames, which each step encodes.
     step : float or int, default=0.2
         What each step drops: a share of the features that are left, rounded down to at least one,
         or a count.
@@ -223,7 +224,7 @@ def _default_scoring(model: Any, data: TrainingSet, splits: list[Split]) -> str 
     counts = [np.bincount(labels[r], data.row_weights[r], len(classes)) for r in chain(*splits)]
     if len(classes) < 2 or not np.all(counts):
         return "accuracy"
-    if hasattr(model, "predict_proba"):
+    if hasattr(model, "predict_proba") or is_unfitted_stack(model):
         return "roc_auc" if len(classes) == 2 else "roc_auc_ovr"
     return "roc_auc" if len(classes) == 2 and hasattr(model, "decision_function") else "accuracy"
 

@@ -10,6 +10,7 @@ import copy
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from sklearn.utils import _safe_indexing
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import as_table, check_same_names, find_columns
 from sklearn_xai._models.wrappers import active_steps
+from sklearn_xai._selection.validation_rows import VALIDATION_ROWS, last_steps_rows, map_rows
 from sklearn_xai._utils.types import Array
 
 # The names in scikit-learn, XGBoost, CatBoost and LightGBM, with LightGBM's aliases.
@@ -43,7 +45,10 @@ _NOT_CARRIED = {
     "per_float_feature_quantization", "forcedsplits_filename", "forcedbins_filename", "init_model",
     "xgb_model", "coef_init",
 }  # fmt: skip
-_VALIDATION_ROWS = ("eval_set", "eval_X", "X_val")
+_RAW_ROWS_ADVICE = (
+    " Or give the Pipeline's last step raw frames with the columns of X, as step__eval_set. With "
+    "metadata routing, list eval_X or X_val in the Pipeline's transform_input."
+)
 
 
 @dataclass(frozen=True)
@@ -99,16 +104,19 @@ class Rearrangement:
     ) -> dict[str, Any]:
         """The keywords for the model's `fit`, where `rearranged` makes the new columns."""
         params, in_place = dict(given), _reaches_last_step_in_place(model)
+        raw_keys = [] if self.has_shadows else raw_row_keys(model, given)
         for key, value in given.items():
             name = key.split("__")[-1]
             if name == "feature_name":  # It only labels the columns, which are others here.
                 del params[key]
             elif name == "callbacks":  # They keep state, and fits may run side by side.
                 params[key] = copy.deepcopy(value)
-            elif name in _VALIDATION_ROWS and value is not None:
-                if not (in_place or name in (getattr(model, "transform_input", None) or ())):
-                    raise self._refusal(f"{key}, behind a step that may move columns,")
-                params[key] = self._validation_rows(key, value, rearranged)
+            elif name in VALIDATION_ROWS and value is not None:
+                is_raw = key in raw_keys or name in (getattr(model, "transform_input", None) or ())
+                if not (in_place or is_raw):
+                    advice = "" if self.has_shadows else _RAW_ROWS_ADVICE
+                    raise self._refusal(f"{key}, behind a step that may move columns,", advice)
+                params[key] = map_rows(key, value, partial(self._validation_rows, key, rearranged))
             elif _names_columns(name, value):
                 labels = given.get(key.removesuffix(name) + "feature_name", "auto")
                 if name in _COLUMN_LISTS and np.ndim(labels) == 1:
@@ -116,13 +124,8 @@ class Rearrangement:
                 params[key] = self._setting(name, value, in_place)
         return params
 
-    def _validation_rows(self, key: str, value: Any, rearranged: Callable[[Table], Table]) -> Any:
-        """Rearrange a table, the X of a pair (X, y), or each of several of those."""
-        if isinstance(value, list | tuple):
-            is_pair = key.endswith("eval_set") and len(value) == 2 and hasattr(value[0], "shape")
-            if is_pair:
-                return self._validation_rows(key, value[0], rearranged), value[1]
-            return type(value)(self._validation_rows(key, part, rearranged) for part in value)
+    def _validation_rows(self, key: str, rearranged: Callable[[Table], Table], value: Any) -> Any:
+        """Check and rearrange one table of validation rows."""
         try:
             table = as_table(value)
             if table.labels is not None and self.table.labels is not None:
@@ -198,12 +201,17 @@ class Rearrangement:
             columns = np.asarray(keys)
         return _safe_indexing(positions, columns, axis=1).iloc[0].tolist()
 
-    def _refusal(self, what: str) -> ValueError:
+    def _refusal(self, what: str, advice: str = "") -> ValueError:
         target = "the shadows" if self.has_shadows else "fewer columns"
         return ValueError(
             f"{what} cannot be carried over to {target}. Leave it out, or put the selector after "
-            "the preprocessing, with feature_groups to keep an encoded feature whole."
+            "the preprocessing, with feature_groups to keep an encoded feature whole." + advice
         )
+
+
+def raw_row_keys(model: Any, params: Mapping[str, Any]) -> list[str]:
+    """The keys of the validation rows that must pass through steps that move their columns."""
+    return [] if _reaches_last_step_in_place(model) else last_steps_rows(model, params)
 
 
 def _keeps_columns(step: Any) -> bool:

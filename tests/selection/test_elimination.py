@@ -14,7 +14,7 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.decomposition import PCA
-from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor, StackingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.feature_selection import RFECV
 from sklearn.frozen import FrozenEstimator
@@ -22,11 +22,11 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import r2_score
 from sklearn.model_selection import GroupKFold, KFold, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from xgboost import XGBRegressor
 
-from sklearn_xai import SHAPRFECV
+from sklearn_xai import SHAPRFECV, SHAPSelector
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(240, 6)), columns=list("abcdef"))
@@ -201,6 +201,63 @@ def test_validation_rows_for_early_stopping_follow_the_columns(library):
     few = X[["b", "e"]]
     by_hand = clone(model).fit(few[:180], Y[:180], eval_set=[(few[180:], Y[180:])], **params)
     assert_allclose(selector.predict(X), by_hand.predict(few))
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
+def test_raw_validation_rows_are_encoded_at_each_step(library):
+    options = {"n_estimators": 200, "learning_rate": 0.5, "max_depth": 2, "n_jobs": 1}
+    if library == "lightgbm":
+        booster = LGBMRegressor(**options, verbose=-1)
+        params = {"callbacks": [early_stopping(2, verbose=False)]}
+    else:
+        booster, params = XGBRegressor(**options, early_stopping_rounds=2), {"verbose": False}
+
+    def encoder(categories, numbers):
+        return make_column_transformer(
+            (OneHotEncoder(sparse_output=False), categories), (StandardScaler(), numbers)
+        )
+
+    shops = SHOPS.copy()
+    shops.loc[0, "shop"] = "rare"  # One fold's encoder refuses this held-out category.
+    train, held_out, weights = shops[:180], shops[180:], 1 + np.arange(180) % 3
+    model = Pipeline([("encode", encoder(["shop", "town"], ["a", "b", "c"])), ("boost", booster)])
+    given = {f"boost__{name}": value for name, value in params.items()}
+
+    def prefer_two(model, rows, y, sample_weight=None):
+        model.predict(rows)
+        return -abs(rows.shape[1] - 2)
+
+    selector = SHAPRFECV(model, cv=2, step=3, scoring=prefer_two)
+    selector.fit(
+        train,
+        SALES[:180],
+        sample_weight=weights,
+        boost__eval_set=[(held_out, SALES[180:])],
+        **given,
+    )
+    assert kept(selector) == ["b", "town"]
+
+    encode = encoder(["town"], ["b"]).fit(train).transform
+    by_hand = clone(booster).fit(
+        encode(train),
+        SALES[:180],
+        sample_weight=weights,
+        eval_set=[(encode(held_out), SALES[180:])],
+        **params,
+    )
+    assert_allclose(selector.predict(shops), by_hand.predict(encode(shops)))
+    with pytest.raises(ValueError, match="raw frames"):
+        selector.fit(train, SALES[:180], boost__eval_set=[(encode(held_out), SALES[180:])])
+
+
+def test_a_stack_with_the_default_final_estimator_is_a_model():
+    stack = make_pipeline(
+        StandardScaler(), StackingClassifier([("linear", LogisticRegression())], cv=2)
+    )
+    selector = SHAPRFECV(stack, cv=2, step=4).fit(X, Y > 0)
+    assert (kept(selector), selector.scoring_) == (["b", "e"], "roc_auc")
+    assert selector.predict_proba(X).shape == (240, 2)
+    assert kept(SHAPSelector(stack, max_features=2).fit(X, Y > 0)) == ["b", "e"]
 
 
 @pytest.mark.parametrize("contain", [np.array, pl.from_pandas, sparse.csr_array])
