@@ -181,7 +181,8 @@ def fidelity_score(
     check_scalar(redrawn, "redrawn", (int, float), min_val=0, max_val=1, include_boundaries="right")
     lime, table, rows = _explainer_and_rows(explainer, X, max_rows, LIMEExplainer)
     rng, pool = np.random.default_rng(1), rows.stack(table)
-    groups, errors, spreads = interface.groups_of(lime), 0.0, 0.0
+    groups = interface.groups_of(lime)
+    errors, spreads = np.zeros((2, interface.response_of(lime).n_outputs))
     for row in range(len(rows)):
         is_redrawn = rng.random((_N_NEIGHBORS, len(groups))) < redrawn
         others = rng.integers(len(rows), len(pool), is_redrawn.shape)

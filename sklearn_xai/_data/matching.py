@@ -148,7 +148,7 @@ def _ranks_and_bins(column: Array, mass: Array) -> tuple[Array, Array]:
     of_distinct = np.arange(len(values)) * (_N_BINS // 4) // len(values)
     bins = (quantiles * _N_BINS + 1e-9).astype(np.intp) + of_distinct + np.isnan(values)
     deviation = np.sqrt(shares @ (quantiles - 0.5) ** 2)
-    return (quantiles[codes] - 0.5) / max(deviation, 1e-3), bins[codes]
+    return (quantiles[codes] - 0.5) / np.maximum(deviation, 1e-3), bins[codes]
 
 
 def _gaussian_kernel(first: Array, second: Array) -> Array:

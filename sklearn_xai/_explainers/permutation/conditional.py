@@ -117,7 +117,7 @@ def _encode(table: Table, position: int) -> Array:
         codes = column.factorize(use_na_sentinel=False)[0]
         counts = np.bincount(codes)
         levels = np.argsort(-counts, kind="stable")[:_MAX_LEVELS]
-        is_kept = counts[levels] >= min(_MIN_LEVEL_ROWS, counts.max())
+        is_kept = counts[levels] >= min(_MIN_LEVEL_ROWS, int(counts.max()))
         return _standardised(codes[:, None] == levels[is_kept])
     is_known = column.notna().to_numpy()
     numbers = np.zeros((len(column), 1))

@@ -47,8 +47,9 @@ def test_values_are_those_of_the_model(case):
 def test_what_trees_cannot_represent_takes_the_any_model_algorithm(case):
     model, X = UNSUPPORTED_CASES[case]()
     background, row = rows(X, 0, 6), rows(X, 7, 8)
+    reason = "infinity" if "unmet" in case else f"model: (it|{type(model).__name__}'s)"
     for options in ({"algorithm": "tree"}, {"value_function": "tree_path"}):
-        with pytest.raises(ValueError, match="infinity" if "unmet" in case else "model: it"):
+        with pytest.raises(ValueError, match=reason):
             SHAPExplainer(model, **options).fit(background)
     if case == "catboost_unmet_class":
         return  # Its margin is minus infinity for that class.

@@ -81,7 +81,7 @@ def _values(statistic: Json, counts: Array, denominator: int) -> Array:
     kind, border = statistic["ctr_type"], statistic["target_border_idx"]
     counts = np.pad(counts, [(0, 1), (0, 0)])
     if kind in ("Counter", "FeatureFreq"):
-        part, total = counts[:, 0], np.float32(denominator)
+        part, total = counts[:, 0], np.full(len(counts), denominator, dtype=np.float32)
     elif kind in ("BinarizedTargetMeanValue", "FloatTargetMeanValue"):
         part, total = counts.T
     elif kind == "Buckets":
