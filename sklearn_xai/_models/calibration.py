@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import sklearn
 from scipy import special
 
 from sklearn_xai._models import links
@@ -16,8 +17,8 @@ from sklearn_xai._models.sums import sum_of
 from sklearn_xai._utils.types import Array
 from sklearn_xai.exceptions import UnsupportedModelError
 
-_SMALLEST_PROBABILITY = 1e-12
-"""What scikit-learn adds to a probability before temperature scaling takes its log."""
+_PREFERS_PROBABILITIES = not sklearn.__version__.startswith("1.9.")
+"""From 1.10, scikit-learn calibrates `predict_proba` if it can, and a sigmoid takes its logit."""
 _ISOTONIC_GAIN = 30
 """An isotonic curve climbs between neighbouring scores, where float32's last digit shows."""
 
@@ -58,12 +59,21 @@ class _EachClass:
 
 
 @dataclass(frozen=True)
-class _TemperedProbabilities:
-    slope: float
+class _Logits:
+    """What a calibrator makes of probabilities: each one's logit, or for a softmax its log."""
+
+    is_for_softmax: bool
+    epsilon: float
+    is_sum: bool
+    """Whether they are a sum, as of trees, whose rounding can miss 1 where the model's does not."""
 
     def __call__(self, probabilities: Array) -> Array:
-        logits = np.log(np.maximum(probabilities, 0) + _SMALLEST_PROBABILITY)
-        return links.Softmax(self.slope)(logits)
+        if not _PREFERS_PROBABILITIES:
+            return np.log(np.maximum(probabilities, 0) + 1e-12)
+        if self.is_sum:
+            probabilities = np.where(probabilities > 1 - 1e-11, 1, probabilities)
+        clipped = probabilities.clip(self.epsilon, 1 - self.epsilon)
+        return np.log(clipped) if self.is_for_softmax else special.logit(clipped)
 
 
 class _CalibratedReader(MetaReader):
@@ -84,15 +94,20 @@ class _CalibratedReader(MetaReader):
         return sum_of([fold.times(share) for fold in folds], parser.n_columns)
 
     def _parse_fold(self, parser: MemberParser, fold: Any) -> ParsedModel:
-        has_scores = hasattr(fold.estimator, "decision_function")
+        has_scores = hasattr(fold.estimator, "decision_function") and not (
+            _PREFERS_PROBABILITIES and hasattr(fold.estimator, "predict_proba")
+        )
         method = "decision_function" if has_scores else "predict_proba"
         scores = parser.parse(fold.estimator, method, "calibrated classifier")
-        classes = self.model.classes_
+        classes, is_tempered = self.model.classes_, fold.method == "temperature"
+        if not has_scores and (
+            is_tempered or (_PREFERS_PROBABILITIES and fold.method == "sigmoid")
+        ):
+            epsilon = float(np.finfo(np.float32 if scores.is_single_precision else np.float64).eps)
+            scores = scores.then(_Logits(is_tempered, epsilon, scores.link is None))
         with parsing():
-            if fold.method == "temperature":
+            if is_tempered:
                 slope = float(fold.calibrators[0].beta_)
-                if not has_scores:
-                    return scores.then(_TemperedProbabilities(slope))
                 if scores.n_outputs == 1:  # The softmax of minus the score and the score.
                     return scores.then(links.BothClasses(links.Sigmoid(2 * slope)))
                 return scores.then(links.Softmax(slope))
