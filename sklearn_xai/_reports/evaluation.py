@@ -38,6 +38,7 @@ N_DISPUTED = 3
 _SHUFFLED_ROWS = 10_000
 _USUAL_KURTOSIS = 10
 _EVALUATIONS = 4000
+_FEW_BACKGROUND_ROWS = 1000
 _KEPT_ROWS = ("support_vectors_", "n_samples_fit_", "X_train_", "X_fit_")
 _SLOWDOWN = 10
 
@@ -88,7 +89,7 @@ class Evaluation:
         columns = []
         for name, (model, _) in self.last_fits.items():
             with _name_in_errors(name):
-                columns.append(_predictions(self._explainer(model, max_background=1), rows))
+                columns.append(_predictions(self._explainer(model, size=1), rows))
         return np.column_stack(columns)
 
     def __call__(self, fold: Fold) -> dict[str, Outcome]:
@@ -116,8 +117,13 @@ class Evaluation:
             )
         return outcomes
 
-    def on_background(self, kind: Any, model: Any, **options: Any) -> Any:
-        """A fitted explainer of this kind, on the scale and background that all models share."""
+    def on_background(
+        self, kind: Any, model: Any, size: int | None = _FEW_BACKGROUND_ROWS, **options: Any
+    ) -> Any:
+        """A fitted explainer of this kind, on the scale and background that all models share.
+
+        It is given at most `size` of those rows, because its `fit` may predict them all.
+        """
         explainer = kind(
             model,
             response_method="predict_proba" if self.classifies else "predict",
@@ -128,9 +134,9 @@ class Evaluation:
             **options,
         )
         target = next(iter(self.data.values())).take(np.arange(0)).y  # Only its names are needed.
-        return fit_on(
-            explainer, TrainingSet(self.background.table, target, self.background.weights)
-        )
+        rng = np.random.default_rng([self.seed, 2])
+        rows = Background.sample(self.background.table, self.background.weights, size, rng)
+        return fit_on(explainer, TrainingSet(rows.table, target, rows.weights))
 
     def _fit(self, fold: Fold, name: str) -> tuple[Any, float]:
         """A model for this fold, and the seconds that it took to train."""
@@ -141,11 +147,12 @@ class Evaluation:
                 model = fit_clone(model, train.table.native, train.y, train.model_params)
         return model, time.perf_counter() - start
 
-    def _explainer(self, model: Any, **options: Any) -> SHAPExplainer:
+    def _explainer(self, model: Any, size: int | None = None) -> SHAPExplainer:
         """A SHAP explainer of one output, with fewer evaluations for a slow model."""
         least = least_budget(self.background.table.n_columns, len(self.background)) + 2
         budget = max(_EVALUATIONS // _slowdown(model), least)
-        explainer = self.on_background(SHAPExplainer, model, max_evals=budget, **options)
+        size = size or (_FEW_BACKGROUND_ROWS if _slowdown(model) > 1 else None)
+        explainer = self.on_background(SHAPExplainer, model, size, max_evals=budget)
         if response_of(explainer).n_outputs > 1:
             raise ValueError("A comparison shows one class. Name it: output=(target, label).")
         return explainer
