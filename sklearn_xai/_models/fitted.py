@@ -46,7 +46,7 @@ class FittedModel:
         rows: Table | None = None,
     ) -> None:
         self.response, self.probe, self.obstacle = response, probe, obstacle
-        self._is_parsed = False
+        self._is_parsed = self._is_background_right = False
         self.memory: dict[str, Any] = {"lineage": []}
         self.lineage = Lineage(self.memory["lineage"], rows)
         self._known = self._background = probe.take(slice(0))
@@ -132,11 +132,14 @@ class FittedModel:
 
         Return why the parsed copy is wrong for some rows of `table`, or None if it is right.
         """
-        size = max(64, len(table) // 50)
+        is_background = table is self._background  # Every curve asks about these same rows.
+        size = 64 if is_background and self._is_background_right else max(64, len(table) // 50)
         rows = table.take(slice(None, None, -(-len(table) // size)))
         parsed, problem = self.parsed if self._is_parsed else None, None
         if parsed is not None:
             problem = self._difference(parsed, self.response(rows.native), rows)
+        if is_background:
+            self._is_background_right = problem is None
         if not len(self._known):
             return problem
         known: Array | None
