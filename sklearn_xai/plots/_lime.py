@@ -72,7 +72,7 @@ def lime(
     style.note(
         ax,
         f"prediction {format_amounts(explanation.predictions)[0]}",
-        f"fidelity (R²) {explanation.fidelity[0]:.2f}",
+        f"fidelity (R²) {explanation.fidelity[0]:z.2f}",
         style.share(len(shown), n_used, "weights"),
     )
     return ax

@@ -21,6 +21,12 @@ LETTER = 0.6 * SIZE / 72
 
 # One Han character is drawn differently in each country, so the script beside it picks the font.
 _REGIONS = (("[\uac00-\ud7af]", "KR"), ("[\u3040-\u30ff]", "JP"), ("", "SC"))
+# A word ends at a space, at a separator that is no minus sign, and in the middle of camelCase.
+# Chinese and Japanese have no spaces, and may break after any character.
+_BETWEEN_WORDS = re.compile(
+    r"(?<= )|(?<=[^\W_][_/])(?! )|(?<=\w[-.])(?=[^\W\d])|(?<=[a-z]{2})(?=[A-Z][a-z])"
+    r"|(?<=[\u3040-\u30ff\u3400-\u9fff])(?=\w)"
+)
 
 
 def literal(*texts: str, size: float = SIZE) -> dict[str, Any]:
@@ -41,13 +47,21 @@ def width_of(text: str) -> int:
 
 
 def fit(text: str, width: int, lines: int = 1) -> str:
-    """Wrap to `width` letters, and drop the middle of what would take more than `lines`."""
+    """Wrap to `width` letters, between words. An ellipsis stands for whatever does not fit."""
     text = re.sub(r"[\x00-\x1f\x7f]", " ", text)  # No font has control characters.
     text = " ".join(text.split())
-    room = width * lines
-    while len(wrapped := _wrap(_elide(text, room), width)) > lines:
-        room -= 1
-    return "\n".join(wrapped)
+    if lines == 1:
+        return _elide(text, width)
+    words, wrapped = _BETWEEN_WORDS.split(text), []
+    while words and len(wrapped) < lines - 1:
+        count = _count_fitting(words, width)
+        wrapped.append(_elide("".join(words[:count]).strip(), width))
+        words = words[count:]
+    last = "".join(words).strip()
+    if width_of(last) > width and len(words) > 1:  # The end stays, as it often holds a value.
+        count = _count_fitting(words[::-1], width - 1)
+        last = "…" + "".join(words[-count:]).strip()
+    return "\n".join([*wrapped, _elide(last, width)]).strip()
 
 
 def fit_all(texts: Sequence[str], width: int, lines: int = 1) -> list[str]:
@@ -76,7 +90,7 @@ def format_value(value: Any) -> str:
         return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
     if isinstance(value, bool) or not isinstance(value, Real):
         return str(value)
-    number = float(value)
+    number = float(value) + 0.0  # The sum turns minus zero into zero.
     if isinstance(value, Integral) or 1e4 <= abs(number) < 1e15:
         return _with_minus(f"{round(value):{',' * (abs(number) >= 1e4)}d}")
     return _with_minus(f"{number:.{5 if abs(number) >= 1 else 4}g}")
@@ -88,7 +102,9 @@ def format_amounts(amounts: Any, *, like: Any = None, signed: bool = False) -> l
     largest = np.max(sizes, where=np.isfinite(sizes), initial=0.0) or 1.0
     decimals = max(2 - int(np.floor(np.log10(largest))), 0)
     form = f",.{decimals}f" if 1e-4 <= largest < 1e12 else ".3g"
-    return [_with_minus(f"{amount:{'+' * signed}{form}}") for amount in amounts]
+    texts = (f"{amount:{'+' * signed}{form}}" for amount in amounts)
+    # What rounds to zero has no sign.
+    return [_with_minus(text) if text.strip("+-0.") else text.lstrip("+-") for text in texts]
 
 
 def _with_minus(number: str) -> str:
@@ -110,16 +126,12 @@ def _elide(text: str, width: int) -> str:
     return f"{_head(text, width // 2).rstrip()}…{tail.lstrip()}"
 
 
-def _wrap(text: str, width: int) -> list[str]:
-    lines = []
-    while width_of(text) > width:
-        head = _head(text, width)
-        breaks = [found.end() for found in re.finditer("[ _/…-]", text[: len(head) + 1])]
-        breaks = [end for end in breaks if len(text[:end].rstrip()) <= len(head)]
-        end = breaks[-1] if breaks and breaks[-1] > len(head) // 3 else max(len(head), 1)
-        lines.append(text[:end].rstrip())
-        text = text[end:].lstrip()
-    return [*lines, text]
+def _count_fitting(words: list[str], width: int) -> int:
+    """How many of the first words fit on a line. One that is too long gets a line to itself."""
+    count = 1
+    while count < len(words) and width_of("".join(words[: count + 1]).rstrip()) <= width:
+        count += 1
+    return count
 
 
 @lru_cache(maxsize=256)
