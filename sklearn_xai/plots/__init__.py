@@ -13,6 +13,8 @@ from sklearn_xai.plots._images import image, image_grid
 from sklearn_xai.plots._importances import importances
 from sklearn_xai.plots._interactions import dependence, interaction_matrix
 from sklearn_xai.plots._lime import lime, neighborhood
+from sklearn_xai.plots._performance import calibration, confusion_matrix, precision_recall, roc
+from sklearn_xai.plots._residuals import predicted_vs_actual, residuals
 from sklearn_xai.plots._rows import heatmap
 from sklearn_xai.plots._waterfall import waterfall
 
@@ -21,6 +23,8 @@ __all__ = [
     "bar",
     "beeswarm",
     "boruta",
+    "calibration",
+    "confusion_matrix",
     "decision",
     "dependence",
     "elimination",
@@ -35,5 +39,9 @@ __all__ = [
     "lime",
     "neighborhood",
     "partial_dependence",
+    "precision_recall",
+    "predicted_vs_actual",
+    "residuals",
+    "roc",
     "waterfall",
 ]

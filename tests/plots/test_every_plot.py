@@ -90,7 +90,15 @@ def cases(names):
         n_features_=3, rule="one_standard_error", scoring_="r2", ranking_=np.array([4, 1, 2, 3]),
         feature_names_in_=np.array(names),
     )  # fmt: skip
+    labels, scores = np.resize(names, 200), np.linspace(0, 1, 200)
+    models = {name: np.roll(scores, 20 * i) for i, name in enumerate(names)}
     return {
+        "roc": ([scores > 0.6, models], {}),
+        "precision_recall": ([scores > 0.6, models], {}),
+        "calibration": ([scores > 0.6, models], {}),
+        "confusion_matrix": ([labels, np.sort(labels)], {}),
+        "residuals": ([scores**2, models], {}),
+        "predicted_vs_actual": ([scores**2, models], {}),
         "bar": ([one], {}),
         "bar classes": ([classes], {}),
         "bar row": ([one[0]], {}),
