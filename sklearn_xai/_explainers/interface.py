@@ -16,8 +16,13 @@ from sklearn_xai._data.table import Table
 from sklearn_xai._explainers.base import TabularExplainer
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.lime.explainer import LIMEExplainer
+from sklearn_xai._explainers.sage.losses import RowLoss
+from sklearn_xai._explainers.sage.values import LossAttributions, attribute_loss
+from sklearn_xai._explainers.shap.explainer import SHAPExplainer
+from sklearn_xai._models.fitted import FittedModel
 from sklearn_xai._models.parsed import ParsedModel
 from sklearn_xai._models.response import Response
+from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.types import Array, Rows
 
 Explainer = TypeVar("Explainer", bound=TabularExplainer)
@@ -87,3 +92,23 @@ def surrogate_features(lime: LIMEExplainer, table: Table) -> Array:
     coded = lime._distribution.encode(table)
     rows = (coded.take(slice(row, row + 1)) for row in range(len(table)))
     return np.vstack([lime._sample.design(row, row) for row in rows])
+
+
+def loss_attributions(
+    explainer: SHAPExplainer, data: TrainingSet, *, max_evals: int, seed: int
+) -> LossAttributions:
+    """SAGE values of the explainer's model on held-out rows, which are also the background.
+
+    The loss is the log loss of all classes for probabilities, and else the squared error. Of
+    several targets, only the explained one counts. The rows and draws do not depend on the model,
+    so two models' `values` can be subtracted row by row. No feature may be skipped.
+    """
+    table = conform(explainer, data.table.native)
+    model = explainer._verified(table)._model
+    if len(classes := model.response.observed["classes"]) == 1 and len(classes[0]) > 2:
+        response = explainer._make_response(table, output=None, observed=model.response.observed)
+        explained, model = model, FittedModel(response, model.probe, model.obstacle)
+        model.parsed_with_all_outputs = explained.parsed_with_all_outputs
+    loss = RowLoss.of("auto", model.response, data.y)
+    arguments = model, explainer._groups, table, data.row_weights, None, loss
+    return attribute_loss(*arguments, budgets=(max_evals, max_evals), seed=seed, workers=Workers(1))

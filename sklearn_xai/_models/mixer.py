@@ -1,6 +1,7 @@
 """Predicting rows that mix an explained row with a background row, through sums and links."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,20 @@ class Mixer:
             pool = references.stack(references.conform(encoded))
             margin = self.model.component.mixed_rows(pool, self.group_of).predict(*mixes[1:])
         return [self.model.finish(margin), margin]
+
+    def within_background(self, merged: Array) -> Callable[[Array, Array, Array], Array]:
+        """A function like `MixedRows.predict`, for the outputs of mixes of two background rows.
+
+        It encodes nothing again. Its masks are over `merged`, which maps each group to a new one.
+        """
+        parts = [member.within_background(merged) for member in self._members] or [
+            self.model.component.mixed_rows(self.background, merged[self.group_of]).predict
+        ]
+        return partial(_finished_sum, self.model, parts)
+
+
+def _finished_sum(model: ParsedModel, parts: list[Callable[..., Array]], *mixes: Array) -> Array:
+    return model.finish(sum((predict(*mixes) for predict in parts), np.zeros(())))
 
 
 def leaves(model: ParsedModel) -> list[ParsedModel]:

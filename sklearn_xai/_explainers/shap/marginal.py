@@ -61,6 +61,12 @@ def model_to_sample(model: FittedModel, algorithm: str) -> ParsedModel | None:
     if parsed and parsed.offers("shapley_solver"):
         # With these two, the user asks for the model's own predictions.
         return model.black_box if algorithm in ("exact", "kernel") else None
+    return model_to_mix(model)
+
+
+def model_to_mix(model: FittedModel) -> ParsedModel:
+    """The parsed model if it predicts mixed rows quickly, and else whatever predicts faster."""
+    parsed = model.parsed
     if parsed and any(
         leaf.offers("mixed_rows") or leaf.component.is_quick for leaf in leaves(parsed)
     ):

@@ -1,0 +1,1 @@
+"""SAGE: Shapley values of a model's loss."""
