@@ -60,6 +60,14 @@ def with_background(
     return twin
 
 
+def for_one_worker(explainer: Any) -> Any:
+    """A copy that only has to `transform`, on one core of a cluster that has others to run."""
+    twin = copy.copy(explainer)
+    twin.n_jobs, twin.progress = 1, False
+    twin._has_importance_pool = False  # Or else pickling it would compute the importances.
+    return twin
+
+
 def conform(explainer: TabularExplainer, X: Rows) -> Table:
     """Check the columns of new rows, and bring them into the container that the model takes."""
     return explainer._conformed(X)
@@ -109,6 +117,6 @@ def loss_attributions(
         response = explainer._make_response(table, output=None, observed=model.response.observed)
         explained, model = model, FittedModel(response, model.probe, model.obstacle)
         model.parsed_with_all_outputs = explained.parsed_with_all_outputs
-    loss = RowLoss.of("auto", model.response, data.y)
+    loss = RowLoss.of("auto", model.response, data.y, is_fold=True)
     arguments = model, explainer._groups, table, data.row_weights, None, loss
     return attribute_loss(*arguments, budgets=(max_evals, max_evals), seed=seed, workers=Workers(1))

@@ -6,9 +6,8 @@ keeps the link to the other columns, and `inference` gives the standard errors.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -32,6 +31,7 @@ from sklearn_xai._explainers.permutation.inference import (
 )
 from sklearn_xai._explainers.permutation.scorers import ONLY, named_scorings
 from sklearn_xai._explainers.perturbation import PerturbationExplainer
+from sklearn_xai._explainers.scored import ScoredExplainer
 from sklearn_xai._models.wrappers import needs_fit
 from sklearn_xai._utils.batches import batch_size, batches
 from sklearn_xai._utils.jobs import Workers
@@ -39,7 +39,7 @@ from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.types import Array, Rows
 
 
-class PermutationImportance(PerturbationExplainer):
+class PermutationImportance(ScoredExplainer, PerturbationExplainer):
     """How far a model's score falls when a feature, or a group of them, is shuffled.
 
     `fit(X, y)` measures that. `transform` is its counterpart for single rows, and needs no `y`:
@@ -285,26 +285,6 @@ class PermutationImportance(PerturbationExplainer):
         if groups is not None and np.size(groups) != len(data.table):
             raise ValueError(f"groups must hold one label for each of the {len(data.table)} rows.")
         return data
-
-    def _splits_of(self, data: TrainingSet, scored: bool = True) -> list[Split]:
-        """The folds of `cv`. There must be some, as an unfitted model is scored on them."""
-        if splits := super()._splits_of(data, scored):
-            return splits
-        if not isinstance(self.cv, str | Integral):
-            raise ValueError("cv gives no folds. If it is a generator, it has been used up.")
-        raise ValueError(
-            f"{len(data.table)} sample(s) are too few to hold out folds, which needs four rows "
-            "and, with groups, two of them. Pass cv=None, or a fitted model."
-        )
-
-    def _fit_with_folds(self, data: TrainingSet, splits: list[Split]) -> list[FittedFold]:
-        """Each fold's model is trained once, for both the scores and the attributions."""
-        folds = self._each_fold(partial(FittedFold.of, self.estimator, data), splits)
-        self._fit(replace(data, fitted_folds=folds))
-        return folds
-
-    def _each_fold(self, work: Callable[[Any], Any], folds: Sequence[Any]) -> list[Any]:
-        return list(self._workers.map(work, folds, len(folds), label="Folds", calls_model=True))
 
     def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
         super()._learn(data, rng)

@@ -46,12 +46,16 @@ class RowLoss:
     is_probability: bool
 
     @classmethod
-    def of(cls, loss: Any, response: Response, y: Any) -> Self:
-        """Match the columns and labels of `y` with the explained outputs."""
+    def of(cls, loss: Any, response: Response, y: Any, *, is_fold: bool = False) -> Self:
+        """Match the columns and labels of `y` with the explained outputs.
+
+        The model of a fold may lack some classes, so its labels are not compared with those of `y`.
+        """
         function = check_loss(loss)
         is_probability = response.scale == "probability" or function == "log_loss"
         if function == "auto":
             function = "log_loss" if is_probability else "squared_error"
+        _check_scale(function, response)
         y = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
         y = y.reshape(len(y), -1)
         if pd.isna(y).any():
@@ -70,7 +74,8 @@ class RowLoss:
             y_true = numbers[:, 0] if len(chosen) == 1 else numbers
             return cls(function, numbers, y_true, [[k] for k in range(len(chosen))], is_probability)
 
-        _check_labels(y, classes)
+        if not is_fold:
+            _check_labels(y, classes)
         pairs: list[Any] = keys if len(classes) > 1 else [(0, key) for key in keys]
         targets = np.column_stack([y[:, target] == label for target, label in pairs]).astype(float)
         outputs: dict[int, list[int]] = {}
@@ -122,6 +127,20 @@ class RowLoss:
                 "the predictions before a logarithm or a division."
             )
         return losses.reshape(n_rows, count, -1).mean(axis=2)
+
+
+def _check_scale(function: Any, response: Response) -> None:
+    """Refuse a built-in loss for a classifier's outputs that are not what it compares."""
+    if callable(function) or response.outputs.chosen[0].key is None:
+        return
+    if response.scale != "probability" and (
+        function == "log_loss" or response.scale != "predicted class"
+    ):
+        raise ValueError(
+            f"loss={function!r} needs probabilities, but the model's outputs are on the scale "
+            f"{response.scale!r}. Leave loss and response_method at 'auto', calibrate the model "
+            "with CalibratedClassifierCV, or pass a function as the loss."
+        )
 
 
 def _numbers(y: Array, n_columns: int) -> Array:

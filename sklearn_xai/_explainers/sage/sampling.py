@@ -17,6 +17,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import comb
 
 from sklearn_xai._explainers.sage.losses import RowLoss
 from sklearn_xai._shapley.orders import Orders
@@ -67,32 +68,68 @@ class Sampler:
     """In random order."""
     reference_weights: Array
     n_groups: int
+    workers: Workers
 
     def estimate(
-        self, terms: Sequence[Term], n_evals: int, rng: np.random.Generator, workers: Workers
+        self,
+        terms: Sequence[Term],
+        n_evals: int,
+        rng: np.random.Generator,
+        among: Array,
+        counts: Array,
     ) -> Estimate:
-        """The values of a sum of models, from about `n_evals` predictions of each."""
-        n_rows, targets = len(self.weights), self.loss.targets
-        values, deviations = np.zeros((n_rows, self.n_groups)), []
-        for level in self._levels(n_evals // (2 * self.n_groups - 1)):
+        """What some rows add to the values of a sum of models, from `n_evals` predictions of each.
+
+        Both masks are over the rows. Those `among` are drawn from, and a draw is dropped unless its
+        row `counts`.
+        """
+        candidates, mass = np.flatnonzero(among), self.weights[among].sum()
+        targets = self.loss.targets[candidates]
+        values, deviations = np.zeros((len(self.weights), self.n_groups)), []
+        for level in self._levels(n_evals // (2 * self.n_groups - 1), len(candidates)):
             # Neighbouring draws have the same row or a similar target, so their difference shows
             # the error that such an evenly spread sample has.
-            order = np.lexsort((rng.random(n_rows), *targets.T))
-            rows = order[_systematic(self.weights[order], level.n_draws, rng.random())]
+            order = candidates[np.lexsort((rng.random(len(candidates)), *targets.T))]
+            rows = order[_systematic(self.weights[order] / mass, level.n_draws, rng.random())]
             cells = level.size * 2 * self.n_groups * 4 * targets.shape[1] + 4 * self.n_groups**2
             blocks = batches(level.n_draws, batch_size(cells, TASK_CELLS))
             tasks = self._tasks(rows, blocks, rng)
             work = partial(self._gains, terms, level)
-            parts = workers.map(work, tasks, len(blocks), label="SAGE", calls_model=True)
-            gains = gather(blocks, parts) * (level.factor / level.n_draws)
-            values += gains.sum(axis=0)
+            parts = self.workers.map(work, tasks, len(blocks), label="SAGE", calls_model=True)
+            gains = (
+                gather(blocks, parts) * counts[rows, None] * (level.factor * mass / level.n_draws)
+            )
+            values[candidates] += gains.sum(axis=0) / mass
             np.add.at(values, rows, (gains - gains.mean(axis=0)) / self.weights[rows, None])
             deviations.append(gains[::2] - gains[1::2])
         return Estimate(values, np.vstack(deviations))
 
-    def _levels(self, n_pairs: int) -> list[_Level]:
+    def enumerated(self, term: Term) -> Array:
+        """The exact values (n_rows, n_groups), from every subset of groups and every reference."""
+        n_rows, n_groups = len(self.weights), self.n_groups
+        masks = (np.arange(2**n_groups)[:, None] >> np.arange(n_groups) & 1).astype(bool)
+        sizes = masks.sum(axis=1, keepdims=True)
+        shapley = 1 / (n_groups * comb(n_groups - 1, sizes - masks))
+        cells = len(self.references) * len(masks) * 4 * term.of_rows.shape[1]
+        blocks = batches(n_rows, batch_size(cells, TASK_CELLS))
+        work = partial(self._losses_of_subsets, term, masks)
+        parts = self.workers.map(work, blocks, len(blocks), label="SAGE", calls_model=True)
+        losses = gather(blocks, parts)
+        falls = (losses[:, np.arange(len(masks)) & ~(1 << j)] - losses for j in range(n_groups))
+        return np.column_stack([fall @ shapley[:, j] for j, fall in enumerate(falls)])
+
+    def _losses_of_subsets(self, term: Term, masks: Array, block: slice) -> Array:
+        rows = np.arange(block.start, block.stop)
+        references, each = (
+            np.tile(self.references, (len(rows), 1)),
+            np.tile(masks, (len(rows), 1, 1)),
+        )
+        means = np.einsum("b,nbck->nck", self.reference_weights, term.mixed(rows, references, each))
+        return self.loss.take(rows)(means)
+
+    def _levels(self, n_pairs: int, n_rows: int) -> list[_Level]:
         """Share out the pairs of a row and a reference. Each level gets half of the one before."""
-        n_rows, n_references = len(self.weights), len(self.references)
+        n_references = len(self.references)
         sizes = [max(n_pairs // (4 * n_rows), _FEWEST_REFERENCES)]
         while 2 * sizes[-1] < n_references:
             is_affordable = n_pairs >> len(sizes) >= _FEWEST_DRAWS * _RATIO * sizes[-1]
@@ -141,9 +178,8 @@ class Sampler:
                 sizes = np.array([level.size] + [level.coarse_size] * (n_sets - 1))
                 pull = _PULL * (1 / sizes - 1 / len(self.references))
                 means += pull[:, None, None] * (own[:, None] - means)
-            losses += term.sign * loss(means.reshape(n_draws, -1, own.shape[2])).reshape(
-                losses.shape
-            )
+            of_means = loss(means.reshape(n_draws, -1, own.shape[2]))
+            losses += term.sign * of_means.reshape(losses.shape)
             of_rows += term.sign * loss(own)
         if level.coarse_size:
             change, of_rows = losses[:, 0] - losses[:, 1:].mean(axis=1), 0 * of_rows

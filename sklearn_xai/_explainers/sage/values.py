@@ -26,6 +26,11 @@ from sklearn_xai._utils.types import Array
 _IMITATION_SHARE = 0.08
 """The share of the budget that goes into making the imitation."""
 _MOST_IMITATION_REFERENCES = 64
+_EXTREME = 5
+"""A row is extreme if the loss saved on it is this many mean deviations from the average."""
+_EXTREME_SHARE = 0.2
+_OF_VALUES, _OF_ROWS = 0.01, 0.35
+"""The Monte Carlo error that suffices, as a share of the values and of the rows' error, in norm."""
 
 
 class LossAttributions(NamedTuple):
@@ -54,16 +59,16 @@ def attribute_loss(
     loss: RowLoss,
     *,
     budgets: tuple[int, int],
-    tolerance: float = 0.0,
     seed: int,
     workers: Workers,
 ) -> LossAttributions:
     """Split the loss that a model saves on some rows. Without a `background`, they are their own.
 
-    `budgets` are the fewest and the most predictions to spend. Between them, the aim is a Monte
-    Carlo error of `tolerance` times the values, in norm.
+    `budgets` are the fewest and the most predictions to spend. Between them, sampling stops once
+    its error is small beside the values, or beside the error that the choice of rows causes.
     """
-    rng, most_rows = np.random.default_rng(seed), large_background_size(table)
+    rng = np.random.default_rng(seed)
+    most_rows = large_background_size(table, len(groups) * model.response.n_outputs)
     rows, row_weights = draw_rows(rng.permutation(len(table)), weights, most_rows, rng)
     rows, row_weights = np.sort(rows), row_weights[np.argsort(rows)]
 
@@ -87,40 +92,51 @@ def attribute_loss(
     saved += base_loss - model_loss - row_weights @ saved  # The rows may be a sample.
 
     order = rng.permutation(len(references))
-    sampler = Sampler(
-        loss.take(rows), row_weights, references[order], reference_weights[order], len(groups)
-    )
+    shuffled = references[order], reference_weights[order]
+    sampler = Sampler(loss.take(rows), row_weights, *shuffled, len(groups), workers)
     mixer = Mixer(model.holding(model_to_mix(model), len(pool)), pool, np.arange(pool.n_columns))
-    estimate = partial(_estimate, sampler, mixer, pool, predictions, groups, saved, rng, workers)
-    values, deviations = estimate(budgets[0])
-    allowed = tolerance**2 * np.square(row_weights @ values).sum()
-    if budgets[1] > budgets[0] and (variance := np.square(deviations).sum()) > allowed:
-        needed = 1.2 * budgets[0] * variance / allowed if allowed else np.inf
-        values, deviations = estimate(int(min(needed, budgets[1])))
+    term = Term(1, predictions, partial(_mixed, mixer.within_background(groups.of_column)))
+    estimate = partial(_estimate, sampler, term, mixer, pool, groups, saved, rng)
+    if 2 ** len(groups) * len(rows) * len(references) <= budgets[1]:
+        exact = Estimate(sampler.enumerated(term), np.zeros((0, len(groups))))
+        values, variances = _adding_up(exact, saved)
+    else:
+        values, variances = _adding_up(estimate(budgets[0]), saved)
+    noise = variances.sum()
+    of_rows = row_variances(values, row_weights).sum() - noise
+    allowed = max(_OF_ROWS**2 * of_rows, _OF_VALUES**2 * np.square(row_weights @ values).sum())
+    if budgets[1] > budgets[0] and noise > allowed:
+        needed = 1.2 * budgets[0] * noise / allowed if allowed else np.inf
+        values, variances = _adding_up(estimate(int(min(needed, budgets[1]))), saved)
 
-    variances = np.square(deviations).sum(axis=0)
-    if len(rows) < (n_given := np.count_nonzero(weights)):
-        spread = np.square(row_weights) @ np.square(values - row_weights @ values)
-        variances += (1 - len(rows) / n_given) * np.maximum(spread - variances, 0)
+    left_out = 1 - len(rows) / np.count_nonzero(weights)
+    variances += left_out * np.maximum(row_variances(values, row_weights) - variances, 0)
     return LossAttributions(
         values, row_weights, float(base_loss), float(model_loss), rows, variances
     )
 
 
+def row_variances(values: Array, weights: Array, units: Array | None = None) -> Array:
+    """The variance of the rows' weighted mean. Rows with the same unit may depend on each other."""
+    units = np.arange(len(values)) if units is None else np.unique(units, return_inverse=True)[1]
+    totals = np.zeros((units.max() + 1, values.shape[1]))
+    np.add.at(totals, units, weights[:, None] * (values - weights @ values))
+    return np.square(totals).sum(axis=0) * len(totals) / max(len(totals) - 1, 1)
+
+
 def _estimate(
     sampler: Sampler,
+    model: Term,
     mixer: Mixer,
     pool: Table,
-    predictions: Array,
     groups: FeatureGroups,
     saved: Array,
     rng: np.random.Generator,
-    workers: Workers,
     n_evals: int,
 ) -> Estimate:
-    """One estimate from `n_evals` predictions, in which each row's values add up to `saved`."""
-    terms = [Term(1, predictions, partial(_mixed, mixer.within_background(groups.of_column)))]
-    parts = []
+    """One estimate from about `n_evals` predictions. `saved` is each row's fall in the loss."""
+    terms, predictions = [model], model.of_rows
+    parts, everyone = [], np.ones(len(saved), dtype=bool)
     n_knots = N_KNOTS * pool.n_columns
     n_references = min(int(_IMITATION_SHARE * n_evals / n_knots), _MOST_IMITATION_REFERENCES)
     if n_references >= 2:
@@ -131,18 +147,32 @@ def _estimate(
         control = Term(1, imitation.of_rows(), imitation.mixed)
         # Its predictions are far cheaper than a model's, but each output costs as much again.
         n_cheap = max(min(32 * n_evals, 4_000_000) // predictions.shape[1], 4 * n_evals)
-        parts.append(sampler.estimate([control], n_cheap, rng, workers))
+        parts.append(sampler.estimate([control], n_cheap, rng, everyone, everyone))
         terms.append(control._replace(sign=-1))
         n_evals -= n_references * n_knots
-    parts.append(sampler.estimate(terms, n_evals, rng, workers))
-    values = np.sum([part.values for part in parts], axis=0)
-    deviations = np.vstack([part.deviations for part in parts])
 
-    # What the sums lack is noise, so it goes to the groups in proportion to their own.
-    variances = np.square(deviations).sum(axis=0) + np.finfo(float).tiny
-    shares = variances / variances.sum()
-    values += np.outer(saved - values.sum(axis=1), shares)
-    return Estimate(values, deviations - np.outer(deviations.sum(axis=1), shares))
+    # A few rows with an extreme loss would cause most of the error, so they are sampled apart, and
+    # last. The draws of all other rows then stay the same for every model.
+    sizes = np.abs(saved - sampler.weights @ saved)
+    is_extreme = sizes > _EXTREME * (sampler.weights @ sizes)
+    n_usual = int((1 - _EXTREME_SHARE) * n_evals)
+    parts.append(sampler.estimate(terms, n_usual, rng, everyone, ~is_extreme))
+    if is_extreme.any():
+        parts.append(sampler.estimate(terms, n_evals - n_usual, rng, is_extreme, everyone))
+    values = np.sum([part.values for part in parts], axis=0)
+    return Estimate(values, np.vstack([part.deviations for part in parts]))
+
+
+def _adding_up(estimate: Estimate, saved: Array) -> tuple[Array, Array]:
+    """Values whose sum in each row is `saved`, and the Monte Carlo variances of their means.
+
+    What the sums lack is noise or rounding, so the groups share it in proportion to their own.
+    """
+    values, deviations = estimate
+    sizes = np.square(deviations if deviations.any() else values).sum(axis=0) + np.finfo(float).tiny
+    shares = sizes / sizes.sum()
+    deviations = deviations - np.outer(deviations.sum(axis=1), shares)
+    return values + np.outer(saved - values.sum(axis=1), shares), np.square(deviations).sum(axis=0)
 
 
 def _mixed(
