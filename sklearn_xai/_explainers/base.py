@@ -12,12 +12,12 @@ from sklearn.base import TransformerMixin, is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_xai._data.arrays import DenseTable
 from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, Background
 from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.rare import draw_with_rare, pool_size, sample_with_rare
 from sklearn_xai._data.table import Table
-from sklearn_xai._data.validation import as_table, check_count, check_option
+from sklearn_xai._data.validation import check_count, check_option
+from sklearn_xai._explainers.background import BackgroundMixin
 from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet
 from sklearn_xai._explainers.meta import ModelProxy
 from sklearn_xai._explainers.out_of_fold import attribute_out_of_fold
@@ -33,36 +33,6 @@ from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.memory import check_fits
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import FallbackWarning
-
-
-class BackgroundMixin:
-    """Shows the background that `fit` has chosen."""
-
-    _background_rows: Rows
-    _background_weights: Array
-
-    @property
-    def background_(self) -> Rows:
-        """Exactly the background rows that are used."""
-        check_is_fitted(self)
-        return self._background_rows
-
-    @property
-    def background_weights_(self) -> Array:
-        """The weights of `background_`, which sum to one."""
-        check_is_fitted(self)
-        return self._background_weights
-
-    def _set_background(self, background: Background) -> None:
-        self._background = background
-        self._background_rows = background.table.native
-        self._background_weights = background.weights
-
-    @derived
-    def _background(self) -> Background:
-        rows = self._background_rows  # An array may hold images.
-        table = DenseTable(rows) if isinstance(rows, np.ndarray) else as_table(rows)
-        return Background(table, self._background_weights)
 
 
 class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
@@ -427,6 +397,9 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         self._check_size(len(table))
         if len(table):
             explainer, fields = self._by_row(table, compute)
+            if self._is_on_model_scale:
+                final = self._response.after_link(table.native, fields["predictions"])
+                fields["final_predictions"], fields["final_scale"] = final
         else:
             explainer, fields = self, compute(self, self._background.table.take(slice(1)))
         for name, array in fields.items():

@@ -78,6 +78,10 @@ class Reader:
         is_classifier = hasattr(self.model, "classes_")
         return self.model.decision_function(X) if is_classifier else self.model.predict(X)
 
+    def after_link(self, margin: Array) -> Array | None:
+        """The model's probabilities or predictions for these margins; None if it has no link."""
+        return None if self.link is None else self.link(margin)
+
     def read_splits(self) -> Component | None:
         """For Gini importance: the model's trees, even if its predictions are not their sum."""
         return None

@@ -118,6 +118,32 @@ class Response:
     def n_outputs(self) -> int:
         return len(self.outputs)
 
+    def after_link(self, X: Rows, margins: Array) -> tuple[Array | None, str | None]:
+        """The probabilities or target values that `margins = self(X)` stand for, and their scale.
+
+        Both are None if this response is no margin, or if the model does not convert it.
+        """
+        reader, chosen = self.reader, self.outputs.chosen
+        if reader is None or self.scale != reader.scale or self.scale in METHOD_OF_SCALE:
+            return None, None
+        if hasattr(self.predictor, "predict_proba"):
+            scale = reader.method_scales.get("predict_proba", "probability")
+        else:
+            scale = "probability" if self.scale == "log-odds" else "prediction"
+        if scale not in METHOD_OF_SCALE or hasattr(self.predictor, "score_samples"):
+            return None, None
+        columns, signs = [each.column for each in chosen], np.array([each.sign for each in chosen])
+        # A class's probability depends on the margins of the classes that are not explained too.
+        is_complete = columns == list(range(self.outputs.n_columns))
+        every = margins * signs if is_complete else self.predict_columns(X)
+        with np.errstate(over="ignore"):
+            linked = reader.after_link(every)
+        if linked is not None and every.shape[1] == 1:  # A binary classifier gives both classes.
+            linked = linked[:, -1:]
+        if linked is None or linked.shape != every.shape:
+            return None, None
+        return np.where(signs > 0, linked[:, columns], 1 - linked[:, columns]), scale
+
     def after_steps(self, count: int) -> Self:
         """The same response, as a function of what the model's first `count` steps make."""
         is_margin, rest = self.reader and self.method == "raw", self.steps[count:]
@@ -133,9 +159,13 @@ class Response:
 def predict_in_batches(predict: Callable[[Rows], Any], X: Rows, width: int = 1) -> Array:
     """`predict(X)`, where that has an entry for each row, and makes tables of up to this width."""
     size = min(batch_size(width), MAX_BATCH_ROWS)
-    if X.shape[0] <= size:
+    if (n_rows := _shape(X)[0]) <= size:
         return predict(X)
-    return in_batches(lambda rows: np.asarray(predict(_safe_indexing(X, rows))), X.shape[0], size)
+    return in_batches(lambda rows: np.asarray(predict(_safe_indexing(X, rows))), n_rows, size)
+
+
+def _shape(X: Rows) -> tuple[int, ...]:
+    return (len(X),) if isinstance(X, list) else X.shape  # A model of texts may take a list.
 
 
 def widest_table(model: Any, sample: Table) -> int:
@@ -197,7 +227,7 @@ def _called(function: Callable[[Rows], Any], X: Rows) -> Any:
         return function(X if isinstance(function, Chain) and function.steps else spare_copy(X))
     except Exception as error:
         error.add_note(
-            f"The model raised this for a {type(X).__name__} of shape {X.shape}. Explainers ask "
+            f"The model raised this for a {type(X).__name__} of shape {_shape(X)}. Explainers ask "
             "it about batches of rows, which may mix the values of different rows."
         )
         raise
@@ -214,7 +244,7 @@ class _Checked:
         return predict_in_batches(self._predict, X, self.widest_table)
 
     def _predict(self, X: Rows) -> Array:
-        n_rows = X.shape[0]
+        n_rows = _shape(X)[0]
         result = _called(self.function, X)
         if isinstance(result, list) and result and np.ndim(result[0]) == 2:
             result = np.hstack(result)

@@ -41,6 +41,9 @@ class _StackingReader(MetaReader):
         trusted = find_reader(unwrap(model.final_estimator_, "labels")[1], "labels")
         self.predicts_best_class = bool(trusted and trusted.predicts_best_class)
 
+    def after_link(self, margin: Array) -> Array | None:
+        return self._head and self._head.after_link(margin)
+
     def margin(self, X: Rows) -> Array:
         assert self._margin is not None
         return self._margin.predict(self.model.transform(X))

@@ -64,6 +64,10 @@ class _TransformedTargetReader(MetaReader):
                 target_scale = _SCALE_BY_INVERSE.get(function, target_scale)
         self.scale = margin.scale.replace("prediction", target_scale)
 
+    def after_link(self, margin: Array) -> Array | None:
+        linked = self._inner.after_link(margin) if self._margin.method == "raw" else margin
+        return None if linked is None else self._inverse(linked)
+
     def margin(self, X: Rows) -> Array:
         return self._margin.predict(X)
 

@@ -9,13 +9,17 @@ from narwhals.dependencies import is_pandas_dataframe
 
 from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.table import Table
-from sklearn_xai._data.validation import as_table, check_count, find_columns
-from sklearn_xai._results.labels import as_levels, row_positions
+from sklearn_xai._data.validation import as_table, find_columns
+from sklearn_xai._results.labels import RowsByLabel, as_levels, row_positions
+from sklearn_xai._results.names import as_mapping, renamed
 from sklearn_xai._utils.storage import exported_by
 from sklearn_xai._utils.types import Array, Rows
 
 if TYPE_CHECKING:
     import pandas as pd
+
+UNATTRIBUTED = "not attributed"
+"""The name of what a method's values leave of the way from the base value to the prediction."""
 
 
 @exported_by("sklearn_xai")
@@ -25,7 +29,7 @@ class Explanation:
 
     With a single output there is no output axis K. `explanation[rows]` selects rows by
     position, slice or mask, and always keeps the row axis. A mask that is a pandas Series is
-    aligned with the rows by label.
+    aligned with the rows by label. `explanation.loc[labels]` selects by index label.
 
     Attributes
     ----------
@@ -53,6 +57,12 @@ class Explanation:
         The name of `y`, if it had one.
     members : list of lists of int, or None
         The columns of `data` behind each feature; None if they correspond one to one.
+    input_names : list of str, or None
+        The names that `rename` has given to the columns of `data`.
+    final_predictions : ndarray shaped like `predictions`, or None
+        Where `scale` is a margin, such as log-odds, the model's output after its link function.
+    final_scale : str or None
+        Their unit: "probability", or "prediction" for the target's own units.
 
     Examples
     --------
@@ -79,6 +89,9 @@ class Explanation:
     background_size: tuple[int, int] | None = None
     target_name: str | None = None
     members: list[list[int]] | None = None
+    input_names: list[str] | None = None
+    final_predictions: Array | None = None
+    final_scale: str | None = None
 
     _per_row: ClassVar[tuple[str, ...]] = ()
     """A subclass's arrays with a row axis only."""
@@ -87,6 +100,7 @@ class Explanation:
         "base_values",
         "predictions",
         "standard_errors",
+        "final_predictions",
     )
     """The arrays with a row axis first and, if there are several outputs, their axis last."""
 
@@ -97,6 +111,11 @@ class Explanation:
         positions = row_positions(rows, len(self), self._row_labels)
         arrays = self._index(self._per_row + self._per_output, positions)
         return replace(self, data=self._table.take(positions).native, **arrays)
+
+    @property
+    def loc(self) -> RowsByLabel[Self]:
+        """Rows by index label, as in pandas: `explanation.loc["C-1042"]`. The row axis stays."""
+        return RowsByLabel(self.__getitem__, self._table.index)
 
     @property
     def n_outputs(self) -> int:
@@ -119,6 +138,20 @@ class Explanation:
             return self
         arrays = self._index(self._per_output, (..., position))
         return replace(self, output_names=[self.output_names[position]], **arrays)
+
+    def rename(self, names: Any) -> Self:
+        """The same explanation under other feature names, which its tables and plots then use.
+
+        Parameters
+        ----------
+        names : list, dict or function
+            A name for each column, as for an array or a sparse matrix; a dict from some present
+            names to new ones; or a function from a present name to the new one.
+        """
+        mapping = as_mapping(names, self._input_names, self.feature_names)
+        known = [*self.feature_names, *self._input_names]
+        find_columns(mapping, list(dict.fromkeys(known)), "rename")
+        return self._renamed(mapping)
 
     def importances(self) -> "pd.Series":
         """Each feature's mean absolute value over rows and outputs, in the features' order."""
@@ -169,34 +202,35 @@ class Explanation:
         import pandas as pd
 
         table, members, names = self._table, self._members, self.feature_names
+        inputs = self._input_names
         positions = find_columns(names if features is None else features, names, "features")
-        columns = {names[i]: _group_value(table, members[i]) for i in positions}
+        columns = {names[i]: _group_value(table, members[i], inputs) for i in positions}
         return pd.DataFrame(columns).set_axis(table.index)
 
-    def top_features(self, k: int = 3) -> "pd.DataFrame":
+    def top_features(
+        self, k: int = 3, direction: str = "both", *, exclude: Any = None
+    ) -> "pd.DataFrame":
         """Each row's main reasons, largest magnitude first, under the input's index.
 
-        The columns are `feature_1`, `value_1`, `attribution_1`, `feature_2` and so on. With
-        several outputs, a row's reasons are for its highest one, which `output` names.
-        """
-        import pandas as pd
+        Parameters
+        ----------
+        k : int, default=3
+            How many reasons to give, up to the number of features.
+        direction : {"both", "positive", "negative"}, default="both"
+            "positive" gives only features that raise the output, and "negative" only those that
+            lower it. If a row has too few, its remaining slots hold missing values.
+        exclude : feature or list of features, optional
+            Names or positions that are never given as a reason.
 
-        check_count("k", k)
-        rows = np.arange(len(self))
-        highest = self.predictions.reshape(len(self), self.n_outputs).argmax(axis=1)
-        values = self._by_feature()[rows, :, highest]
-        ranked = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :k]
-        shown, places = np.unique(ranked, return_inverse=True)
-        data = self.feature_values(shown).to_numpy(dtype=object)
-        names = np.array(self.feature_names, dtype=object)
-        table: dict[str, Any] = {}
-        if self.n_outputs > 1:
-            table["output"] = [self.output_names[output] for output in highest]
-        for rank, features in enumerate(ranked.T):
-            table[f"feature_{rank + 1}"] = names[features]
-            table[f"value_{rank + 1}"] = data[rows, places.reshape(ranked.shape)[:, rank]]
-            table[f"attribution_{rank + 1}"] = values[rows, features]
-        return pd.DataFrame(table, index=self._table.index).infer_objects()
+        Returns
+        -------
+        DataFrame
+            The columns are `feature_1`, `value_1`, `attribution_1`, `feature_2` and so on. With
+            several outputs, a row's reasons are for its highest one, which `output` names.
+        """
+        from sklearn_xai._results.reasons import top_features
+
+        return top_features(self, k, direction, exclude)
 
     def cluster(self, n_clusters: int) -> Array:
         """Group the rows that are explained alike, by k-means on their attributions.
@@ -273,6 +307,15 @@ class Explanation:
     def _members(self) -> list[list[int]]:
         return self.members or [[column] for column in range(len(self.feature_names))]
 
+    @property
+    def _input_names(self) -> list[str]:
+        return self.input_names or self._table.names
+
+    def _renamed(self, mapping: Mapping[str, str]) -> Self:
+        """Rename features and columns. A subclass also renames them in its own fields."""
+        features, inputs = renamed(self.feature_names, mapping), renamed(self._input_names, mapping)
+        return replace(self, feature_names=features, input_names=inputs)
+
     def _by_feature(self) -> Array:
         """The values as (n, p, K)."""
         values = self.values.sum(axis=2) if self.has_interactions else self.values
@@ -317,14 +360,14 @@ def column_names(features: list[str], outputs: list[Any]) -> list[str]:
     return [f"{feature}_{output_label(output)}" for feature in features for output in outputs]
 
 
-def _group_value(table: Table, columns: list[int]) -> "pd.Series":
+def _group_value(table: Table, columns: list[int], names: list[str]) -> "pd.Series":
     import pandas as pd
 
     if len(columns) == 1:
         return table.column(columns[0])
     parts = pd.concat([as_levels(table.column(j)) for j in columns], axis=1)
     if parts.isin([0, 1]).all(axis=None) and (parts.sum(axis=1) <= 1).all():
-        flags, names = parts.to_numpy(dtype=bool), table.names
+        flags = parts.to_numpy(dtype=bool)
         codes = np.where(flags.any(axis=1), flags.argmax(axis=1), -1)
         return pd.Series(pd.Categorical.from_codes(codes, [names[j] for j in columns]))
     return pd.Series(np.full(len(table), np.nan))

@@ -1,7 +1,8 @@
 """Credit on the edges of a causal graph."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
@@ -62,3 +63,7 @@ class FlowExplanation(Explanation):
         columns = column_names([" → ".join(edge) for edge in edges], self.output_names)
         credit = np.concatenate([self.flows, self.direct], axis=1).reshape(len(self), len(columns))
         return pd.DataFrame(credit, index=self._table.index, columns=columns)
+
+    def _renamed(self, mapping: Mapping[str, str]) -> Self:
+        edges = [(mapping.get(u, u), mapping.get(v, v)) for u, v in self.edges]
+        return replace(super()._renamed(mapping), edges=edges)

@@ -1,6 +1,8 @@
 """Finding a result's rows by their labels, and naming cells that cannot be hashed."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 from narwhals.dependencies import is_pandas_index, is_pandas_series
@@ -9,6 +11,29 @@ from sklearn_xai._utils.types import Array
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class RowsByLabel(Generic[Result]):
+    """A result's `loc`. It takes what pandas' does: labels, slices of labels, and masks."""
+
+    take: Callable[[Array], Result]
+    labels: "pd.Index"
+
+    def __getitem__(self, rows: Any) -> Result:
+        import pandas as pd
+
+        positions = pd.Series(np.arange(len(self.labels)), index=self.labels)
+        try:
+            found = positions.loc[rows]
+        except (KeyError, pd.errors.IndexingError) as error:
+            raise KeyError(
+                f"loc selects rows by index label, and found none for {error}. The labels begin "
+                f"{self.labels[:3].tolist()}. For positions, use explanation[rows]."
+            ) from error
+        return self.take(np.atleast_1d(found))
 
 
 def row_positions(rows: Any, n_rows: int, labels: "pd.Index | None" = None) -> Array:
@@ -29,15 +54,15 @@ def row_positions(rows: Any, n_rows: int, labels: "pd.Index | None" = None) -> A
         return np.arange(0)
     if chosen.dtype.kind not in "biu":
         raise TypeError(
-            "An explanation is indexed by the rows' positions or by a mask. To look up a feature "
-            "or an index label, use to_frame()."
+            "An explanation is indexed by the rows' positions or by a mask. For index labels, use "
+            "explanation.loc[labels]. To look up a feature, use to_frame()."
         )
     is_index = is_pandas_index(rows) and chosen.dtype != bool
     if is_index and labels is not None and not _counts_from_zero(labels, n_rows):
         raise TypeError(
             "An explanation is indexed by positions, and a pandas Index holds labels, which differ "
-            "from the positions here. Select labels with a mask, such as X.index.isin(labels), or "
-            "pass positions as an array."
+            "from the positions here. Use explanation.loc[labels] or a mask such as "
+            "X.index.isin(labels), or pass positions as an array."
         )
     return np.arange(n_rows)[chosen].reshape(-1)
 

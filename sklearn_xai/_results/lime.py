@@ -1,7 +1,9 @@
 """Local surrogates, and the samples that they are fitted to."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._utils.storage import exported_by
@@ -40,6 +42,23 @@ class LIMEExplanation(Explanation):
     def __repr__(self) -> str:
         fidelity = f"\n  mean fidelity (R²): {self.fidelity.mean():.3g}" if len(self) else ""
         return super().__repr__() + fidelity
+
+    def _renamed(self, mapping: Mapping[str, str]) -> Self:
+        conditions, inputs = self.conditions.astype(object), self._input_names
+        for feature, columns in enumerate(self._members):
+            names = {self.feature_names[feature], *(inputs[column] for column in columns)}
+            if changed := {name: mapping[name] for name in names if name in mapping}:
+                texts = conditions[:, feature]
+                new = {text: _renamed_condition(text, changed) for text in set(texts)}
+                conditions[:, feature] = [new[text] for text in texts]
+        return replace(super()._renamed(mapping), conditions=conditions)
+
+
+def _renamed_condition(condition: str, mapping: Mapping[str, str]) -> str:
+    """Replace the names in a text such as "1 < age ≤ 4 and plan = basic", but not the levels."""
+    names = "|".join(map(re.escape, sorted(mapping, key=len, reverse=True)))
+    pattern = rf"((?:^| and )(?:\S+ < )?)({names})(?= [≤>=] | is missing| and |$)"
+    return re.sub(pattern, lambda found: found[1] + mapping[found[2]], condition)
 
 
 @exported_by("sklearn_xai")

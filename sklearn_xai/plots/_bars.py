@@ -1,25 +1,28 @@
 """Bars: mean attributions, or one row's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
+from sklearn_xai._results.differences import check_comparable
 from sklearn_xai._results.explanation import Explanation, output_label
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
-from sklearn_xai.plots._select import Leading, check_explanation, largest, value_label
+from sklearn_xai.plots._select import Leading, for_display, largest, value_label
 from sklearn_xai.plots._text import format_amounts
 
 THICKNESS = 0.68
 
 
 def bar(
-    explanation: Explanation,
+    explanation: Explanation | Mapping[Any, Explanation],
     *,
     max_features: int | None = 15,
     output: Any = None,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Each feature's mean absolute attribution, stacked by class where there are several.
@@ -28,12 +31,15 @@ def bar(
 
     Parameters
     ----------
-    explanation : Explanation
-        Any number of rows.
+    explanation : Explanation or dict of Explanation
+        Any number of rows. A dict, such as one of groups or of models, gives each feature a bar for
+        each key, on one axis. Its explanations must be on the same scale.
     max_features : int or None, default=15
         How many features to name. The others' attributions are summed into one grey bar.
     output : label, optional
         The class or target to show alone.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -49,8 +55,14 @@ def bar(
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
     >>> ax = plots.bar(SHAPExplainer(DecisionTreeClassifier()).fit(X, y).explain(X))
     """
-    check_explanation(explanation)
-    explanation = explanation if output is None else explanation.for_output(output)
+
+    def shown(each: Explanation) -> Explanation:
+        each = for_display(each, display_names)
+        return each if output is None else each.for_output(output)
+
+    if isinstance(explanation, Mapping):
+        return _side_by_side(ax, {k: shown(each) for k, each in explanation.items()}, max_features)
+    explanation = shown(explanation)
     leading = Leading.of(explanation, max_features)
     if len(explanation) == 1 and explanation.n_outputs == 1:
         return signed_bars(ax, leading, leading.row_labels(), value_label(explanation))
@@ -93,12 +105,46 @@ def whiskers(ax: Axes, centers: Array, lengths: Array) -> None:
     ax.errorbar(centers, range(len(centers)), xerr=lengths, fmt="none", ecolor=style.INK, lw=1)
 
 
-def write_amounts(ax: Axes, amounts: Array, right_ends: Array, *, signed: bool = False) -> None:
+def write_amounts(
+    ax: Axes, amounts: Array, right_ends: Array, *, signed: bool = False, rows: Any = None
+) -> None:
     """Each bar's number, always to its right, where it cannot run into a name."""
-    for row, text in enumerate(format_amounts(amounts, signed=signed)):
-        style.write(ax, text, (right_ends[row], row), (4, 0), color=style.MUTED)
+    rows = range(len(amounts)) if rows is None else rows
+    for text, end, row in zip(
+        format_amounts(amounts, signed=signed), right_ends, rows, strict=True
+    ):
+        style.write(ax, text, (end, row), (4, 0), color=style.MUTED)
     left, right = ax.get_xlim()
     ax.set_xlim(left, right + 0.5 / style.plot_width(ax) * (right - left))
+
+
+def _side_by_side(
+    ax: Axes | None, explanations: dict[Any, Explanation], max_features: int | None
+) -> Axes:
+    """A bar for each feature and explanation. Several outputs add up, as in a stacked bar."""
+    count, sides = len(explanations), list(explanations.values())
+    if not 1 <= count <= len(style.PALETTE):
+        raise ValueError(f"A dict must hold 1 to {len(style.PALETTE)} explanations; got {count}.")
+    check_comparable(sides)
+    table = pd.concat([each.importances() * each.n_outputs for each in sides], axis=1).fillna(0)
+    shown = table.iloc[largest(table.mean(axis=1).to_numpy(), max_features)]
+    names, sizes = shown.index.tolist(), shown.to_numpy()
+    if len(shown) < len(table):
+        rests = (each._by_feature()[:, ~np.isin(each.feature_names, names)] for each in sides)
+        sizes = np.vstack([sizes, [np.abs(rest.sum(axis=1)).mean(axis=0).sum() for rest in rests]])
+        names.append(f"{len(table) - len(shown):,} other features")
+
+    ax = style.prepare_rows(ax, names, pitch=0.12 + 0.15 * count)
+    thickness, colors = 0.8 / count, style.PALETTE[:count]
+    rows = np.arange(len(names))[:, None] + thickness * (np.arange(count) - (count - 1) / 2)
+    for side, color in enumerate(colors):
+        ax.barh(rows[:, side], sizes[:, side], thickness, color=color)
+    if thickness * (style.room(ax)[1] - 0.8) / len(names) > 0.115:  # The numbers fit.
+        write_amounts(ax, sizes.ravel(), sizes.ravel(), rows=rows.ravel())
+    style.legend(ax, [str(key) for key in explanations], [style.dot(c, "s") for c in colors])
+    methods = " or ".join(dict.fromkeys(each.method for each in sides))
+    style.name_axes(ax, f"mean |{methods} value| ({sides[0].scale_label})")
+    return ax
 
 
 def _stack(ax: Axes, sizes: Array, explanation: Explanation) -> None:

@@ -1,5 +1,6 @@
 """Every row's attributions, as a swarm for each feature."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,21 +13,27 @@ from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._columns import Column
 from sklearn_xai.plots._select import Leading, single, value_label
-from sklearn_xai.plots._text import LETTER, SIZE, fit, width_of
+from sklearn_xai.plots._text import LETTER, SIZE, fit_all, width_of
 
 _N_BINS = 120
 _HALF_HEIGHT = 0.38
-_LEVEL_COLORS = (style.TEAL, style.OCHRE)
+_LEVEL_COLORS = (
+    style.TEAL, style.OCHRE, "#c2479b", "#332288", "#7d9300", "#0099b0", "#8c4510", style.INK,
+)  # fmt: skip
+"""Dark enough for text, and apart from the colours of numbers."""
+_PLATE = {"color": "white", "pad": 0, "linewidth": 0}
+"""Hides the zero line behind a level's name."""
+_NAMED_OF_MANY = 4
+_TAG_SIZE = SIZE - 1.5
+_TAG_LINE = 1.2 * _TAG_SIZE / 72
 
 
 class _Tag(NamedTuple):
-    """A level's name, for the left (-1) or right (1) end of a swarm."""
+    """A level's name and colour, and the mean of its dots."""
 
     level: str
-    end: float
-    row: int
-    side: int
     color: str
+    x: float
 
 
 def beeswarm(
@@ -35,12 +42,13 @@ def beeswarm(
     max_features: int | None = 15,
     max_rows: int | None = 3000,
     output: Any = None,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """A dot for each row and feature, placed by its attribution and coloured by its data.
 
-    Of a categorical feature, the levels that lower and raise the output most are coloured and
-    named. Other levels, missing values and the sum of the other features are grey.
+    A categorical feature's levels are named above its swarm, in their colours: all of up to eight,
+    or else the four that move the output most. A caption says what the grey dots are.
 
     Parameters
     ----------
@@ -52,6 +60,8 @@ def beeswarm(
         Beyond this, a sample is drawn that keeps each feature's extremes.
     output : label, optional
         The class or target; needed where there are several.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -67,29 +77,37 @@ def beeswarm(
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
     >>> ax = plots.beeswarm(SHAPExplainer(Ridge()).fit(X, y).explain(X))
     """
-    explanation = single(explanation, output)
+    explanation = single(explanation, output, display_names)
     leading = Leading.of(explanation, max_features)
     rows = sample_rows(len(explanation), max_rows, extremes_of=leading.values)
     rows = np.random.default_rng(0).permutation(rows)  # Or sorted data would hide its first rows.
     values = leading.values[rows]
     data = explanation.feature_values(leading.features).iloc[rows]
     columns = [Column.of(column) for _, column in data.items()]
+    n_categories = sum(column.levels is not None for column in columns)
 
-    ax = style.prepare_rows(ax, leading.names, pitch=0.38)
+    ax = style.prepare_rows(ax, leading.names, pitch=0.38, n_spare=(n_categories + 2) // 3)
     ax.grid(axis="y", color=style.FAINT, linewidth=0.6)
     ax.axvline(0, color=style.MUTED, linewidth=0.8, zorder=0.8)
     low, high = min(values.min(), 0), max(values.max(), 0)
     span = high - low or 1.0
-    tags: list[_Tag] = []
+    tags: dict[int, list[_Tag]] = {}
     for row, x in enumerate(values.T):
-        colors = _colors(row, x, columns[row], tags) if row < len(columns) else style.NEUTRAL
+        colors: Any = style.NEUTRAL
+        if row < len(columns) and columns[row].levels is None:
+            colors = style.LOW_TO_HIGH(columns[row].norm()(columns[row].numbers))
+        elif row < len(columns):
+            colors, tags[row] = _color_levels(x, columns[row])
         y = row + swarm(np.round((x - low) / span * _N_BINS))
         style.scatter(ax, x, y, colors, rasterized=style.is_dense(values.size))
-    _write_tags(ax, tags, low - 0.04 * span, high + 0.04 * span)
-    if any(column.levels is None and not column.missing.all() for column in columns):
+    ax.set_xlim(low - 0.04 * span, high + 0.04 * span)
+    has_key = any(column.levels is None and not column.missing.all() for column in columns)
+    if has_key:
         _draw_key(ax)
+    if any(tags.values()):
+        _write_tags(ax, tags, leading.names, style.plot_width(ax) - 0.2 - 0.6 * has_key)
     style.name_axes(ax, value_label(explanation))
-    style.note(ax, style.share(len(rows), len(explanation)))
+    style.note(ax, _explain_grey(leading, columns), style.share(len(rows), len(explanation)))
     return ax
 
 
@@ -115,33 +133,81 @@ def _draw_key(ax: Axes) -> None:
         key.ax.yaxis.labelpad = -14
 
 
-def _colors(row: int, x: Array, column: Column, tags: list[_Tag]) -> Array:
-    """The colours of a swarm. The levels that get one are added to `tags`."""
-    if column.levels is None:
-        return style.LOW_TO_HIGH(column.norm()(column.numbers))
+def _color_levels(x: Array, column: Column) -> tuple[Array, list[_Tag]]:
+    """The colours of a category's dots, and its named levels from left to right."""
     colors = np.repeat(to_rgba_array(style.NEUTRAL), len(x), axis=0)
-    known = ~column.missing
-    totals = np.bincount(column.numbers[known].astype(int), x[known], minlength=1)
-    for side, color in zip((-1, 1), _LEVEL_COLORS, strict=True):
-        level = int(np.argmax(side * totals))
-        if side * totals[level] > 0:
-            colors[column.numbers == level] = to_rgba(color)
-            tags.append(_Tag(column.levels[level], side * np.max(side * x), row, side, color))
-    return colors
+    names, known = column.levels or [], ~column.missing
+    codes = column.numbers[known].astype(int)
+    levels = np.arange(len(names))
+    if len(levels) > len(_LEVEL_COLORS):
+        levels = np.argsort(-np.bincount(codes, np.abs(x[known])), kind="stable")[:_NAMED_OF_MANY]
+    tags = []
+    for level, color in zip(np.sort(levels), _LEVEL_COLORS, strict=False):
+        colors[column.numbers == level] = to_rgba(color)
+        tags.append(_Tag(names[level], color, x[column.numbers == level].mean()))
+    return colors, sorted(tags, key=lambda tag: tag.x)
 
 
-def _write_tags(ax: Axes, tags: list[_Tag], left: float, right: float) -> None:
-    """Name levels beyond the ends of their swarms, and widen the x axis to hold the names."""
-    letters = max(style.plot_width(ax) - 1.2, 1) / (0.8 * LETTER)
-    lines = 2 if style.room(ax)[1] - 1.1 > 0.28 * len(ax.get_yticks()) else 1
-    texts = [fit(tag.level, max(int(0.3 * letters), 6), lines) for tag in tags]
+def _explain_grey(leading: Leading, columns: list[Column]) -> str:
+    """What the grey dots are, if there are any."""
+    members = leading.explanation._members
+    is_group = [len(members[feature]) > 1 for feature in leading.features]
+    gaps = [group for group, column in zip(is_group, columns, strict=True) if column.missing.any()]
+    meanings = {
+        "missing values": not all(gaps),
+        "other levels": any(len(column.levels or ()) > len(_LEVEL_COLORS) for column in columns),
+        "several features together": any(gaps) or len(columns) < len(leading.names),
+    }
+    found = [meaning for meaning, applies in meanings.items() if applies]
+    return f"grey: {', '.join(found)}" if found else ""
+
+
+def _write_tags(ax: Axes, tags: dict[int, list[_Tag]], names: list[str], inches: float) -> None:
+    """Name the levels above their swarms, each as near to its dots as the others allow.
+
+    The y axis is stretched above these swarms, so that the names cover no dots. `inches` is the
+    width of the plot.
+    """
+    height = max(style.room(ax)[1] - 0.95, 0.5)
+    for size in np.arange(_TAG_SIZE, 3.9, -0.5):  # Shrink the names if they would take over.
+        letters = max(int(inches / (0.9 * LETTER * size / SIZE)), 10)
+        lines = {row: _tag_lines(each, letters) for row, each in tags.items()}
+        needed = _TAG_LINE * size / _TAG_SIZE * sum(map(len, lines.values()))
+        if needed <= 0.55 * height:
+            break
+    pitch = max(height - needed, 0.2 * height) / len(names)
+    line = _TAG_LINE * size / _TAG_SIZE / pitch
+    style.name_rows(ax, names, n_spare=int(needed / pitch))
+
+    left, right = ax.get_xlim()
+    knots, stretch = [-1e3], [0.0]
+    for row, packed in lines.items():
+        top = row - _HALF_HEIGHT - 0.04
+        knots += [top - 0.1, top]
+        stretch += [stretch[-1], stretch[-1] + line * len(packed)]
+        for number, each in enumerate(packed):
+            y = top - 0.1 * (len(packed) - number - 0.5) / len(packed)
+            wanted = np.array([(tag.x - left) / (right - left) for tag in each])
+            widths = np.array([width_of(tag.level) + 2 for tag in each]) / letters
+            look = {"xycoords": ax.get_yaxis_transform(), "ha": "center", "fontsize": size}
+            for tag, x in zip(each, style.spread_out(wanted, widths), strict=True):
+                style.write(ax, tag.level, (x, y), color=tag.color, bbox=_PLATE, **look)
+    places = np.array([*knots, 1e3])
+    stretched = places + np.array([*stretch, stretch[-1]])
+    forward = partial(np.interp, xp=places, fp=stretched)
+    inverse = partial(np.interp, xp=stretched, fp=places)
+    ticks, labels = ax.yaxis.get_major_locator(), ax.yaxis.get_major_formatter()
+    ax.set_yscale("function", functions=(forward, inverse))  # This forgets the rows' names.
+    ax.yaxis.set(major_locator=ticks, major_formatter=labels)
+
+
+def _tag_lines(tags: list[_Tag], letters: int) -> list[list[_Tag]]:
+    """A swarm's tags, shortened, each on the first line of `letters` that has room for it."""
+    texts = fit_all([tag.level for tag in tags], min(letters - 2, 28))
+    lines: dict[int, list[_Tag]] = {}
+    free = [letters] * len(tags)
     for tag, text in zip(tags, texts, strict=True):
-        look = {"ha": "left" if tag.side > 0 else "right", "color": tag.color}
-        style.write(ax, text, (tag.end, tag.row), (5 * tag.side, 0), fontsize=SIZE - 1.5, **look)
-    ends = np.array([tag.end for tag in tags])
-    shares = np.array([tag.side * (width_of(t) + 1) for tag, t in zip(tags, texts, strict=True)])
-    shares = np.clip(shares / letters, -0.35, 0.35)
-    for _ in range(5):  # A wider axis makes each name cover more of it.
-        reached = np.append(ends + shares * (right - left), [left, right])
-        left, right = reached.min(), reached.max()
-    ax.set_xlim(left, right)
+        first = next(line for line, room in enumerate(free) if room >= width_of(text) + 2)
+        free[first] -= width_of(text) + 2
+        lines.setdefault(first, []).append(tag._replace(level=text))
+    return list(lines.values())

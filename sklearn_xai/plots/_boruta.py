@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
 from sklearn_xai._data.validation import check_count
+from sklearn_xai._results.names import renamed
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._importances import input_names, one_per_group
@@ -17,7 +18,13 @@ _NAMED_TENTATIVE = 30
 _NAMED_REJECTED = 3
 
 
-def boruta(selector: Any, *, max_features: int | None = 15, ax: Axes | None = None) -> Axes:
+def boruta(
+    selector: Any,
+    *,
+    max_features: int | None = 15,
+    display_names: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Each feature's importance over the rounds, coloured by decision, beside the shadows'.
 
     A feature scores a hit in a round where it beats the best shadow, whose middle half is shaded.
@@ -31,6 +38,8 @@ def boruta(selector: Any, *, max_features: int | None = 15, ax: Axes | None = No
         How many confirmed features get a row of their own. So do up to 30 tentative ones, or
         `max_features` if that is more, and the best rejected ones. The others share a row for each
         decision, with a dot at each one's median. None gives every feature a row.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -56,7 +65,7 @@ def boruta(selector: Any, *, max_features: int | None = 15, ax: Axes | None = No
     columns, shadows = one_per_group(selector), np.asarray(selector.shadow_history_)
     history = np.asarray(selector.importance_history_)[:, columns]
     decisions = np.asarray(selector.decision_)[columns]
-    names = input_names(selector, len(decisions))
+    names = renamed(input_names(selector, len(decisions)), display_names)
     rows = _rows(decisions, np.nanmedian(history, axis=0), max_features or len(decisions))
     labels = [
         names[row[0]] if len(row) == 1 else f"{len(row):,} other {decisions[row[0]]}"

@@ -77,11 +77,14 @@ class Column:
         return Normalize(low, high) if low < high else Normalize(low - 1, high + 1)
 
 
-def place(ax: Axes, column: Column, side: str = "x") -> Array:
+def place(ax: Axes, column: Column, side: str = "x", has_key: bool = True) -> Array:
     """Set an axis up for a column, and give each value's place. Missing ones get their own."""
     if column.levels is not None:
         names = column.levels + [MISSING] * bool(column.missing.any())
-        (style.name_columns if side == "x" else style.name_rows)(ax, names)
+        if side == "x":
+            style.name_columns(ax, names, has_key)
+        else:
+            style.name_rows(ax, names)
         ax.set(**{f"{side}lim": (-0.6, len(names) - 0.4)[:: 1 if side == "x" else -1]})
         return np.where(column.missing, len(column.levels), column.numbers)
     axis = ax.xaxis if side == "x" else ax.yaxis

@@ -1,9 +1,12 @@
 """Several methods' importances, side by side."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from sklearn_xai._results.names import renamed
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._bars import THICKNESS
 from sklearn_xai.plots._select import check_result, largest
@@ -14,7 +17,11 @@ _TITLES = {"shap": "SHAP", "lime": "LIME", "gini": "Gini", "boruta": "Boruta"}
 
 
 def importance_comparison(
-    table: pd.DataFrame, *, max_features: int | None = 15, ax: Axes | None = None
+    table: pd.DataFrame,
+    *,
+    max_features: int | None = 15,
+    display_names: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """A column of bars for each method, scaled to its largest score and marked with its ranks.
 
@@ -24,6 +31,8 @@ def importance_comparison(
         A row per feature and a column per method, as from `compare_importances`.
     max_features : int or None, default=15
         How many features to show, by the median length of their bars.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -48,7 +57,8 @@ def importance_comparison(
     ranks = table.rank(ascending=False, method="dense").to_numpy(dtype=int)
     shown = largest(np.median(lengths, axis=1), max_features)
 
-    ax = style.prepare_rows(ax, [str(name) for name in table.index[shown]], n_spare=1)
+    features = renamed(table.index, display_names)
+    ax = style.prepare_rows(ax, [features[row] for row in shown], n_spare=1)
     columns, rows = range(table.shape[1]), range(len(shown))
     for x in columns:
         color = style.PALETTE[x % len(style.PALETTE)]

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from sklearn_xai._data.validation import check_count
+from sklearn_xai._data.validation import check_count, check_option
 from sklearn_xai._results.curves import Curves
 from sklearn_xai._results.explanation import output_label
+from sklearn_xai._results.names import renamed
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._columns import Column, place
@@ -19,6 +20,8 @@ from sklearn_xai.plots._select import check_result, largest, one_output
 from sklearn_xai.plots._text import format_value
 
 _MAX_LEVELS = 30
+_MARGIN = 0.75
+"""How far the y axis may pass the means of a category, as a share of their range."""
 
 _Line = tuple[str, Curves]
 """A line and its name in the legend. Different lines can have names that look the same."""
@@ -29,14 +32,19 @@ def partial_dependence(
     *,
     individual: bool | int = True,
     centered: bool = False,
+    order: str = "effect",
     rug: bool = True,
     output: Any = None,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The average output along a feature, over single rows' own curves (ICE); or over a pair.
 
     Several classes or models get a line each, without individual curves. A pair gives contours,
     a line for each level of a categorical feature, or a table of colours.
+
+    A categorical feature gets a dot for each level. Each row's own dots are shifted together to
+    the height of the average, so that they show how the effect varies between rows.
 
     Parameters
     ----------
@@ -46,10 +54,14 @@ def partial_dependence(
         How many random rows' curves to draw; True is 100.
     centered : bool, default=False
         Start each curve at zero, to compare their shapes.
+    order : {"effect", "given"}, default="effect"
+        The order of a category's levels: from the lowest average to the highest, or as in the grid.
     rug : bool, default=True
         Mark the data's deciles.
     output : label, optional
         The class or target to show alone; needed for a pair or a dict.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -67,7 +79,10 @@ def partial_dependence(
     >>> ax = plots.partial_dependence(explainer.curves("bmi"), centered=True)
     """
     check_count("individual", individual, also=[True, False], least=0)
-    return _plot(curves, 100 if individual is True else int(individual), centered, rug, output, ax)
+    check_option("order", order, ["effect", "given"])
+    n_individual = 100 if individual is True else int(individual)
+    curves = _for_display(curves, display_names)
+    return _plot(curves, n_individual, centered, order, rug, output, ax)
 
 
 def ale(
@@ -75,6 +90,7 @@ def ale(
     *,
     rug: bool = True,
     output: Any = None,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """A feature's accumulated local effects, with a line for each class or model.
@@ -87,6 +103,8 @@ def ale(
         Mark the data's deciles.
     output : label, optional
         The class or target to show alone; needed for a pair or a dict.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -102,11 +120,27 @@ def ale(
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
     >>> ax = plots.ale(AccumulatedLocalEffects(Ridge()).fit(X, y).curves("bmi"))
     """
-    return _plot(curves, 0, False, rug, output, ax)
+    return _plot(_for_display(curves, display_names), 0, False, "given", rug, output, ax)
+
+
+def _for_display(curves: Any, display_names: Any) -> Any:
+    """Checked curves, or a dict of them, under their display names."""
+    if isinstance(curves, Mapping):
+        return {key: _for_display(each, display_names) for key, each in curves.items()}
+    check_result(curves, Curves, "explainer.curves(feature)")
+    if display_names is None:  # A copy would compute its individual curves again.
+        return curves
+    return replace(curves, feature_names=renamed(curves.feature_names, display_names))
 
 
 def _plot(
-    curves: Any, n_individual: int, centered: bool, rug: bool, output: Any, ax: Axes | None
+    curves: Any,
+    n_individual: int,
+    centered: bool,
+    order: str,
+    rug: bool,
+    output: Any,
+    ax: Axes | None,
 ) -> Axes:
     first, named, title = _as_lines(curves, output)
     label = curve_label(first, centered)
@@ -116,22 +150,27 @@ def _plot(
     alone = title is None
     traces = first.sample_individual(n_individual) if alone and n_individual else None
     column, heights = _on_one_grid(list(lines), centered)
+    is_shifted = traces is not None and column.levels is not None and not centered
     if traces is not None and centered:
         traces = traces - traces[:, :1]
-    # Of very many levels, keep those furthest from the typical one.
-    distances = np.nanmax(np.abs(heights - np.nanmedian(heights, axis=1, keepdims=True)), axis=0)
-    kept = np.sort(largest(distances, None if column.levels is None else _MAX_LEVELS))
-    n_levels = len(column.numbers)
-    if len(kept) < n_levels:
-        column = grid_column(np.array([*(column.levels or ()), None])[kept], is_categorical=True)
+    elif traces is not None and is_shifted:  # Or what the other features do would hide the effect.
+        traces = traces - traces.mean(axis=1, keepdims=True) + heights.mean()
+    n_points = len(column.numbers)
+    if column.levels is not None:
+        kept = _levels_to_show(column, heights, order)
+        places = np.nan_to_num(column.numbers[kept], nan=-1).astype(int)
+        column = grid_column(np.array([*column.levels, None])[places], is_categorical=True)
         heights, traces = heights[:, kept], None if traces is None else traces[:, kept]
 
     ax = style.prepare(ax, height=4.6 + 0.8 * (len(column.levels or ()) > 6))
-    x = place(ax, column)
+    x = place(ax, column, has_key=not alone)
     is_point = column.missing | (column.levels is not None)
     if traces is not None:
         _draw_traces(ax, x, traces, is_point)
     _draw_averages(ax, x, heights, is_point, style.PALETTE if traces is None else [style.DARK_BLUE])
+    n_outside = 0
+    if traces is not None and column.levels is not None:
+        n_outside = _zoom_on_means(ax, heights, traces)
     if centered or first.centered:
         ax.axhline(0, color=style.NEUTRAL, linewidth=0.8, zorder=0.8)
     if rug:
@@ -141,7 +180,9 @@ def _plot(
     style.note(
         ax,
         "" if traces is None else f"the average, and {len(traces):,} of {first.n_rows:,} rows",
-        style.share(len(kept), n_levels, "levels, the most extreme"),
+        "each row is shifted to the average's height" * is_shifted,
+        f"dots off the axis: {n_outside:,}" * (n_outside > 0),
+        style.share(len(column.numbers), n_points, "levels, the most extreme"),
     )
     style.name_axes(ax, lines[0].feature_names[0], label)
     return ax
@@ -152,7 +193,6 @@ def _as_lines(curves: Any, output: Any) -> tuple[Curves, list[_Line], str | None
     if isinstance(curves, Mapping):
         lines = _overlaid(curves, output)
         return lines[0][1], lines, ""
-    check_result(curves, Curves, "explainer.curves(feature)")
     if output is None and not curves.is_pair and 1 < curves.n_outputs <= len(style.PALETTE):
         lines = [(output_label(name), curves.for_output(name)) for name in curves.output_names]
         return curves, lines, curves.target_name or ""
@@ -177,8 +217,6 @@ def _overlaid(curves: Mapping[Any, Any], output: Any) -> list[_Line]:
         raise ValueError(
             f"From 1 to {len(style.PALETTE)} curves can be overlaid; got {len(curves)}."
         )
-    for each in curves.values():
-        check_result(each, Curves, "explainer.curves(feature)")
     lines = [(str(name), one_output(each, output)) for name, each in curves.items()]
     kinds = {(*each.feature_names, each.scale, each.method) for _, each in lines}
     if len(kinds) > 1 or any(each.is_pair for _, each in lines):
@@ -199,6 +237,29 @@ def _on_one_grid(lines: list[Curves], centered: bool) -> tuple[Column, Array]:
     for row, line, grid in zip(heights, lines, grids, strict=True):
         row[union.get_indexer(grid)] = line.average - centered * line.average[0]
     return grid_column(union.to_numpy(), is_categorical), heights
+
+
+def _levels_to_show(column: Column, heights: Array, order: str) -> Array:
+    """The positions of the levels, from left to right. The missing level stays last."""
+    # Of very many levels, keep those furthest from the typical one.
+    distances = np.nanmax(np.abs(heights - np.nanmedian(heights, axis=1, keepdims=True)), axis=0)
+    kept = np.sort(largest(distances, _MAX_LEVELS))
+    if order == "given":
+        return kept
+    # The mean of several classes' lines is flat, so the line that varies most sets the order.
+    effects = heights[np.nanstd(heights, axis=1).argmax(), kept]
+    return kept[np.lexsort([effects, column.missing[kept]])]
+
+
+def _zoom_on_means(ax: Axes, heights: Array, traces: Array) -> int:
+    """Keep far dots from flattening the differences between levels, and count those cut off."""
+    margin = _MARGIN * np.ptp(heights)
+    if margin <= 1e-9 * np.abs(traces).max():
+        return 0
+    bottom, top = ax.get_ylim()
+    bottom, top = max(bottom, heights.min() - margin), min(top, heights.max() + margin)
+    ax.set_ylim(bottom, top)
+    return int(np.count_nonzero((traces < bottom) | (traces > top)))
 
 
 def _draw_traces(ax: Axes, x: Array, traces: Array, is_point: Array) -> None:

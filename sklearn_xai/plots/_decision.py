@@ -24,6 +24,7 @@ def decision(
     max_features: int | None = 15,
     max_rows: int | None = 300,
     output: Any = None,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """A line for each row that rises from the base value, and bends by each feature's attribution.
@@ -45,6 +46,8 @@ def decision(
         Beyond this, a sample is drawn; of the highlighted rows and of the others separately.
     output : label, optional
         The class or target; needed where there are several.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -63,7 +66,7 @@ def decision(
     >>> ax = plots.decision(explanation, highlight=far_off, highlight_label="error over 120")
     """
     check_option("order", order, ["importance", "clustered"])
-    explanation = single(explanation, output)
+    explanation = single(explanation, output, display_names)
     leading = Leading.of(explanation, max_features).closed()
     is_chosen = _as_mask(highlight, explanation)
     groups = np.flatnonzero(~is_chosen), np.flatnonzero(is_chosen)

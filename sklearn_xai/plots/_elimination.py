@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullLocator
 
+from sklearn_xai._results.names import renamed
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._importances import input_names, one_per_group
 from sklearn_xai.plots._text import fit_all
@@ -14,7 +15,7 @@ from sklearn_xai.plots._text import fit_all
 _NAMED = 5
 
 
-def elimination(selector: Any, *, ax: Axes | None = None) -> Axes:
+def elimination(selector: Any, *, display_names: Any = None, ax: Axes | None = None) -> Axes:
     """The held-out score at each number of features, with the number that was chosen.
 
     A caption names the most important of the kept features. A wide range of sizes gets a
@@ -24,6 +25,8 @@ def elimination(selector: Any, *, ax: Axes | None = None) -> Axes:
     ----------
     selector : SHAPRFECV
         A fitted one.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -47,6 +50,8 @@ def elimination(selector: Any, *, ax: Axes | None = None) -> Axes:
         )
     sizes, means = results["n_features"], results["mean_test_score"]
     errors, n_kept, best = results["standard_error"], selector.n_features_, means.argmax()
+    ranking = np.asarray(selector.ranking_)[one_per_group(selector)]
+    names = renamed(input_names(selector, len(ranking)), display_names)
 
     ax = style.prepare(ax, 8.5)
     band: style.Look = {"color": style.PALE_BLUE, "alpha": 0.45, "linewidth": 0}
@@ -74,8 +79,7 @@ def elimination(selector: Any, *, ax: Axes | None = None) -> Axes:
     score = selector.scoring_ if isinstance(selector.scoring_, str) else "score"
     style.name_axes(ax, "number of features", f"held-out {score}")
 
-    ranking = np.asarray(selector.ranking_)[one_per_group(selector)]
-    names = np.array(input_names(selector, len(ranking)))[ranking.argsort()[: min(n_kept, _NAMED)]]
+    best_names = [names[feature] for feature in ranking.argsort()[: min(n_kept, _NAMED)]]
     others = f" and {n_kept - _NAMED:,} more" * (n_kept > _NAMED)
-    style.note(ax, f"kept: {', '.join(fit_all(names.tolist(), 20))}{others}")
+    style.note(ax, f"kept: {', '.join(fit_all(best_names, 20))}{others}")
     return ax

@@ -19,6 +19,7 @@ def flow(
     *,
     max_features: int | None = 12,
     output: Any = None,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The graph, with causes above and left of their effects, and edges as wide as their credit.
@@ -34,6 +35,8 @@ def flow(
         How many features to show, by the credit that passes through them.
     output : label, optional
         The class or target; needed where there are several.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -52,7 +55,7 @@ def flow(
     >>> ax = plots.flow(explainer.explain(X[:1]))
     """
     check_result(explanation, FlowExplanation, "ShapleyFlow.explain(X)")
-    one: Any = single(explanation, output)
+    one: Any = single(explanation, output, display_names)
     names, is_signed = one.feature_names, len(one) == 1
     own, direct, flows = (
         credit[0] if is_signed else np.abs(credit).mean(axis=0)

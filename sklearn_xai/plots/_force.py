@@ -9,7 +9,7 @@ from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._rows import name_row_axis, ordered_rows
-from sklearn_xai.plots._select import Leading, single
+from sklearn_xai.plots._select import Leading, prediction_lines, single
 from sklearn_xai.plots._text import LETTER, fit_all, format_amounts
 from sklearn_xai.plots._waterfall import mark
 
@@ -24,11 +24,14 @@ def force(
     order: str = "clustered",
     max_rows: int | None = 500,
     output: Any = None,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """One row as arrows that meet at its prediction, or many rows as stacks side by side.
 
-    In a stack, what raises the output lies above the base value, and what lowers it below.
+    One row's prediction is named with its scale, and a margin is also given as a probability or in
+    the target's units. In a stack, what raises the output lies above the base value, and what
+    lowers it below.
 
     Parameters
     ----------
@@ -42,6 +45,8 @@ def force(
         Beyond this, a sample is drawn.
     output : label, optional
         The class or target; needed where there are several.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -58,7 +63,7 @@ def force(
     >>> explanation = SHAPExplainer(Ridge()).fit(X, y).explain(X)
     >>> one, many = plots.force(explanation[0]), plots.force(explanation)
     """
-    explanation = single(explanation, output)
+    explanation = single(explanation, output, display_names)
     leading = Leading.of(explanation, max_features)
     most = len(style.PALETTE) - 1
     if len(explanation) == 1 and isinstance(ax, Axes):
@@ -68,7 +73,7 @@ def force(
     leading = leading.closed()
     rows = ordered_rows(explanation, order, max_rows)
     if len(explanation) == 1:
-        return _arrows(style.prepare(ax, 10, 3.1), leading)
+        return _arrows(style.prepare(ax, 10, 3.3), leading)
     ax = style.prepare(ax, 10, 4.2)
     _stacks(ax, leading, rows)
     name_row_axis(ax, len(rows), len(explanation), order)
@@ -84,7 +89,7 @@ def _arrows(ax: Axes, leading: Leading) -> Axes:
     tips = tails + values
     low, high = min(tails.min(), base, prediction), max(tails.max(), base, prediction)
     span = high - low or 1.0
-    ax.set(xlim=(low - 0.03 * span, high + 0.03 * span), ylim=(-2.2, 1.15), yticks=[])
+    ax.set(xlim=(low - 0.03 * span, high + 0.03 * span), ylim=(-2.2, 1.4), yticks=[])
     ax.spines["left"].set_visible(False)
 
     colors = leading.with_neutral_rest(style.sign_colors(values))
@@ -96,11 +101,11 @@ def _arrows(ax: Axes, leading: Leading) -> Axes:
         ax.fill(x, y, facecolor=color, edgecolor="white", linewidth=1)
     _name_arrows(ax, leading, (tails + tips) / 2, colors)
 
-    first, last = format_amounts([base, prediction], like=values)
-    is_near = abs(prediction - base) / span * style.room(ax)[0] < 2.4
+    first, headline = format_amounts([base], like=values)[0], prediction_lines(explanation, values)
+    is_near = abs(prediction - base) / span * style.room(ax)[0] < 2.8
     height = 0.8 if is_near else 0.42
     ax.vlines([prediction, base], [-_HALF, _HALF], [height, 0.42], [style.INK, style.MUTED], lw=1)
-    mark(ax, f"prediction {last}", prediction, height + 0.17, fontweight="bold")
+    mark(ax, "\n".join(headline), prediction, height + 0.04, fontweight="bold", va="bottom")
     if is_near:
         side, shift = ("right", -4) if base < prediction else ("left", 4)
         style.write(ax, f"base value {first}", (base, 0.42), (shift, 0), ha=side)

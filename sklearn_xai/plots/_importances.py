@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_xai._results.names import renamed
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._bars import THICKNESS, whiskers, write_amounts
@@ -25,6 +26,7 @@ def importances(
     errors: Any = None,
     scoring: str | None = None,
     max_features: int | None = 15,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Importances as bars, largest first, with error bars where the method repeats itself.
@@ -43,6 +45,8 @@ def importances(
         Which scorer to show, if a `PermutationImportance` has several; by default the first.
     max_features : int or None, default=15
         How many features to show.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -68,7 +72,8 @@ def importances(
     is_kept = is_kept[one_per_group(source)][shown]
     lengths = np.zeros(len(shown)) if spreads is None else np.nan_to_num(spreads[shown])
 
-    ax = style.prepare_rows(ax, [str(name) for name in scores.means.index[shown]])
+    names = renamed(scores.means.index, display_names)
+    ax = style.prepare_rows(ax, [names[feature] for feature in shown])
     widths = np.nan_to_num(means[shown])
     colors = np.where(is_kept, style.BLUE, style.NEUTRAL)
     ax.barh(range(len(shown)), widths, THICKNESS, color=colors)

@@ -14,7 +14,7 @@ from sklearn_xai._results.patterns import find_feature, sample_rows
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._columns import Column, paint, place_apart
-from sklearn_xai.plots._select import largest, single, value_label
+from sklearn_xai.plots._select import for_display, largest, single, value_label
 from sklearn_xai.plots._text import LETTER, format_amounts, width_of
 
 _MAX_LEVELS = 25
@@ -27,6 +27,7 @@ def dependence(
     color: str | int | None = "auto",
     max_rows: int | None = 5000,
     output: Any = None,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """A feature's attribution against its value, coloured by the feature it interacts with most.
@@ -47,6 +48,8 @@ def dependence(
         Beyond this, a sample is drawn that keeps the extreme attributions.
     output : label, optional
         The class or target; needed where there are several.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -64,6 +67,7 @@ def dependence(
     """
     explanation = single(explanation, output)
     names = explanation.feature_names
+    labels = for_display(explanation, display_names).feature_names
     feature = explanation.importances().idxmax() if feature is None else feature
     position = find_feature(feature, names, "feature")
     values = explanation._by_feature()[:, position]
@@ -76,14 +80,15 @@ def dependence(
     is_auto = isinstance(color, str) and color == "auto"
     partner = _strongest_partner(explanation, position) if is_auto else color
     if partner is not None:
-        partner = _data_of(explanation, find_feature(partner, names, "color")).iloc[rows]
+        other = find_feature(partner, names, "color")
+        partner = _data_of(explanation, other).iloc[rows].rename(labels[other])
 
     ax = style.prepare(ax, height=4.6 + 0.8 * (len(column.levels or ()) > 6))
     ax.axhline(0, color=style.NEUTRAL, linewidth=0.8, zorder=0.8)
     x = place_apart(ax, column)
     colors = style.BLUE if partner is None else paint(ax, partner, str(partner.name))
     style.scatter(ax, x, y, colors, alpha=0.8)
-    style.name_axes(ax, names[position], value_label(explanation))
+    style.name_axes(ax, labels[position], value_label(explanation))
     style.note(ax, style.share(len(rows), len(explanation)))
     return ax
 
@@ -93,6 +98,7 @@ def interaction_matrix(
     *,
     max_features: int | None = 10,
     output: Any = None,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Each pair's mean absolute interaction, under a grey diagonal of main effects.
@@ -107,6 +113,8 @@ def interaction_matrix(
         How many features to show, by main effect and interactions together.
     output : label, optional
         The class or target; needed where there are several.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -123,7 +131,7 @@ def interaction_matrix(
     >>> explainer = SHAPExplainer(DecisionTreeRegressor(max_depth=4)).fit(X, y)
     >>> ax = plots.interaction_matrix(explainer.interactions(X[:50]))
     """
-    explanation = single(explanation, output)
+    explanation = single(explanation, output, display_names)
     if not explanation.has_interactions:
         raise ValueError(
             "This plot needs interaction values, from explainer.interactions(X). "

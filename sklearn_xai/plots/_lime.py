@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from sklearn_xai._data.validation import as_table, find_columns
 from sklearn_xai._results.explanation import describe_scale, find_output
 from sklearn_xai._results.lime import LIMEExplanation, Neighborhood
+from sklearn_xai._results.names import renamed
 from sklearn_xai._results.patterns import bin_codes, explained_spread, sample_rows
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
@@ -20,10 +21,10 @@ from sklearn_xai.plots._select import (
     check_output_chosen,
     check_result,
     largest,
+    prediction_lines,
     single,
     value_label,
 )
-from sklearn_xai.plots._text import format_amounts
 
 
 def lime(
@@ -31,6 +32,7 @@ def lime(
     *,
     max_features: int | None = 10,
     output: Any = None,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """One row's surrogate: its conditions, their weights, and its fidelity.
@@ -45,6 +47,8 @@ def lime(
         How many of the largest weights to show. Those that are zero are left out.
     output : label, optional
         The class or target; needed where there are several.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -61,7 +65,7 @@ def lime(
     >>> ax = plots.lime(LIMEExplainer(Ridge()).fit(X, y).explain(X[:1]))
     """
     check_result(explanation, LIMEExplanation, "LIMEExplainer.explain(X)")
-    explanation = single(explanation, output)
+    explanation = single(explanation, output, display_names)
     check_one_row(explanation)
     weights = explanation.values[0]
     n_used = int(np.count_nonzero(weights)) or len(weights)
@@ -71,7 +75,7 @@ def lime(
     ax = signed_bars(ax, leading, conditions, value_label(explanation, "weight"))
     style.note(
         ax,
-        f"prediction {format_amounts(explanation.predictions)[0]}",
+        *prediction_lines(explanation),
         f"fidelity (R²) {explanation.fidelity[0]:z.2f}",
         style.share(len(shown), n_used, "weights"),
     )
@@ -84,6 +88,7 @@ def neighborhood(
     *,
     max_rows: int | None = 2000,
     output: Any = None,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The samples around a row in two features, coloured by prediction and sized by weight.
@@ -98,6 +103,8 @@ def neighborhood(
         Beyond this, a sample is drawn.
     output : label, optional
         The class or target; needed where there are several.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -117,6 +124,7 @@ def neighborhood(
     check_result(neighborhood, Neighborhood, "LIMEExplainer.neighborhood(x)")
     predictions, scale = _of_output(neighborhood, output)
     pair = _find_pair(neighborhood, features, predictions)
+    names = renamed(neighborhood.feature_names, display_names)
     rows = sample_rows(len(neighborhood), max_rows)
     rows = rows[np.argsort(neighborhood.weights[rows], kind="stable")]
     samples, own = as_table(neighborhood.samples), as_table(neighborhood.row)
@@ -133,7 +141,7 @@ def neighborhood(
     style.scatter(ax, x[:-1], y[:-1], colors, s=sizes, alpha=0.7)
     ax.scatter(x[-1], y[-1], 260, "#ffd23f", marker="*", edgecolors=style.INK, zorder=3)
     style.colorbar(ax, norm, style.LOW_TO_HIGH, scale, values=predictions)
-    style.name_axes(ax, *(neighborhood.feature_names[feature] for feature in pair))
+    style.name_axes(ax, *(names[feature] for feature in pair))
     count = style.share(len(rows), len(neighborhood), "samples")
     style.note(ax, "star: the explained row", "larger dots weigh more", count)
     return ax

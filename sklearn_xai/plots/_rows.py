@@ -30,6 +30,7 @@ def heatmap(
     order: str = "clustered",
     max_rows: int | None = 1000,
     output: Any = None,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Attributions as colours, a column for each row, under a line of the predictions.
@@ -46,6 +47,8 @@ def heatmap(
         Beyond this, a sample is drawn.
     output : label, optional
         The class or target; needed where there are several.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -61,7 +64,7 @@ def heatmap(
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
     >>> ax = plots.heatmap(SHAPExplainer(Ridge()).fit(X, y).explain(X))
     """
-    explanation = single(explanation, output)
+    explanation = single(explanation, output, display_names)
     leading = Leading.of(explanation, max_features)
     rows = ordered_rows(explanation, order, max_rows)
     values, count = leading.values[rows], len(leading.names)

@@ -8,15 +8,15 @@ import numpy as np
 
 from sklearn_xai._data.validation import check_count
 from sklearn_xai._results.curves import Curves
-from sklearn_xai._results.explanation import Explanation
+from sklearn_xai._results.explanation import UNATTRIBUTED, Explanation
+from sklearn_xai._results.names import as_mapping
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots._style import NEUTRAL
-from sklearn_xai.plots._text import fit, fit_all, format_value
+from sklearn_xai.plots._text import fit, fit_all, format_amounts, format_value
 
 Result = TypeVar("Result", bound="Explanation | Curves")
 Explained = TypeVar("Explained", bound=Explanation)
 
-UNATTRIBUTED = "not attributed"
 _ROUNDING = 1e-4
 
 
@@ -58,13 +58,40 @@ def one_output(result: Result, output: Any) -> Result:
     return result if output is None else cast(Result, result.for_output(output))
 
 
-def single(explanation: Explained, output: Any) -> Explained:
+def for_display(explanation: Explained, display_names: Any) -> Explained:
+    """A checked explanation under its display names. Those of other features are ignored."""
     check_explanation(explanation)
-    return one_output(explanation, output)
+    if display_names is None:
+        return explanation
+    names = as_mapping(display_names, explanation._input_names, explanation.feature_names)
+    return explanation._renamed(names)
+
+
+def single(explanation: Explained, output: Any, display_names: Any = None) -> Explained:
+    return one_output(for_display(explanation, display_names), output)
 
 
 def value_label(explanation: Explanation, kind: str = "value") -> str:
     return f"{explanation.method} {kind} ({explanation.scale_label})"
+
+
+def prediction_lines(explanation: Explanation, like: Any = None) -> list[str]:
+    """One row's prediction on its named scale, and then as a probability or in the target's units.
+
+    The first number gets the decimals that suit `like`.
+    """
+    scale, final = explanation.scale, explanation.final_predictions
+    name = scale if "predict" in scale else f"predicted {scale}"
+    lines = [f"{name} {format_amounts(explanation.predictions, like=like)[0]}"]
+    if final is not None and explanation.final_scale == "probability":
+        chance = final[0]
+        amount = "< 0.001" if chance < 0.001 else "> 0.999" if chance > 0.999 else f"{chance:.3f}"
+        lines.append(f"probability {amount}")
+    elif final is not None:
+        target = explanation.target_name
+        name = "prediction" if target is None else f"predicted {fit(str(target), 20)}"
+        lines.append(f"{name} {format_amounts(final)[0]}")
+    return lines
 
 
 def largest(sizes: Array, max_features: int | None) -> Array:

@@ -112,16 +112,20 @@ def name_rows(ax: Axes, labels: Sequence[str], n_spare: int = 0) -> None:
     ax.set_yticks(range(len(labels)), texts, **literal(*texts, size=size))
 
 
-def name_columns(ax: Axes, labels: Sequence[str]) -> None:
-    """Name x = 0, 1, ...: level if the names fit side by side, and slanted if not."""
-    pitch = max(plot_width(ax) - 1.7, 1) / len(labels)
-    letters = int(pitch / LETTER) - 1
+def name_columns(ax: Axes, labels: Sequence[str], has_key: bool = True) -> None:
+    """Name x = 0, 1, ...: level if the names fit side by side, and slanted if not.
+
+    With `has_key`, room is left for a legend or a colour bar beside the plot.
+    """
+    pitch = max(plot_width(ax) - 0.7 - has_key, 1) / len(labels)
     positions = range(len(labels))
-    texts = fit_all(labels, max(letters, 4), lines=2)
-    is_whole = letters >= min(max(map(width_of, labels)), 12) and "…" not in "".join(texts)
-    if is_whole or letters >= 15:
-        ax.set_xticks(positions, texts, **literal(*texts))
-        return
+    for size in (SIZE, SIZE - 1, SIZE - 2.5):
+        letters = int(pitch / (LETTER * size / SIZE)) - 1
+        texts = fit_all(labels, max(letters, 4), lines=3)
+        is_whole = letters >= min(max(map(width_of, labels)), 4) and "…" not in "".join(texts)
+        if is_whole or letters >= 15:
+            ax.set_xticks(positions, texts, **literal(*texts, size=size))
+            return
     texts = fit_all(labels, int(np.clip(0.4 * room(ax)[1] / LETTER, 10, 28)))
     size = float(np.clip(0.75 * SIZE * pitch / _LINE, 4, SIZE))
     slant: Look = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
@@ -227,12 +231,13 @@ def is_dense(n_points: int) -> bool:
     return n_points > _MAX_VECTOR_POINTS
 
 
-def spread_out(wanted: Array, gap: float) -> Array:
-    """Centres from 0 to 1, at least `gap` apart, in the order of `wanted` and as near as can be."""
+def spread_out(wanted: Array, widths: Array | float) -> Array:
+    """Centres from 0 to 1 for things of these widths, as near `wanted` as avoids any overlap."""
     order = np.argsort(wanted, kind="stable")
-    steps = gap * np.arange(len(wanted))
-    slack = np.clip(isotonic_regression(wanted[order] - steps).x, gap / 2, 1 - gap / 2 - steps[-1])
-    return (slack + steps)[np.argsort(order)]
+    sizes = np.broadcast_to(widths, len(wanted))[order]
+    packed = np.cumsum(sizes) - sizes / 2
+    slack = np.clip(isotonic_regression(wanted[order] - packed).x, 0, 1 - sizes.sum())
+    return (slack + packed)[np.argsort(order)]
 
 
 def sign_colors(values: Array) -> list[str]:

@@ -52,6 +52,9 @@ def fit(text: str, width: int, lines: int = 1) -> str:
     text = " ".join(text.split())
     if lines == 1:
         return _elide(text, width)
+    parts = text.replace(" = ", "\n= ", 1)
+    if width_of(parts) <= width < width_of(text):  # A name and its value get a line each.
+        return parts
     words, wrapped = _BETWEEN_WORDS.split(text), []
     while words and len(wrapped) < lines - 1:
         count = _count_fitting(words, width)

@@ -90,7 +90,8 @@ def test_a_swarm_names_its_levels_in_their_colours():
     ax = plots.beeswarm(customers(), ax=new_axes())
     _, colors = dots(ax.collections[1])
     tags = {text.get_text(): to_rgba(text.get_color()) for text in ax.texts}
-    assert tags == {"plus": tuple(colors[0]), "basic": tuple(colors[-1])}
+    assert tags.pop("grey: missing values")
+    assert tags == {"plus": (*colors[0],), "pro": (*colors[100],), "basic": (*colors[-1],)}
 
 
 def test_the_other_features_swarm_is_their_neutral_sum():
@@ -127,7 +128,8 @@ def test_a_waterfall_steps_from_base_to_prediction():
     assert_allclose(widths(ax), [-2, 1, 0.5, -0.25])
     assert_allclose([patch.get_x() for patch in ax.patches], [11.25, 10.25, 9.75, 10])
     assert [p.get_facecolor() for p in ax.patches[:2]] == [to_rgba(BLUE), to_rgba(RED)]
-    assert {"−2.00", "+0.50", "prediction 9.25", "base value 10.00"} <= set(words(ax).split("\n"))
+    assert {"−2.00", "+0.50", "base value 10.00"} <= set(words(ax).split("\n"))
+    assert "predicted log-odds 9.25" in words(ax).split("\n")
 
 
 @pytest.mark.parametrize("plot", [plots.waterfall, plots.force, plots.decision])

@@ -16,6 +16,7 @@ from tests.support.pictures import explanation_of, new_axes, words
         ("MonthlyCharges", 10, ["Monthly", "Charges"]),
         ("days_since_login", 12, ["days_since_", "login"]),
         ("Month-to-month", 10, ["Month-to-", "month"]),
+        ("Contract = Month-to-month", 22, ["Contract", "= Month-to-month"]),
         ("slope ≤ -1.5e-05", 14, ["slope ≤", "-1.5e-05"]),
         ("years at the present address = 12", 14, ["years at the", "…address = 12"]),
         ("騒音のレベル", 8, ["騒音のレ", "ベル"]),
