@@ -17,14 +17,17 @@ if TYPE_CHECKING:
     from sklearn_xai._explainers.permutation.explainer import (
         PermutationImportance as PermutationImportance,
     )
+    from sklearn_xai._explainers.sage.explainer import SAGEImportance as SAGEImportance
     from sklearn_xai._explainers.shap.explainer import SHAPExplainer as SHAPExplainer
     from sklearn_xai._reports.comparison import ModelComparison as ModelComparison
     from sklearn_xai._reports.importances import ImportanceTable as ImportanceTable
     from sklearn_xai._reports.importances import compare_importances as compare_importances
     from sklearn_xai._results.curves import Curves as Curves
+    from sklearn_xai._results.differences import compare_explanations as compare_explanations
     from sklearn_xai._results.explanation import Explanation as Explanation
     from sklearn_xai._results.lime import LIMEExplanation as LIMEExplanation
     from sklearn_xai._results.lime import Neighborhood as Neighborhood
+    from sklearn_xai._results.predictions import HeldOutPredictions as HeldOutPredictions
     from sklearn_xai._selection.boruta import BorutaSelector as BorutaSelector
     from sklearn_xai._selection.rfecv import SHAPRFECV as SHAPRFECV
     from sklearn_xai._selection.shap import SHAPSelector as SHAPSelector
@@ -39,6 +42,7 @@ _HOMES = {
     "Curves": "_results.curves",
     "Explanation": "_results.explanation",
     "GiniImportance": "_explainers.gini",
+    "HeldOutPredictions": "_results.predictions",
     "ImportanceTable": "_reports.importances",
     "LIMEExplainer": "_explainers.lime.explainer",
     "LIMEExplanation": "_results.lime",
@@ -46,10 +50,12 @@ _HOMES = {
     "Neighborhood": "_results.lime",
     "PartialDependence": "_explainers.dependence.partial",
     "PermutationImportance": "_explainers.permutation.explainer",
+    "SAGEImportance": "_explainers.sage.explainer",
     "SHAPExplainer": "_explainers.shap.explainer",
     "SHAPRFECV": "_selection.rfecv",
     "SHAPSelector": "_selection.shap",
     "ShapleyFlow": "value_functions._flow",
+    "compare_explanations": "_results.differences",
     "compare_importances": "_reports.importances",
     "load": "_storage.loading",
 }
