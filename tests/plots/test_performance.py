@@ -1,6 +1,5 @@
 """The performance plots draw what scikit-learn's metrics compute."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +13,7 @@ from sklearn_xai import plots
 from sklearn_xai._results import performance
 from sklearn_xai.plots._held_out import read_held_out
 from sklearn_xai.plots._style import PALETTE
+from tests.support.held_out import twice
 from tests.support.pictures import assert_legible, legend_names, new_axes, row_names, words
 
 
@@ -23,14 +23,6 @@ def classified(n=3000, n_classes=2):
     exact = softmax(rng.normal(size=(n, n_classes)) * 1.5, axis=1)
     y = np.array(list("abcdefgh"))[(exact.cumsum(axis=1) < rng.random((n, 1))).sum(axis=1)]
     return y, {"exact": exact, "coarse": exact.round(1)}, rng.integers(0, 4, n)
-
-
-def twice(held_out):
-    """The same rows, held out by a second fold too."""
-    arrays = {name: np.tile(getattr(held_out, name), 2) for name in ("rows", "weights", "y")}
-    predictions = {name: np.tile(p, (2, 1)) for name, p in held_out.predictions.items()}
-    folds = np.repeat([0, 1], len(held_out.y))
-    return replace(held_out, folds=folds, predictions=predictions, **arrays)
 
 
 def counts_in(ax):
