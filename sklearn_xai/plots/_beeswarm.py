@@ -21,8 +21,8 @@ _LEVEL_COLORS = (
     style.TEAL, style.OCHRE, "#c2479b", "#332288", "#7d9300", "#0099b0", "#8c4510", style.INK,
 )  # fmt: skip
 """Dark enough for text, and apart from the colours of numbers."""
-_PLATE = {"color": "white", "pad": 0, "linewidth": 0}
-"""Hides the zero line behind a level's name."""
+_BAND: style.Look = {"color": "#f5f5f5", "linewidth": 0}
+"""Ties a category's names to its swarm. Behind a name, it also hides the zero line."""
 _NAMED_OF_MANY = 4
 _TAG_SIZE = SIZE - 1.5
 _TAG_LINE = 1.2 * _TAG_SIZE / 72
@@ -183,6 +183,7 @@ def _write_tags(ax: Axes, tags: dict[int, list[_Tag]], names: list[str], inches:
     knots, stretch = [-1e3], [0.0]
     for row, packed in lines.items():
         top = row - _HALF_HEIGHT - 0.04
+        ax.axhspan(top - 0.1, row + _HALF_HEIGHT, zorder=0, **_BAND)
         knots += [top - 0.1, top]
         stretch += [stretch[-1], stretch[-1] + line * len(packed)]
         for number, each in enumerate(packed):
@@ -191,7 +192,7 @@ def _write_tags(ax: Axes, tags: dict[int, list[_Tag]], names: list[str], inches:
             widths = np.array([width_of(tag.level) + 2 for tag in each]) / letters
             look = {"xycoords": ax.get_yaxis_transform(), "ha": "center", "fontsize": size}
             for tag, x in zip(each, style.spread_out(wanted, widths), strict=True):
-                style.write(ax, tag.level, (x, y), color=tag.color, bbox=_PLATE, **look)
+                style.write(ax, tag.level, (x, y), color=tag.color, bbox=_BAND | {"pad": 0}, **look)
     places = np.array([*knots, 1e3])
     stretched = places + np.array([*stretch, stretch[-1]])
     forward = partial(np.interp, xp=places, fp=stretched)

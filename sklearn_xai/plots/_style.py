@@ -87,8 +87,10 @@ def room(ax: Axes) -> tuple[float, float]:
     width, height = (side / ax.figure.dpi for side in ax.figure.bbox.size)
     if (cell := ax.get_subplotspec()) is None:
         return width * ax.get_position().width, height * ax.get_position().height
-    n_rows, n_columns = cell.get_gridspec().get_geometry()
-    return width * len(cell.colspan) / n_columns, height * len(cell.rowspan) / n_rows
+    grid = cell.get_gridspec()
+    widths, heights = np.array(grid.get_width_ratios()), np.array(grid.get_height_ratios())
+    across, down = widths[cell.colspan].sum(), heights[cell.rowspan].sum()
+    return width * across / widths.sum(), height * down / heights.sum()
 
 
 def plot_width(ax: Axes) -> float:

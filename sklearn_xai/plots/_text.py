@@ -55,7 +55,8 @@ def fit(text: str, width: int, lines: int = 1) -> str:
     parts = text.replace(" = ", "\n= ", 1)
     if width_of(parts) <= width < width_of(text):  # A name and its value get a line each.
         return parts
-    words, wrapped = _BETWEEN_WORDS.split(text), []
+    words = _BETWEEN_WORDS.split(text)
+    wrapped: list[str] = []
     while words and len(wrapped) < lines - 1:
         count = _count_fitting(words, width)
         wrapped.append(_elide("".join(words[:count]).strip(), width))
