@@ -12,7 +12,7 @@ from sklearn_xai._results.performance import LEAST_SHARED
 from sklearn_xai._utils.types import Array
 
 MISSING = "is missing"
-_DATE_UNITS = ("Y", "M", "D", "h", "m", "s", "ms", "us")
+_DATE_UNITS: tuple[Any, ...] = ("Y", "M", "D", "h", "m", "s", "ms", "us")
 
 
 def read_column(table: Table, position: int) -> pd.Series:
@@ -111,7 +111,7 @@ def cut(
     below, n_rows = np.cumsum(counts)[:-1], len(values)  # The rows under each possible cut.
     wanted, slack = np.arange(1, n_bands) * n_rows / n_bands, 0.3 * n_rows / n_bands
     if len(distinct) <= max(n_bands, 8):  # Each value gets its own band.
-        wanted, slack, least = below, 0, LEAST_SHARED
+        wanted, slack, least = below.astype(np.float64), 0, LEAST_SHARED
     edges, starts, n_taken = [], [0], 0
     for rank in wanted if len(below) else ():
         # Any cut near the wanted rank will do, which leaves room for a round number.
@@ -119,7 +119,7 @@ def cut(
         reach = max(slack, np.abs(nearest - rank).min())
         first = below.searchsorted(max(rank - reach, n_taken + least) - 1e-6)
         end = below.searchsorted(min(rank + reach, n_rows - least) + 1e-6)
-        if first < end and (found := _round_edge(distinct, counts, first, end)):
+        if first < end and (found := _round_edge(distinct, counts, int(first), int(end))):
             edges.append(found[0])
             starts.append(found[1])
             n_taken = below[starts[-1] - 1]

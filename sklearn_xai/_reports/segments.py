@@ -57,7 +57,7 @@ def named_segments(table: Table, held_out: HeldOutPredictions, columns: list[int
     for position in columns:
         bins = cut(some, position, 4, _MAX_LEVELS, _LEAST_ROWS)
         codes = bins.codes(read_column(some, position))[places]
-        for code in np.flatnonzero(np.bincount(codes)):
+        for code in np.flatnonzero(np.bincount(codes)).tolist():
             condition = Condition(table.names[position], bins.describe(code, code))
             segments.append(_segment(held_out, (condition,), codes == code))
     return [segment for segment in segments if segment.n_rows >= LEAST_SHARED]

@@ -163,7 +163,7 @@ def calibration(
     check_count("n_bins", n_bins)
     held_out = read_held_out(result, predictions, "probabilities", output, sample_weight)
     actual = actual_values(held_out)
-    n_rows = np.count_nonzero(np.bincount(held_out.rows, held_out.weights))
+    n_rows = int(np.count_nonzero(np.bincount(held_out.rows, held_out.weights)))
     least = min(max(min(n_rows // (2 * n_bins), 50), LEAST_SHARED), n_rows)
     ax, curves = style.prepare(ax, height=5), {}
     for name, scores in held_out.predictions.items():
