@@ -9,16 +9,25 @@ from pathlib import Path
 
 import pytest
 
-os.environ.setdefault("KERAS_BACKEND", "torch")
+os.environ.setdefault("KERAS_BACKEND", "torch" if find_spec("torch") else "tensorflow")
+os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
 
 PACKAGE = Path(__file__).parent / "sklearn_xai"
 NEEDS_TORCH = [
     "sklearn_xai/neural/*",
     "sklearn_xai/_models/evaluation_mode.py",
-    "sklearn_xai/_models/network.py",
+    "sklearn_xai/_models/frameworks/pytorch.py",
     "docs/neural.md",
 ]
+NEEDS_TENSORFLOW = [
+    "sklearn_xai/neural/_tensorflow.py",
+    "sklearn_xai/_models/frameworks/graph.py",
+    "sklearn_xai/_models/frameworks/tensorflow.py",
+]
 collect_ignore_glob = [] if find_spec("torch") else NEEDS_TORCH
+collect_ignore_glob += [] if find_spec("tensorflow") else NEEDS_TENSORFLOW
+collect_ignore_glob += [] if find_spec("pyspark") else ["docs/spark.md"]
 # These only export classes, whose doctests run with the files that define them.
 collect_ignore = ["sklearn_xai/images/__init__.py", "sklearn_xai/value_functions/__init__.py"]
 

@@ -11,7 +11,14 @@ _MOST_COLOURS = 4
 
 
 def from_tensor(X: Any) -> Any:
-    """A PyTorch tensor as an array; anything else as it is, except for PyTorch's data sets."""
+    """A tensor as an array, and anything else as it is. A framework's data set is refused."""
+    if any(kind.__module__.startswith("tensorflow.python.data") for kind in type(X).__mro__):
+        raise TypeError(
+            "Got a tf.data.Dataset, but the inputs must be in one array or tensor. For batches of "
+            "(inputs, labels), pass np.concatenate([batch[0] for batch in dataset])."
+        )
+    if type(X).__module__.startswith("tensorflow") and hasattr(X, "numpy"):
+        return np.asarray(X, np.float32 if X.dtype.is_floating and X.dtype.size < 4 else None)
     if any(kind.__module__.startswith("torch.utils.data") for kind in type(X).__mro__):
         raise TypeError(
             f"Got a {type(X).__name__}, but the inputs must be in one array or tensor. For a "

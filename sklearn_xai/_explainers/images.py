@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from itertools import product
 from math import prod
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
@@ -15,18 +15,16 @@ from sklearn_xai._data.images import as_images, find_channel_axis, from_tensor
 from sklearn_xai._data.validation import as_weights, check_count, check_option, check_weights
 from sklearn_xai._explainers.meta import ModelProxy
 from sklearn_xai._models.classes import ClassChoice
-from sklearn_xai._models.registry import is_keras
-from sklearn_xai._models.wrappers import is_torch_module, unwrap_frozen
+from sklearn_xai._models.network import Network
+from sklearn_xai._models.registry import is_keras, is_torch_module
+from sklearn_xai._models.wrappers import unwrap_frozen
 from sklearn_xai._results.explanation import column_names
 from sklearn_xai._results.images import ImageExplanation
 from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.memory import check_fits
-from sklearn_xai._utils.storage import fields_of, stored_as_dict
+from sklearn_xai._utils.storage import stored_as_dict
 from sklearn_xai._utils.types import Array
-
-if TYPE_CHECKING:
-    from sklearn_xai._models.network import Network
 
 
 class ImageExplainer(TransformerMixin, ModelProxy, ABC):
@@ -49,7 +47,7 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
     """Whether the map shows evidence for a class, so that one output is taken for a logit."""
     _choice = stored_as_dict(ClassChoice)
     _network_fields: dict[str, Any] | None
-    """What `fit` has found out about a PyTorch model; None for any other."""
+    """What `fit` has found out about a network; None for any other."""
     _scale: str
 
     @abstractmethod
@@ -89,9 +87,7 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
         """
         check_option("progress", self.progress, ["auto", True, False])
         check_count("batch_size", self.batch_size, also=["auto"])
-        images = as_images(X)
-        if not len(images):
-            raise ValueError("X has 0 sample(s), but fit needs at least one image.")
+        images = self._checked_for_fit(X)
         check_consistent_length(images, y)
         weights = as_weights(sample_weight, len(images))
         params = self._route(self.estimator, check_weights(sample_weight, len(images)), params)[0]
@@ -146,25 +142,21 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
         return Workers(self.n_jobs, self.progress)
 
     @derived
-    def _network(self) -> "Network":
-        from sklearn_xai._models.network import Network
-
-        return replace(Network.bare(self.estimator_), **self._network_fields or {})
+    def _network(self) -> Network:
+        return Network.of(self.estimator_, **self._network_fields or {})
 
     def _load_network(self, X: Any, sample: Array, y: Any) -> None:
         """Set `estimator_`, `_scale` and the fields of `_network`."""
-        from sklearn_xai._models.network import Network
-
         self.estimator_ = unwrap_frozen(self.estimator)
-        network = Network.bare(self.estimator_, X).tried_on(sample, self.response_method)
+        network = Network.tried(self.estimator_, X, sample, self.response_method)
         if network.n_columns == 1 and self._has_two_classes(network, y, sample.ndim > 2):
             network = replace(network, is_binary=True, n_columns=2)
         self._scale = network.scale
         if self.batch_size != "auto":
             network = replace(network, chosen_batch_size=self.batch_size)
-        self._network_fields = fields_of(network, "model")
+        self._network, self._network_fields = network, network.stored_fields
 
-    def _has_two_classes(self, network: "Network", y: Any, picks_class: bool) -> bool:
+    def _has_two_classes(self, network: Network, y: Any, picks_class: bool) -> bool:
         """Whether a network's one output is a binary classifier's. In doubt, it is not."""
         targets = np.asarray(from_tensor(y))
         are_numbers = targets.dtype.kind in "iuf"
@@ -180,6 +172,12 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
     def _flat_values(self, X: Any) -> Array:
         values = self.explain(X).values
         return values.reshape(len(values), prod(values.shape[1:]))
+
+    def _checked_for_fit(self, X: Any) -> Array:
+        images = as_images(X)
+        if not len(images):
+            raise ValueError("X has 0 sample(s), but fit needs at least one image.")
+        return images
 
     def _checked_images(self, X: Any) -> Array:
         check_is_fitted(self)

@@ -177,6 +177,10 @@ def is_keras(model: Any) -> bool:
     return is_from(model, "keras", "Model")
 
 
+def is_torch_module(model: Any) -> bool:
+    return is_from(model, "torch.nn", "Module")
+
+
 def is_library_class(kind: type) -> bool:
     """Whether a class is from scikit-learn or from one of the libraries whose models are read."""
     return kind.__module__.partition(".")[0] in _LIBRARIES

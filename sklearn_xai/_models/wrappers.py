@@ -1,7 +1,6 @@
 """What users pass as a model: seeing through its wrappers, and telling whether it is fitted."""
 
 import copy
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +21,7 @@ from sklearn_xai._models.registry import (
     is_from,
     is_keras,
     is_library_class,
+    is_torch_module,
     register_wrapper,
 )
 from sklearn_xai._utils.types import Rows
@@ -41,10 +41,6 @@ def unwrap_frozen(estimator: Any) -> Any:
     ):
         estimator = estimator.estimator
     return estimator
-
-
-def is_torch_module(model: Any) -> bool:
-    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
 def _predict_keras(model: Any, X: Rows) -> Any:
@@ -67,7 +63,7 @@ def as_model(estimator: Any) -> Any:
         if is_torch_module(model):
             from sklearn_xai._models.network import Network
 
-            return FunctionModel(Network.bare(model).predict)
+            return FunctionModel(Network.of(model).predict)
         if callable(model):
             return FunctionModel(model)
         if is_unfitted_stack(model):

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._results.labels import row_positions
 from sklearn_xai._utils.storage import exported_by
 from sklearn_xai._utils.types import Array
@@ -147,6 +148,35 @@ class ImageExplanation:
             raise ValueError(f"{self.method} has no superpixels. Use `values` or `heatmaps()`.")
         _, first = np.unique(self.segments[image], return_index=True)
         return self[image].heatmaps().reshape(-1, *self.outputs.shape[1:])[first]
+
+    def to_table(self, axis: int = -1) -> Explanation:
+        """For sequences (n, steps, variables), one value for each variable, summed over the steps.
+
+        With `axis=1`, the middle axis is kept instead. The features are named as they are indexed,
+        such as "X[:, :, 0]", and their data is the mean over the other axis.
+        """
+        if self.data.ndim != 3 or self.base_values is None or self.segments is not None:
+            raise TypeError(
+                "Only the Deep SHAP or Gradient SHAP values of sequences, with shape (n, steps, "
+                "variables), make a table. Show an ImageExplanation of images with plots.image."
+            )
+        if axis not in (1, 2, -1, -2):
+            raise ValueError(f"axis must be 1 or 2, the axis of X to keep; got {axis!r}.")
+        kept, summed = axis % 3, 3 - axis % 3
+        pattern = "X[:, {}, :]" if kept == 1 else "X[:, :, {}]"
+        outputs = self.outputs.reshape(len(self), self.n_outputs)
+        names = [f"top{rank + 1}" for rank in range(self.n_outputs)]
+        return Explanation(
+            values=self.values.sum(axis=summed),
+            base_values=self.base_values,
+            predictions=self.predictions,
+            data=self.data.mean(axis=summed),
+            feature_names=[pattern.format(i) for i in range(self.data.shape[kept])],
+            output_names=outputs[0].tolist() if len(np.unique(outputs, axis=0)) == 1 else names,
+            scale=self.scale,
+            method=self.method,
+            background_size=self.background_size,
+        )
 
     def __repr__(self) -> str:
         shape = f"{len(self):,} image{'s' * (len(self) != 1)} of shape {self.data.shape[1:]}"

@@ -4,6 +4,7 @@ These have no public equivalent, and may change in any release. A reader that ne
 against the model's own predictions, and where a name is gone the model is explained through them.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from sklearn_xai._utils.types import Array, Rows
@@ -84,3 +85,26 @@ def is_view(tensor: Any) -> bool:
 def ran_in_training_mode(node: Any) -> bool:
     """Whether autograd's node of a batch normalisation used the batch's own statistics."""
     return getattr(node, "_saved_training", False)
+
+
+def spark_trees(trees: list[Any]) -> Iterator[str]:
+    """Each Spark ML tree's nodes as JSON, in the records that Spark makes to save a model.
+
+    Python sees no nodes, and asking the JVM for one at a time would take minutes for a forest.
+    """
+    from pyspark.ml.util import _jvm
+
+    jvm = _jvm()
+    records = getattr(jvm, "org.apache.spark.ml.tree.DecisionTreeModelReadWrite$NodeData$")
+    as_list = getattr(jvm, "scala.jdk.javaapi.CollectionConverters").asJava
+    writer = getattr(jvm, "com.google.gson.GsonBuilder")().serializeSpecialFloatingPointValues()
+    flatten, write = getattr(records, "MODULE$").build, writer.create().toJson
+    for tree in trees:
+        yield write(as_list(flatten(tree._java_obj.rootNode(), 0)._1()))
+
+
+def inner_graph(operation: Any, attribute: str) -> Any:
+    """The graph of a TensorFlow operation's branch, loop body or function."""
+    from tensorflow.python.ops.control_flow_util_v2 import get_func_graph
+
+    return get_func_graph(operation, None, operation.get_attr(attribute).name)

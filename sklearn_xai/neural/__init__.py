@@ -1,4 +1,4 @@
-"""Explainers that look inside a neural network: PyTorch, or Keras on the torch backend."""
+"""Explainers that look inside a neural network: PyTorch, or Keras on TensorFlow or PyTorch."""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -25,8 +25,11 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if find_spec("torch") is None:
-        raise ImportError(f'{name} needs PyTorch: pip install "sklearn_xai[torch]"')
+    if not (find_spec("torch") or find_spec("tensorflow")):
+        raise ImportError(
+            f'{name} needs PyTorch or TensorFlow: pip install "sklearn_xai[torch]" or '
+            '"sklearn_xai[tensorflow]"'
+        )
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 

@@ -50,11 +50,11 @@ class Average(ABC):
             (Batch(terms, inputs[rows], columns[rows]) for terms, rows in product(chunks, blocks)),
             len(chunks) * len(blocks),
             label=label,
-            calls_model=self.network.is_on_cpu,
+            calls_model=self.network.framework.is_on_cpu,
         )
         totals: list[Array] = []
         for sums, (_, rows) in zip(results, product(chunks, blocks), strict=True):
-            totals = totals or [np.zeros((*inputs.shape, columns.shape[1])) for _ in sums]
+            totals = totals or [np.zeros((len(inputs), *part.shape[1:])) for part in sums]
             for total, part in zip(totals, sums, strict=True):
                 total[rows] += part
         if len(totals) == 1:

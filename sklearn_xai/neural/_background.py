@@ -11,14 +11,17 @@ from sklearn_xai._data.arrays import DenseTable
 from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, Background
 from sklearn_xai._data.images import from_tensor
 from sklearn_xai._data.validation import as_table, check_count
-from sklearn_xai._explainers.base import BackgroundMixin
+from sklearn_xai._explainers.background import BackgroundMixin
 from sklearn_xai._models.classes import ClassChoice
+from sklearn_xai._models.frameworks.finding import check_one_input
+from sklearn_xai._models.wrappers import unwrap_frozen
 from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.storage import fields_of
 from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._averaging import Average
 from sklearn_xai.neural._base import NetworkExplainer
 from sklearn_xai.neural._continuity import GradientCheck
+from sklearn_xai.neural._embeddings import EmbeddedAverage, Lookup, code_cells, find_lookups
 from sklearn_xai.neural._tables import NetworkTables, as_network_input, as_numbers
 
 _CANDIDATES_PER_IMAGE = 4
@@ -131,9 +134,10 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
         return super().__getstate__()
 
     @derived
-    def _average(self) -> Average:
+    def _average(self) -> Average | EmbeddedAverage:
         rows = self._background_rows
-        return self._average_over(rows if self._table_state is None else as_numbers(rows))
+        average = self._average_over(rows if self._table_state is None else as_numbers(rows))
+        return self._through_embeddings(average)
 
     @derived
     def _gradient_check(self) -> GradientCheck:
@@ -181,6 +185,7 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
         check_count("batch_size", self.batch_size, also=["auto"])
         if self.top_k is not None:
             raise ValueError("top_k is for images. A table has every output, or those in `output`.")
+        check_one_input(unwrap_frozen(self.estimator), X)
         table = as_table(from_tensor(X))
         if not len(table):
             raise ValueError("X has 0 sample(s), but fit needs at least one row.")
@@ -210,12 +215,22 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
         self._set_background(background)
         self._means = background.weights @ self._network.predict(references)
         self._terms = self._draw_terms(background.weights, rng)
-        self._average = self._average_over(references)
+        self._lookup_fields = [vars(each) for each in find_lookups(self._network, references)]
+        self._average = self._through_embeddings(self._average_over(references))
         self._average.rehearse()
+
+    @property
+    def _lookups(self) -> list[Lookup]:
+        return [Lookup(**fields) for fields in self._lookup_fields]
+
+    def _through_embeddings(self, average: Average) -> Average | EmbeddedAverage:
+        if not self._lookups:
+            return average
+        return EmbeddedAverage.around(average, self._lookups, self._background.weights)
 
     def _watch_gradients(self, sample: Array) -> None:
         check = GradientCheck.of(self._network, self._choice.fixed, sample)
-        self._check_fields = fields_of(check, "network")
+        self._check_fields = fields_of(check, "network") | {"codes": code_cells(self._lookups)}
 
     def _for_tables(self) -> NetworkTables | None:
         check_is_fitted(self)

@@ -4,19 +4,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
 from sklearn_xai._explainers.images import ImageExplainer
-from sklearn_xai._models.wrappers import FunctionModel, as_model
+from sklearn_xai._models.frameworks.base import Framework, Recording, Tensor
+from sklearn_xai._models.frameworks.finding import check_one_input
+from sklearn_xai._models.wrappers import FunctionModel, as_model, unwrap_frozen
 from sklearn_xai._utils.batches import gather
 from sklearn_xai._utils.types import Array
 
-_CUT_OFF = (
+CUT_OFF = (
     "The model's output has no gradient with respect to {}. Its forward pass must not use "
     "torch.no_grad, detach or NumPy on the way; to freeze layers, set requires_grad=False. "
-    "Embeddings pass none either. SHAPExplainer and sklearn_xai.images need no gradients."
+    "Integers pass none either. SHAPExplainer and sklearn_xai.images need no gradients."
 )
 IN_TORCHSCRIPT = (
     "{} cannot see into TorchScript. Pass the torch.nn.Module as it was before torch.jit.script or "
@@ -26,6 +27,10 @@ IN_TORCHSCRIPT = (
 
 class NetworkExplainer(ImageExplainer):
     """An explainer whose model is a `Network`."""
+
+    def _checked_for_fit(self, X: Any) -> Array:
+        check_one_input(unwrap_frozen(self.estimator), X)
+        return super()._checked_for_fit(X)
 
     def _load_model(self, X: Any, images: Array, y: Any, params: dict[str, Any]) -> list[Any]:
         self._load_network(X, images, y)
@@ -50,24 +55,30 @@ class NetworkExplainer(ImageExplainer):
             (images[block] for block in blocks),
             len(blocks),
             label=self._method,
-            calls_model=self._network.is_on_cpu,
+            calls_model=self._network.framework.is_on_cpu,
         )
         return gather(blocks, results)
 
 
-def check_differentiable(output: Tensor, source: str = "its input") -> None:
-    if not output.requires_grad:
-        raise ValueError(_CUT_OFF.format(source))
+def backward(
+    recording: Recording, output: Tensor, seed: Tensor, sources: Sequence[Tensor], name: str
+) -> list[Tensor]:
+    """The gradients of sum(seed × output), or an error that calls the sources by `name`."""
+    found = recording.backward(output, seed, sources)
+    if any(gradient is None for gradient in found):
+        raise ValueError(CUT_OFF.format(name))
+    return found
 
 
 def gradients(
-    output: Tensor, columns: Array, sources: Sequence[Tensor], name: str = "its input"
-) -> Iterator[tuple[Tensor, ...]]:
+    ops: Framework,
+    recording: Recording,
+    output: Tensor,
+    columns: Array,
+    sources: Sequence[Tensor],
+    name: str = "its input",
+) -> Iterator[list[Tensor]]:
     """For each of the K `columns` (n, K), the gradients of each row's own column of `output`."""
-    check_differentiable(output, name)
-    for chosen in torch.tensor(columns, device=output.device).T:
-        seed = torch.zeros_like(output).scatter_(1, chosen[:, None], 1)
-        found = torch.autograd.grad(output, sources, seed, retain_graph=True, allow_unused=True)
-        if any(gradient is None for gradient in found):
-            raise ValueError(_CUT_OFF.format(name))
-        yield found
+    for chosen in columns.T:
+        seed = ops.tensor(chosen[:, None] == np.arange(output.shape[1]), like=output)
+        yield backward(recording, output, seed, sources, name)

@@ -15,11 +15,12 @@ class DeepSHAPExplainer(BackgroundExplainer):
 
     The values add up to f(x) − mean f(background), which is checked for every row. The model may
     use modules or functions, reuse them and work in place. An operation without a rule is named
-    in an error; `GradientSHAPExplainer` takes such models.
+    in an error; `GradientSHAPExplainer` takes such models. Token ids and category codes that go
+    through an embedding get one value each.
 
     Parameters
     ----------
-    estimator : torch.nn.Module, Keras model on the torch backend, or function of tensors
+    estimator : torch.nn.Module, Keras model or function of tensors
         The trained network. It is left as it is.
     max_background : int, "auto" or None, default="auto"
         The most background rows to use: 100 for "auto", and all for None.

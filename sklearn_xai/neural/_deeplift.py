@@ -11,18 +11,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from sklearn_xai._models.network import Network, to_numpy
+from sklearn_xai._models.frameworks.base import Framework, Tensor
+from sklearn_xai._models.network import Network
 from sklearn_xai._utils.types import Array
 from sklearn_xai.exceptions import UnsupportedModelError
-from sklearn_xai.neural._audit import REMEDY, operations_without_rule
 from sklearn_xai.neural._averaging import Average, Batch, Sums
-from sklearn_xai.neural._base import IN_TORCHSCRIPT, check_differentiable, gradients
+from sklearn_xai.neural._base import IN_TORCHSCRIPT, gradients
 from sklearn_xai.neural._tape import Tape
 
 _LEAST_PAIRS = 8
+_REMEDY = (
+    "GradientSHAPExplainer explains any differentiable network. For rounding and other jumps, use "
+    "SHAPExplainer or sklearn_xai.images."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +40,14 @@ class DeepLiftAverage(Average):
         return _Worker(self)
 
 
-class _Pass:
-    """A recorded forward pass."""
+def _record(network: Network, inputs: Array) -> Tape:
+    if network.framework.name == "torch":
+        from sklearn_xai.neural._pytorch.tape import PyTorchTape
 
-    def __init__(self, network: Network, inputs: Tensor) -> None:
-        self.inputs = network.arranged(inputs)
-        self.tape = Tape(self.inputs.detach().requires_grad_())
-        with self.tape:
-            self.output = network(self.tape.root)
+        return PyTorchTape(network, network.tensor(inputs))
+    from sklearn_xai.neural._tensorflow import TensorFlowTape
+
+    return TensorFlowTape(network, network.tensor(inputs))
 
 
 class _MismatchError(Exception):
@@ -57,7 +59,7 @@ class _Worker:
 
     def __init__(self, average: DeepLiftAverage) -> None:
         self.average, self.network = average, average.network
-        self.idle: list[tuple[slice, int, _Pass]] = []
+        self.idle: list[tuple[slice, int, Tape]] = []
         self.repeats_inputs = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -67,13 +69,12 @@ class _Worker:
         with self.network.in_evaluation_mode():
             n_copies, background = self._background_for(batch)
             padded = np.minimum(np.arange(n_copies), len(batch.inputs) - 1)
-            inputs = self.network.tensor(batch.inputs[padded])
-            weights = inputs.new_tensor(self.average.weights[batch.terms])
+            inputs, weights = batch.inputs[padded], self.average.weights[batch.terms]
             values = self._attribute(background, inputs, weights, batch.columns[padded])
         self.idle.append((batch.terms, n_copies, background))
-        return (to_numpy(values[: len(batch.inputs)]),)
+        return (values[: len(batch.inputs)],)
 
-    def _background_for(self, batch: Batch) -> tuple[int, _Pass]:
+    def _background_for(self, batch: Batch) -> tuple[int, Tape]:
         """A pass over the batch's background rows, with a copy of them for each input."""
         try:
             terms, n_copies, background = self.idle.pop()
@@ -82,55 +83,62 @@ class _Worker:
             del background
         except IndexError:
             pass
-        references = self.network.tensor(self.average.references[batch.terms])
-        background = _Pass(self.network, torch.cat([references] * len(batch.inputs)))
-        check_differentiable(background.output)
-        if unknown := ", ".join(operations_without_rule(background.output)):
-            raise self._refusal(f"Deep SHAP has no rule for the model's {unknown}. {REMEDY}")
+        references = self.average.references[batch.terms]
+        background = _record(self.network, np.concatenate([references] * len(batch.inputs)))
+        if unknown := ", ".join(background.operations_without_rule()):
+            raise self._refusal(f"Deep SHAP has no rule for the model's {unknown}. {_REMEDY}")
         return len(batch.inputs), background
 
-    def _attribute(
-        self, background: _Pass, inputs: Tensor, weights: Tensor, columns: Array
-    ) -> Tensor:
+    def _attribute(self, background: Tape, inputs: Array, weights: Array, columns: Array) -> Array:
         if not self.repeats_inputs:
             try:
-                return self._compare(_Pass(self.network, inputs), background, weights, columns)
+                return self._compare(_record(self.network, inputs), background, weights, columns)
             except _MismatchError:
                 # The model may fold its batch axis in a way that `_spread` does not follow.
                 self.repeats_inputs = True
-        rows = _Pass(self.network, inputs.repeat_interleave(len(weights), dim=0))
+        rows = _record(self.network, inputs.repeat(len(weights), axis=0))
         try:
             return self._compare(rows, background, weights, columns)
         except _MismatchError:
-            raise self._refusal(_why_not(list(rows.tape.untracked))) from None
+            raise self._refusal(_why_not(list(rows.untracked))) from None
 
     def _refusal(self, message: str) -> UnsupportedModelError:
         """TorchScript is explained where it is linear, and else is the likeliest cause."""
-        is_hidden = bool(self.network.scripts)
+        is_hidden = bool(self.network.framework.scripts)
         return UnsupportedModelError(IN_TORCHSCRIPT.format("Deep SHAP") if is_hidden else message)
 
-    def _compare(self, rows: _Pass, background: _Pass, weights: Tensor, columns: Array) -> Tensor:
+    def _compare(self, rows: Tape, background: Tape, weights: Array, columns: Array) -> Array:
         """The weighted sum of the pairs' attributions, (n_inputs, *shape, K)."""
-        if not background.tape.matches(rows.tape):
+        if not background.matches(rows):
             raise _MismatchError
-        spread, pairs = partial(_spread, len(columns)), (len(columns), len(weights))
-        background.tape.set_against(rows.tape, spread, keep=columns.shape[1] > 1)
-        steps = (spread(rows.inputs, background.inputs) - background.inputs).unflatten(0, pairs)
-        steps *= weights.reshape(-1, *(1,) * (steps.ndim - 2))
-        found = gradients(background.output, columns.repeat(pairs[1], 0), [background.tape.root])
-        values = torch.stack([(m.unflatten(0, pairs) * steps).sum(1) for (m,) in found], dim=-1)
+        ops, pairs = self.network.framework, (len(columns), len(weights))
+        spread = partial(_spread, ops, len(columns))
+        background.set_against(rows, spread, keep=columns.shape[1] > 1)
+        shape = *pairs, *background.inputs.shape[1:]
+        steps = ops.reshape(spread(rows.inputs, background.inputs) - background.inputs, shape)
+        steps *= ops.tensor(weights.reshape(-1, *(1,) * (len(shape) - 2)), like=steps)
+        output, of_pairs = background.output, columns.repeat(len(weights), axis=0)
+        by_column = [
+            self.network.by_cell(ops.sum(ops.reshape(multipliers, shape) * steps, 1))
+            for (multipliers,) in gradients(
+                ops, background.recording, output, of_pairs, [background.root]
+            )
+        ]
+        values = ops.to_numpy(ops.stack(by_column, -1))
 
-        ends, starts = spread(rows.output.detach(), background.output), background.output.detach()
-        rises = to_numpy(weights @ (ends - starts).unflatten(0, pairs))
-        flat = values.flatten(1, -2)
-        gaps = to_numpy(flat.sum(1)) - np.take_along_axis(rises, columns, axis=1)
-        sizes = flat.abs().sum(1) + weights.sum() * (ends.abs().max() + starts.abs().max())
-        if (np.abs(gaps) > self.network.precision * to_numpy(sizes)).any():
+        ends, starts = ops.to_numpy(spread(ops.detach(rows.output), output)), ops.to_numpy(output)
+        rises = weights @ (ends - starts).reshape(*pairs, -1)
+        flat = values.reshape(len(columns), -1, columns.shape[1])
+        gaps = flat.sum(axis=1) - np.take_along_axis(rises, columns, axis=1)
+        sizes = np.abs(flat).sum(axis=1) + weights.sum() * (
+            np.abs(ends).max() + np.abs(starts).max()
+        )
+        if (np.abs(gaps) > self.network.precision * sizes).any():
             raise _MismatchError
         return values
 
 
-def _spread(n_inputs: int, tensor: Tensor, like: Tensor) -> Tensor:
+def _spread(ops: Framework, n_inputs: int, tensor: Tensor, like: Tensor) -> Tensor:
     """Repeat each input's part of `tensor` along the batch axis, to the shape of `like`."""
     if tensor.shape == like.shape:
         return tensor
@@ -144,16 +152,11 @@ def _spread(n_inputs: int, tensor: Tensor, like: Tensor) -> Tensor:
     axis, size = axes[0], tensor.shape[axes[0]]
     if size % n_inputs or like.shape[axis] % size:
         raise _MismatchError
-    if size == 1:
-        return tensor.expand_as(like)
-    result = torch.empty_like(like, dtype=tensor.dtype)
-    parts = tensor.unflatten(axis, (n_inputs, 1, -1))
-    result.unflatten(axis, (n_inputs, like.shape[axis] // size, -1)).copy_(parts)
-    return result
+    return ops.repeat(tensor, axis, n_inputs, like)
 
 
 def _why_not(untracked: list[str]) -> str:
     cause = "Its operations may depend on the input, or its precision may be too low."
     if untracked:
         cause = f"There is no rule for these operations in the model: {', '.join(untracked)}."
-    return f"Deep SHAP's values do not add up to the model's output. {cause} {REMEDY}"
+    return f"Deep SHAP's values do not add up to the model's output. {cause} {_REMEDY}"

@@ -3,17 +3,17 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from math import prod
 from typing import Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import interpolate
 
 from sklearn_xai._data.images import check_planar, plane_shape
 from sklearn_xai._data.validation import check_option
 from sklearn_xai._models.classes import ClassChoice
-from sklearn_xai._models.network import Network, to_numpy
+from sklearn_xai._models.frameworks.base import Framework, Recording, Tensor
+from sklearn_xai._models.network import Network
 from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.storage import fields_of
 from sklearn_xai._utils.types import Array
@@ -29,8 +29,9 @@ class GradCAM(NetworkExplainer):
 
     Parameters
     ----------
-    estimator : torch.nn.Module or Keras model on the torch backend
-        The trained network. It is left as it is.
+    estimator : torch.nn.Module, Keras model, or a function that calls one
+        The trained network. It is left as it is. A function can pick one of several outputs, as in
+        ``lambda x: model(x)["logits"]``.
     layer : "auto", "stages", name, module or list of names and modules, default="auto"
         "auto" is the last layer with a feature map that the output depends on, and "stages" the
         last of each size, from shallow to deep. Several layers add an axis to the values.
@@ -181,45 +182,53 @@ class Maps:
 
     def __call__(self, images: Array) -> dict[str, Array]:
         with self.network.in_evaluation_mode():
-            # With frozen weights, autograd records nothing below the first of the layers.
-            return self.fields(*self.forward(self.network.tensor(images)))
+            # The input is not watched, so nothing is recorded below the first of the layers.
+            with self.network.framework.recording() as recording:
+                scores, activations = self.forward(recording, self.network.tensor(images))
+            return self.fields(recording, scores, activations)
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, recording: Recording, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The network's columns, and each layer's output."""
         keys = [(layer.module, layer.call) for layer in self.layers]
-        with tapped([module for module, _ in keys], lambda *key: key in keys) as outputs:
-            scores = self.network(inputs)
+        modules = [module for module, _ in keys]
+        scores, outputs = tapped(self.network, recording, inputs, modules, keys)
         return scores, [outputs[key] for key in keys]
 
-    def fields(self, scores: Tensor, activations: list[Tensor]) -> dict[str, Array]:
-        predictions = to_numpy(scores)
+    def fields(
+        self, recording: Recording, scores: Tensor, activations: list[Tensor]
+    ) -> dict[str, Array]:
+        ops = self.network.framework
+        predictions = ops.to_numpy(scores)
         columns = self.choice.columns(predictions)
         by_class = [
-            list(map(_weighted_sum, self.layers, activations, found))
-            for found in gradients(scores, columns, activations, "the layer")
+            list(map(partial(_weighted_sum, ops), self.layers, activations, found))
+            for found in gradients(ops, recording, scores, columns, activations, "the layer")
         ]
-        coarse = [torch.stack(maps, dim=-1) for maps in zip(*by_class, strict=True)]
-        coarse = [maps.relu() for maps in coarse] if self.positive_only else coarse
+        coarse = [ops.to_numpy(ops.stack(maps, -1)) for maps in zip(*by_class, strict=True)]
+        coarse = [maps.clip(0) for maps in coarse] if self.positive_only else coarse
         return {
-            "values": to_numpy(torch.stack(list(map(self._resized, coarse)), dim=-2)),
-            "is_blank": np.stack([~to_numpy(maps).any(axis=(1, 2)) for maps in coarse], axis=1),
+            "values": np.stack(list(map(self._resized, coarse)), axis=-2),
+            "is_blank": np.stack([~maps.any(axis=(1, 2)) for maps in coarse], axis=1),
             **self.choice.fields(predictions, columns),
         }
 
-    def _resized(self, coarse: Tensor) -> Tensor:
-        """From (n, h, w, K). Two matrix products are several times faster than `interpolate`."""
-        rows, columns = (
-            interpolate(torch.eye(old).to(coarse)[None], new, mode="linear")[0]
-            for old, new in zip(coarse.shape[1:3], self.plane, strict=True)
-        )
-        wide = (coarse.mT @ columns).mT
-        fine = (rows.T @ wide.flatten(2)).unflatten(2, wide.shape[2:])
+    def _resized(self, coarse: Array) -> Array:
+        """From (n, h, w, K). Two matrix products are several times faster than interpolating."""
+        rows, columns = map(_interpolation, coarse.shape[1:3], self.plane)
+        fine = np.moveaxis(rows @ np.moveaxis(coarse, -1, 1) @ columns.T, 1, -1)
         if self.normalize:
-            largest = fine.abs().amax((1, 2), keepdim=True)
-            fine = fine / largest.where(largest > 0, 1)
+            largest = np.abs(fine).max(axis=(1, 2), keepdims=True)
+            fine /= np.where(largest > 0, largest, 1)
         return fine
 
 
-def _weighted_sum(layer: Layer, activation: Tensor, gradient: Tensor) -> Tensor:
-    weights = layer.arrange(gradient).mean((2, 3), keepdim=True)
-    return (weights * layer.arrange(activation.detach())).sum(1)
+def _interpolation(old: int, new: int) -> Array:
+    """The matrix (new, old) that resizes an axis linearly, between the centres of its pixels."""
+    places = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
+    return (1 - np.abs(places[:, None] - np.arange(old))).clip(0)
+
+
+def _weighted_sum(ops: Framework, layer: Layer, activation: Tensor, gradient: Tensor) -> Tensor:
+    gradient = layer.arrange(ops, gradient)
+    weights = ops.sum(gradient, (2, 3), keepdims=True) / prod(gradient.shape[2:])
+    return ops.sum(weights * layer.arrange(ops, ops.detach(activation)), 1)

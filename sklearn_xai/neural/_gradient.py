@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from sklearn_xai._data.validation import check_count
-from sklearn_xai._models.network import to_numpy
 from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._averaging import Average, Batch, Sums
 from sklearn_xai.neural._background import BackgroundExplainer
@@ -20,11 +18,12 @@ class GradientSHAPExplainer(BackgroundExplainer):
 
     A value is the mean, over background rows z and points on the line from z to x, of the
     gradient there times x − z. The values add up to f(x) − mean f(z) within their sampling error.
-    A network whose output jumps with an input, as through an embedding, is refused.
+    A token id or a category code moves along the line between the vectors of its embedding. A
+    network whose output jumps with an input in another way, as through rounding, is refused.
 
     Parameters
     ----------
-    estimator : torch.nn.Module, Keras model on the torch backend, or function of tensors
+    estimator : torch.nn.Module, Keras model or function of tensors
         The trained network. It is left as it is.
     n_samples : int, default=200
         Gradients per explained row, rounded up to an equal, even number per background row.
@@ -139,18 +138,23 @@ class _PathAverage(Average):
         return self._sum
 
     def _sum(self, batch: Batch) -> Sums:
-        network, ones = self.network, (1,) * (batch.inputs.ndim - 1)
+        network, ops, shape = self.network, self.network.framework, batch.inputs.shape[1:]
+        ones, columns = (1,) * len(shape), batch.columns.repeat(self.fractions[batch.terms].size, 0)
         with network.in_evaluation_mode():
             origins = network.tensor(self.references[self.origins[batch.terms]])
             steps = network.tensor(batch.inputs)[:, None] - origins
-            fractions = origins.new_tensor(self.fractions[batch.terms]).reshape(-1, 2, *ones)
-            points = torch.addcmul(origins[:, None], fractions, steps[:, :, None])
-            flat = network.arranged(points.flatten(0, 2)).requires_grad_()
-            steps *= origins.new_tensor(self.weights[batch.terms] / 2).reshape(-1, *ones)
-            columns = batch.columns.repeat(2 * len(origins), axis=0)
+            fractions = ops.tensor(self.fractions[batch.terms].reshape(-1, 2, *ones), like=origins)
+            points = fractions * steps[:, :, None]
+            points += origins[:, None]
+            with ops.recording() as recording:
+                flat = recording.watch(network.arranged(ops.reshape(points, (-1, *shape))))
+                output = network(flat)
+            steps *= ops.tensor(self.weights[batch.terms].reshape(-1, *ones) / 2, like=origins)
             values, variances = [], []
-            for (gradient,) in gradients(network(flat), columns, [flat]):
-                first, second = gradient.unflatten(0, points.shape[:3]).unbind(2)
-                values.append(((first + second) * steps).sum(1))
-                variances.append(((first - second) * steps).square().sum(1))
-        return to_numpy(torch.stack(values, -1)), to_numpy(torch.stack(variances, -1))
+            for (gradient,) in gradients(ops, recording, output, columns, [flat]):
+                gradient = ops.reshape(gradient, points.shape)
+                first, second = gradient[:, :, 0], gradient[:, :, 1]
+                values.append(network.by_cell(ops.sum((first + second) * steps, 1)))
+                differences = network.by_cell((first - second) * steps)
+                variances.append(ops.sum(differences * differences, 1))
+        return ops.to_numpy(ops.stack(values, -1)), ops.to_numpy(ops.stack(variances, -1))

@@ -6,18 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from sklearn_xai._models.classes import ClassChoice
-from sklearn_xai._models.network import Network, is_rectifier, operation_name, to_numpy
-from sklearn_xai._utils.private import is_view
+from sklearn_xai._models.frameworks.base import Call, Framework, Recording, Tensor
+from sklearn_xai._models.network import Network
 from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._base import IN_TORCHSCRIPT, NetworkExplainer, gradients
 from sklearn_xai.neural._continuity import GradientCheck
 from sklearn_xai.neural._gradcam import GradCAM, Maps
-from sklearn_xai.neural._tape import works_in_place
 
 
 class GuidedBackprop(NetworkExplainer):
@@ -28,7 +24,7 @@ class GuidedBackprop(NetworkExplainer):
 
     Parameters
     ----------
-    estimator : torch.nn.Module, Keras model on the torch backend, or function of tensors
+    estimator : torch.nn.Module, Keras model or function of tensors
         The trained network. It is left as it is.
     response_method, output, top_k, class_names, channels, batch_size, n_jobs, progress
         As in `GradCAM`.
@@ -120,24 +116,26 @@ class GuidedGradCAM(GradCAM):
 
 
 def _guided_fields(network: Network, choice: ClassChoice, images: Array) -> dict[str, Array]:
+    ops, guide = network.framework, _Guide(network.framework)
     with network.in_evaluation_mode():
-        inputs = network.tensor(images).requires_grad_()
-        with _Guide() as guide:
-            scores = network(inputs)
-        predictions = to_numpy(scores)
+        with ops.recording() as recording, ops.intercepting(guide):
+            scores = network(inputs := recording.watch(network.tensor(images)))
+        predictions = ops.to_numpy(scores)
         columns = choice.columns(predictions)
-        values = guide.gradients(scores, columns, inputs)
+        values = guide.gradients(recording, scores, columns, inputs)
     return {"values": values, **choice.fields(predictions, columns)}
 
 
 def _guided_maps(maps: Maps, channel_axis: int | None, images: Array) -> dict[str, Array]:
     """One forward pass serves both Grad-CAM's plain gradients and the guided ones."""
+    ops, guide = maps.network.framework, _Guide(maps.network.framework)
     with maps.network.in_evaluation_mode():
-        inputs = maps.network.tensor(images).requires_grad_()
-        with _Guide() as guide:
-            scores, activations = maps.forward(inputs)
-        fields = maps.fields(scores, activations)
-        detail = guide.gradients(scores, maps.choice.columns(to_numpy(scores)), inputs)
+        with ops.recording() as recording, ops.intercepting(guide):
+            inputs = recording.watch(maps.network.tensor(images))
+            scores, activations = maps.forward(recording, inputs)
+        fields = maps.fields(recording, scores, activations)
+        columns = maps.choice.columns(ops.to_numpy(scores))
+        detail = guide.gradients(recording, scores, columns, inputs)
     values = fields["values"]
     if channel_axis is not None:
         values = np.expand_dims(values, channel_axis % images.ndim)
@@ -145,7 +143,8 @@ def _guided_maps(maps: Maps, channel_axis: int | None, images: Array) -> dict[st
 
 
 def _check_guidance(network: Network, choice: ClassChoice, images: Array) -> None:
-    graphs = (part.inlined_graph for part in network.scripts if hasattr(part, "inlined_graph"))
+    scripts = network.framework.scripts
+    graphs = (part.inlined_graph for part in scripts if hasattr(part, "inlined_graph"))
     if any(map(_rectifies, graphs)):
         raise TypeError(IN_TORCHSCRIPT.format("Guided backpropagation"))
     # These maps need not add up, so only a gradient that misses most of the change is refused.
@@ -164,26 +163,22 @@ def _rectifies(graph: Any) -> bool:
     return "aten::relu" in str(graph) or any(not clip.inputsAt(1).toIValue() for clip in clips)
 
 
-class _Guide(TorchFunctionMode):
+class _Guide:
     """Marks every ReLU and ReLU6, however it is called. `gradients` stops negative ones there."""
 
-    _is_guiding = False
+    def __init__(self, ops: Framework) -> None:
+        self.ops, self._is_guiding = ops, False
 
-    def gradients(self, scores: Tensor, columns: Array, inputs: Tensor) -> Array:
+    def __call__(self, call: Call) -> Any:
+        return call.run_filtered(self._filter) if call.is_rectifier else call.run()
+
+    def gradients(
+        self, recording: Recording, scores: Tensor, columns: Array, inputs: Tensor
+    ) -> Array:
         """(n, *image_shape, K). Backward passes before this call are plain."""
         self._is_guiding = True
-        return to_numpy(torch.stack([g for (g,) in gradients(scores, columns, [inputs])], dim=-1))
+        found = [each for (each,) in gradients(self.ops, recording, scores, columns, [inputs])]
+        return self.ops.to_numpy(self.ops.stack(found, -1))
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if not is_rectifier(operation_name(func), kwargs):
-            return func(*args, **kwargs)
-        if works_in_place(func, kwargs) and is_view(args[0]):
-            # Later gradients would bypass a hook on a view, and go straight to its base.
-            return args[0].copy_(self._marked(func(args[0].clone(), *args[1:], **kwargs)))
-        return self._marked(func(*args, **kwargs))
-
-    def _marked(self, output: Tensor) -> Tensor:
-        if output.requires_grad:
-            output.register_hook(lambda gradient: gradient.relu() if self._is_guiding else None)
-        return output
+    def _filter(self, gradient: Tensor) -> Tensor:
+        return self.ops.relu(gradient) if self._is_guiding else gradient

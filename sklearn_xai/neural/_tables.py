@@ -18,6 +18,7 @@ from sklearn_xai._models.response import Response
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.neural._averaging import Average
 from sklearn_xai.neural._continuity import GradientCheck
+from sklearn_xai.neural._embeddings import EmbeddedAverage
 
 _SHARED_PARAMETERS = ("feature_groups", "max_background", "n_jobs", "random_state", "progress")
 
@@ -28,7 +29,7 @@ class NetworkTables(TabularExplainer):
     response_method, output, cv = "auto", None, None
     network: Network
     choice: ClassChoice
-    average: Average
+    average: Average | EmbeddedAverage
     gradient_check: GradientCheck
 
     @classmethod
@@ -69,6 +70,7 @@ class NetworkTables(TabularExplainer):
 
     def _estimate(self, table: Table) -> dict[str, Array]:
         rows = as_numbers(table.native)
+        self.network.check_values(rows)
         fields = self.average(rows, self.choice.columns(rows), self._workers, self._method)
         if self.gradient_check.operations:
             # `fit` has tested the background's range. A rare flag or code may lie outside it.

@@ -1,160 +1,46 @@
-"""Recording a forward pass, with DeepLIFT's rules in place of the non-linear operations.
+"""Recording a forward pass, with DeepLIFT's rules in place of the non-linear operations."""
 
-Operations are intercepted where they are called, so it does not matter whether a model uses
-modules or functions, reuses them, or works in place.
-"""
-
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, Self
+from typing import Self
 
-import torch
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
-
-from sklearn_xai._models.network import operation_name
-from sklearn_xai.neural import _rules as rules
-from sklearn_xai.neural._rewrites import REWRITES
-
-_ELEMENTWISE = {
-    "abs", "absolute", "celu", "clamp", "clamp_max", "clamp_min", "clip", "cos", "elu", "erf",
-    "exp", "expm1", "gelu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu",
-    "ipow", "log", "log10", "log1p", "log2", "log_sigmoid", "mish", "pow", "prelu", "rdiv",
-    "reciprocal", "relu6", "rpow", "rrelu", "rsqrt", "selu", "sigmoid", "silu", "sin", "softplus",
-    "softshrink", "softsign", "special_expit", "sqrt", "square", "tanh", "tanhshrink", "threshold",
-}  # fmt: skip
-_PRODUCTS = {"bmm", "einsum", "matmul", "mm", "mul", "multiply"}
-_POOLS = {f"{kind}max_pool{n}d": n for kind in ("", "adaptive_") for n in (1, 2, 3)}
-_CONVERSIONS = {"array", "bool", "float", "int", "item", "numpy", "tolist"}
+from sklearn_xai._models.frameworks.base import Backward, Tensor
+from sklearn_xai._models.network import Network
+from sklearn_xai.neural._rules import Spread, Step
 
 
-class Tape(TorchFunctionMode):
-    """While it is active, it records a step for each non-linear operation that depends on `root`.
+class Tape(ABC):
+    """A forward pass, with a step for each non-linear operation that depends on the inputs.
 
-    The graph of that pass can then be run backwards against any other pass of the same model.
+    Its graph can then be run backwards against any other pass of the same model. A subclass knows
+    which rule stands for each operation of its framework.
     """
 
-    def __init__(self, root: Tensor) -> None:
-        super().__init__()
-        self.root = root
-        self.steps: list[rules.Step] = []
-        self.backwards: list[Callable[[], rules.Backward]] = []
+    def __init__(self, network: Network, inputs: Tensor) -> None:
+        self.framework, self.inputs = network.framework, network.arranged(inputs)
+        self.steps: list[Step] = []
+        self.backwards: list[Callable[[], Backward]] = []
+        """For each step, the function that makes its backward pass."""
         self.untracked: dict[str, None] = {}
         """The operations whose results depend on the input in a way that the graph hides."""
+        with self.framework.recording() as self.recording:
+            self.root = self.recording.watch(self.inputs)
+            self.output = self._record(network)
+
+    @abstractmethod
+    def _record(self, network: Network) -> Tensor:
+        """Run the network on `root`, and fill in `steps`."""
+
+    @abstractmethod
+    def operations_without_rule(self) -> list[str]:
+        """The names of those that are not linear either."""
 
     def matches(self, rows: Self) -> bool:
         return list(map(type, self.steps)) == list(map(type, rows.steps))
 
-    def set_against(self, rows: Self, spread: rules.Spread, keep: bool) -> None:
+    def set_against(self, rows: Self, spread: Spread, keep: bool) -> None:
         """Make backward passes compare with `rows`. With `keep`, they share their multipliers."""
         pairs = zip(self.steps, rows.steps, strict=True)
         makers = [partial(mine.against, theirs, spread) for mine, theirs in pairs]
         self.backwards[:] = [cache(maker) if keep else maker for maker in makers]
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = {key: self._without_weights(value) for key, value in (kwargs or {}).items()}
-        args = [self._without_weights(value) for value in args]
-        if not args and "input" in kwargs:
-            args = [kwargs.pop("input")]
-        varying = [i for i, arg in enumerate(args) if isinstance(arg, Tensor) and arg.requires_grad]
-        name = operation_name(func)
-        result = NotImplemented
-        if varying and torch.is_grad_enabled():
-            result = self._by_rule(name, func, args, kwargs, varying)
-        if result is NotImplemented:
-            result = func(*args, **kwargs)
-            self._note(name, result, bool(varying))
-        return result
-
-    def _without_weights(self, value: Any) -> Any:
-        """The weights of a model inside a function are not frozen, but are constants too."""
-        is_weight = isinstance(value, Tensor) and value.requires_grad and value.is_leaf
-        return value.detach() if is_weight and value is not self.root else value
-
-    def _by_rule(
-        self, name: str, func: Any, args: list[Any], kwargs: dict[str, Any], varying: list[int]
-    ) -> Any:
-        in_place = works_in_place(func, kwargs)
-        if name in REWRITES:
-            with self:
-                result = REWRITES[name](*args, **kwargs)
-            return args[0].copy_(result) if in_place and result is not NotImplemented else result
-        step = _step(name, func, args, kwargs, varying)
-        if step is None:
-            return NotImplemented
-        self.steps.append(step)
-        overwrites = in_place and varying[0] == 0
-        inputs = [args[position] for position in varying]
-        place = (self.backwards, len(self.steps) - 1)
-        return _Rescaled.apply(*inputs, (place, step, overwrites))
-
-    def _note(self, name: str, result: Any, had_input: bool) -> None:
-        for part in result if isinstance(result, tuple) else [result]:
-            if isinstance(part, Tensor) and part.grad_fn is not None:
-                node: Any = part.grad_fn
-                node.metadata.setdefault("operation", name)
-            elif had_input and hides_input(name, part):
-                self.untracked[name] = None
-
-
-def hides_input(name: str, result: Any) -> bool:
-    """Whether an operation's result depends on its input's values, but has no gradient."""
-    if name.endswith("_like") or name.startswith("new"):
-        return False
-    return not result.requires_grad if isinstance(result, Tensor) else name in _CONVERSIONS
-
-
-def works_in_place(func: Any, kwargs: dict[str, Any]) -> bool:
-    name = func.__name__
-    return (
-        name == "__ipow__" or (name[-1] == "_" and name[-2] != "_") or bool(kwargs.get("inplace"))
-    )
-
-
-def _step(
-    name: str, func: Any, args: list[Any], kwargs: dict[str, Any], varying: list[int]
-) -> rules.Step | None:
-    """The step of an operation that has a rule."""
-    inputs = [args[position].detach() for position in varying]
-    constants = [None if position in varying else arg for position, arg in enumerate(args)]
-
-    def function(*values: Tensor) -> Tensor:
-        given = dict(zip(varying, values, strict=True))
-        return func(*(given.get(position, arg) for position, arg in enumerate(constants)), **kwargs)
-
-    if len(inputs) == 2 and name in _PRODUCTS:
-        return rules.Product(function, *inputs)
-    if len(inputs) > 1:
-        return None
-    if name == "relu":
-        return rules.Rectifier(inputs[0])
-    if name in _ELEMENTWISE:
-        step = rules.Elementwise(function, inputs[0])
-        return step if step.output.shape == step.input.shape else None
-    if name in _POOLS:
-        pool = getattr(torch.nn.functional, name)
-        output, positions = pool(inputs[0], *args[1:], **{**kwargs, "return_indices": True})
-        return rules.Maximum(inputs[0], output, positions, _POOLS[name])
-    if name in ("softmax", "log_softmax"):
-        axis = args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("axis"))
-        axis = int(inputs[0].ndim not in (0, 1, 3)) if axis is None else axis  # PyTorch's default.
-        return rules.Softmax(inputs[0], axis, name == "log_softmax")
-    return None
-
-
-class _Rescaled(torch.autograd.Function):
-    """Gives a step's output, and goes backwards by the step's rule."""
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        # The inputs come first: autograd expects an overwritten view in that place.
-        *inputs, (ctx.place, step, overwrites) = arguments
-        if not overwrites:
-            return step.output.clone()
-        ctx.mark_dirty(inputs[0])
-        return inputs[0].copy_(step.output)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        backwards, position = ctx.place
-        return *backwards[position]()(gradient), None

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from sklearn_xai._results.differences import check_comparable
 from sklearn_xai._results.explanation import Explanation, output_label
+from sklearn_xai._results.images import ImageExplanation
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._select import Leading, for_display, largest, value_label
@@ -18,7 +19,7 @@ THICKNESS = 0.68
 
 
 def bar(
-    explanation: Explanation | Mapping[Any, Explanation],
+    explanation: Explanation | ImageExplanation | Mapping[Any, Explanation],
     *,
     max_features: int | None = 15,
     output: Any = None,
@@ -33,7 +34,8 @@ def bar(
     ----------
     explanation : Explanation or dict of Explanation
         Any number of rows. A dict, such as one of groups or of models, gives each feature a bar for
-        each key, on one axis. Its explanations must be on the same scale.
+        each key, on one axis. Its explanations must be on the same scale. A network's values for
+        sequences are summed over the steps, by `ImageExplanation.to_table`.
     max_features : int or None, default=15
         How many features to name. The others' attributions are summed into one grey bar.
     output : label, optional
@@ -56,7 +58,8 @@ def bar(
     >>> ax = plots.bar(SHAPExplainer(DecisionTreeClassifier()).fit(X, y).explain(X))
     """
 
-    def shown(each: Explanation) -> Explanation:
+    def shown(each: Explanation | ImageExplanation) -> Explanation:
+        each = each.to_table() if isinstance(each, ImageExplanation) else each
         each = for_display(each, display_names)
         return each if output is None else each.for_output(output)
 

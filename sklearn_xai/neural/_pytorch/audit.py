@@ -7,11 +7,6 @@ from torch import Tensor
 
 from sklearn_xai._utils.private import ran_in_training_mode
 
-REMEDY = (
-    "GradientSHAPExplainer explains any differentiable network. For embeddings, rounding and other "
-    "jumps, use SHAPExplainer or sklearn_xai.images."
-)
-
 _LINEAR = re.compile(
     "_Rescaled|AccumulateGrad|BackwardHookFunction|Add|Sub|Rsub|Neg|Sum|Mean|Cumsum|Where|"
     "MaskedFill|Fill|Zero|Tri[lu]|(Unsafe)?View|Reshape(Alias)?|Alias|AsStrided|Clone|ToCopy|"

@@ -104,6 +104,28 @@ def _squared_error(values: Tensor, target: Tensor, reduction: str, **options: An
     return (values - target).square() if is_plain else NotImplemented
 
 
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    if dropout_p or enable_gqa:
+        return NotImplemented
+    scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        attn_mask = torch.ones_like(scores, dtype=torch.bool).tril()
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        scores = scores.masked_fill(~attn_mask, torch.finfo(scores.dtype).min)
+    elif attn_mask is not None:
+        scores = scores + attn_mask
+    return scores.softmax(-1) @ value
+
+
 def _gated_linear(values: Tensor, dim: int = -1) -> Tensor:
     signal, gate = values.chunk(2, dim)
     return signal * gate.sigmoid()
@@ -126,5 +148,6 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "mse_loss": _squared_error,
     "normalize": _normalize,
     "rms_norm": _rms_norm,
+    "scaled_dot_product_attention": _attention,
     "true_divide": _divide,
 }

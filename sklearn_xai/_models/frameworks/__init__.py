@@ -1,0 +1,1 @@
+"""What differs between PyTorch and TensorFlow, behind the interface in `base`."""

@@ -1,0 +1,326 @@
+"""Running a traced TensorFlow graph one operation at a time, so that handlers can step in.
+
+TensorFlow has no way to intercept a model's operations, short of changing its global registry of
+gradients. So the model is traced once, and its graph is replayed eagerly. Loops, branches and
+inner functions are followed, which makes a recurrent layer a plain sequence of operations. Only
+what the output depends on is run, so no variable is ever assigned to.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from inspect import signature
+from typing import Any
+
+import tensorflow as tf
+
+from sklearn_xai._models.frameworks.base import Backward, Call, Tensor
+from sklearn_xai._utils.private import inner_graph
+
+_NAMES = {"LogSoftmax": "log_softmax", "Relu": "relu", "Sigmoid": "sigmoid", "Softmax": "softmax"}
+_OF_SHAPE_ONLY = {"OnesLike", "Rank", "Shape", "ShapeN", "Size", "ZerosLike"}
+_JUMPS = (
+    "Ceil", "EagerPyFunc", "FakeQuant", "Floor", "Mod", "PyFunc", "Rint", "Round", "Sign",
+    "Truncate",
+)  # fmt: skip
+_INNER_GRAPHS = {
+    "If": ("then_branch", "else_branch"),
+    "PartitionedCall": ("f",),
+    "While": ("cond", "body"),
+}
+_INPUT_GRADIENTS = {
+    "Conv2D": "Conv2DBackpropInput",
+    "Conv3D": "Conv3DBackpropInputV2",
+    "DepthwiseConv2dNative": "DepthwiseConv2dNativeBackpropInput",
+}
+
+handlers: ContextVar[tuple[Callable[[Call], Any], ...]] = ContextVar("handlers", default=())
+hooks: ContextVar[tuple[Callable[[Any, Tensor], Any], ...]] = ContextVar("hooks", default=())
+
+
+@contextmanager
+def added_to(stack: ContextVar[Any], item: Any) -> Iterator[None]:
+    token = stack.set((*stack.get(), item))
+    try:
+        yield
+    finally:
+        stack.reset(token)
+
+
+def varies(value: Any) -> bool:
+    """Whether a tensor is a differentiable function of the model's input."""
+    return getattr(value, "varies_with_input", False)
+
+
+def as_varying(tensor: Tensor) -> Tensor:
+    if tensor.dtype.is_floating:
+        tensor.varies_with_input = True
+    return tensor
+
+
+def with_backward(output: Tensor, inputs: Sequence[Tensor], backward: Backward) -> Tensor:
+    """`output`, as a function of `inputs` that goes backwards in the given way."""
+
+    def function(*_: Tensor) -> tuple[Tensor, Backward]:
+        return output, lambda gradient: backward(tf.convert_to_tensor(gradient))
+
+    return tf.custom_gradient(function)(*inputs)
+
+
+@dataclass(eq=False)
+class GraphCall(Call):
+    kind: str
+    """TensorFlow's name for the operation, such as "MatMul"."""
+    function: Callable[..., Any]
+    inputs: Sequence[Tensor]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    layer: str | None = None
+    waiting: tuple[Callable[[Call], Any], ...] = ()
+    """The handlers that have not seen the call yet, the innermost last."""
+
+    def __post_init__(self) -> None:
+        self.name = _NAMES.get(self.kind, self.kind)
+
+    @property
+    def label(self) -> str:
+        return self.kind if self.layer is None else f"{self.kind} in the layer {self.layer!r}"
+
+    @property
+    def takes_input(self) -> bool:
+        return self.kind not in _OF_SHAPE_ONLY and any(map(varies, self.inputs))
+
+    def run(self) -> Any:
+        if self.waiting:
+            result = self.waiting[-1](replace(self, waiting=self.waiting[:-1]))
+        else:
+            result = self.function(*self.inputs)
+        if self.takes_input:
+            for part in _parts(result):
+                as_varying(part)
+        return result
+
+    @property
+    def input(self) -> Tensor:
+        return self.inputs[0]
+
+    @property
+    def is_rectifier(self) -> bool:
+        return self.kind in ("Relu", "Relu6")
+
+    def run_filtered(self, change: Callable[[Tensor], Tensor]) -> Tensor:
+        output = self.run()
+        return with_backward(output, [output], lambda gradient: [change(gradient)])
+
+    def size_of(self, result: Any) -> int:
+        return max(
+            (part.shape.num_elements() for part in _parts(result) if varies(part)), default=0
+        )
+
+    def jump(self, result: Any) -> str | None:
+        is_discrete = not all(part.dtype.is_floating for part in _parts(result))
+        jumps = self.takes_input and (is_discrete or self.kind.startswith(_JUMPS))
+        return self.label if jumps else None
+
+    @property
+    def indices(self) -> Tensor | None:
+        if self.kind == "OneHot":
+            is_plain = self.attributes["axis"] == -1 and self.inputs[2].dtype.is_floating
+            return self.input if is_plain else None
+        if self.kind not in ("GatherV2", "ResourceGather") or varies(self.input):
+            return None
+        is_along_rows = self.kind == "ResourceGather" or int(self.inputs[2]) == 0
+        is_plain = is_along_rows and not self.attributes["batch_dims"] and self._dtype.is_floating
+        return self.inputs[1] if is_plain else None
+
+    def look_up(self, indices: Tensor) -> Tensor:
+        inputs = list(self.inputs)
+        inputs[self.kind != "OneHot"] = indices
+        return self.function(*inputs)
+
+    def result_for(self, vectors: Tensor) -> Tensor:
+        return as_varying(tf.cast(vectors, self._dtype))
+
+    @property
+    def _dtype(self) -> Any:
+        """That of the vectors which a lookup gives."""
+        return self.attributes.get("dtype") or self.inputs[2 * (self.kind == "OneHot")].dtype
+
+
+class Program:
+    """A graph, as a function from its inputs to a list of `outputs`."""
+
+    def __init__(
+        self,
+        graph: Any,
+        outputs: Sequence[Any],
+        layer_of: Callable[[Any], str | None],
+        layers_ending: Mapping[Any, list[Any]],
+        needs_xla: bool = False,
+    ) -> None:
+        """`layer_of` names an operation's layer. `layers_ending` lists those of an output."""
+        self.inputs = [tensor.name for tensor in graph.inputs]
+        self.outputs = [tensor.name for tensor in outputs]
+        self.steps: list[tuple[Callable[..., Any], list[str], list[str], list[str]]] = []
+        self.layers_ending = layers_ending
+        needed = set(self.outputs)
+        for operation in reversed(_in_order(graph)):
+            sources = [tensor.name for tensor in operation.inputs]
+            targets = [tensor.name for tensor in operation.outputs]
+            if needed.isdisjoint(targets) or operation.type == "Placeholder":
+                continue
+            last_uses = list(set(sources) - needed)
+            needed.update(sources)
+            function = _prepared(operation, layer_of(operation), needs_xla)
+            self.steps.append((function, sources, targets, last_uses))
+        self.steps.reverse()
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        values, active_hooks = dict(zip(self.inputs, inputs, strict=True)), hooks.get()
+        for function, sources, targets, last_uses in self.steps:
+            results = _parts(function(*[values[name] for name in sources]))
+            values.update(zip(targets, results, strict=True))
+            for name in last_uses:
+                del values[name]
+            for hook in active_hooks:
+                for name in targets:
+                    for layer in self.layers_ending.get(name, ()):
+                        if (replacement := hook(layer, values[name])) is not None:
+                            values[name] = as_varying(replacement)
+        return [values[name] for name in self.outputs]
+
+
+def _in_order(graph: Any) -> list[Any]:
+    """The operations, each after its inputs. A graph that was loaded may list them otherwise."""
+    ordered: dict[Any, None] = {}
+    pending = graph.get_operations()[::-1]
+    while pending:
+        missing = [tensor.op for tensor in pending[-1].inputs if tensor.op not in ordered]
+        pending += missing
+        if not missing:
+            ordered[pending.pop()] = None
+    return list(ordered)
+
+
+def _prepared(operation: Any, layer: str | None, needs_xla: bool) -> Callable[..., Any]:
+    """The function that does an operation's work on eager tensors."""
+    kind = operation.type
+    if kind == "Const":
+        value = tf.constant(
+            tf.make_ndarray(operation.get_attr("value")), operation.outputs[0].dtype
+        )
+        return lambda: value
+    # These change nothing but gradients, and an explanation needs the true ones.
+    if kind in ("Identity", "IdentityN", "PreventGradient", "StopGradient"):
+        return lambda *inputs: inputs
+    if kind in _ON_LISTS:
+        return _ON_LISTS[kind]
+    if (flow := kind.removeprefix("Stateless").removeprefix("Stateful")) in _INNER_GRAPHS:
+        return _control_flow(operation, flow, layer)
+
+    attributes = {each.name: operation.get_attr(each.name) for each in operation.op_def.attr}
+    if kind == "Squeeze":  # The one attribute that `tf.raw_ops` renames.
+        attributes["axis"] = attributes["squeeze_dims"]
+    function = _raw_function(operation, attributes)
+    if kind in _INPUT_GRADIENTS:
+        function = _convolution(kind, function, attributes, needs_xla)
+
+    def call(*inputs: Tensor) -> Any:
+        return GraphCall(kind, function, inputs, attributes, layer, handlers.get()).run()
+
+    return call
+
+
+def _raw_function(operation: Any, attributes: Mapping[str, Any]) -> Callable[..., Any]:
+    """The operation's function in `tf.raw_ops`, with its inputs in one flat list."""
+    function = _with_attributes(operation.type, attributes)
+    places: dict[str, int | slice] = {}
+    start = 0
+    for name, argument in zip(
+        _parameters(operation.type), operation.op_def.input_arg, strict=False
+    ):
+        count = None
+        if argument.number_attr:
+            count = attributes[argument.number_attr]
+        elif argument.type_list_attr:
+            count = len(attributes[argument.type_list_attr])
+        places[name] = start if count is None else slice(start, start + count)
+        start += 1 if count is None else count
+    return lambda *inputs: function(**{name: inputs[place] for name, place in places.items()})
+
+
+def _with_attributes(kind: str, attributes: Mapping[str, Any]) -> Callable[..., Any]:
+    options = {name: attributes[name] for name in _parameters(kind) if name in attributes}
+    return partial(getattr(tf.raw_ops, kind), **options)
+
+
+@cache
+def _parameters(kind: str) -> tuple[str, ...]:
+    return tuple(signature(getattr(tf.raw_ops, kind)).parameters)
+
+
+def _convolution(
+    kind: str, forward: Callable[..., Tensor], attributes: Mapping[str, Any], needs_xla: bool
+) -> Callable[..., Tensor]:
+    """An eager convolution would also compute its kernel's gradient, which doubles the work."""
+    transpose = _with_attributes(_INPUT_GRADIENTS[kind], attributes)
+
+    def backward(shape: list[int], kernel: Tensor, gradient: Tensor) -> list[Tensor]:
+        return [transpose(input_sizes=shape, filter=kernel, out_backprop=gradient)]
+
+    if needs_xla:  # Keras asks for it where the processor has no kernel, as for groups.
+        forward, backward = (
+            tf.function(f, autograph=False, jit_compile=True) for f in (forward, backward)
+        )
+
+    def convolve(values: Tensor, kernel: Tensor) -> Tensor:
+        if varies(kernel):
+            return forward(values, kernel)
+        output = forward(tf.stop_gradient(values), kernel)
+        return with_backward(output, [values], partial(backward, values.shape.as_list(), kernel))
+
+    return convolve
+
+
+def _control_flow(operation: Any, flow: str, layer: str | None) -> Callable[..., list[Any]]:
+    programs = []
+    for attribute in _INNER_GRAPHS[flow]:
+        graph = inner_graph(operation, attribute)
+        needs_xla = "_XlaMustCompile" in operation.node_def.attr
+        programs.append(Program(graph, graph.outputs, lambda _: layer, {}, needs_xla))
+
+    def branch(condition: Tensor, *inputs: Any) -> list[Any]:
+        return programs[0 if condition else 1](*inputs)
+
+    def loop(*state: Any) -> list[Any]:
+        while programs[0](*state)[0]:
+            state = tuple(programs[1](*state))
+        return list(state)
+
+    return {"If": branch, "PartitionedCall": programs[0], "While": loop}[flow]
+
+
+def _parts(result: Any) -> Sequence[Any]:
+    return result if isinstance(result, list | tuple) else [result]
+
+
+# A loop keeps its steps in a list of tensors. Here that is a dict by position, whose items keep
+# their own gradients and marks.
+def _unstacked(tensor: Tensor, _: Tensor) -> dict[int, Tensor]:
+    return dict(enumerate(GraphCall("Unpack", tf.unstack, [tensor]).run()))
+
+
+def _stacked(items: dict[int, Tensor], _: Tensor) -> Tensor:
+    inputs = [items[position] for position in sorted(items)]
+    return GraphCall("Pack", lambda *parts: tf.stack(parts), inputs).run()
+
+
+_ON_LISTS: dict[str, Callable[..., Any]] = {
+    "TensorListFromTensor": _unstacked,
+    "TensorListGetItem": lambda items, position, _: items[int(position)],
+    "TensorListLength": lambda items: tf.constant(len(items)),
+    "TensorListReserve": lambda *_: {},
+    "TensorListSetItem": lambda items, position, item: {**items, int(position): item},
+    "TensorListStack": _stacked,
+}

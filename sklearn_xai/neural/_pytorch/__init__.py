@@ -1,0 +1,1 @@
+"""Which of DeepLIFT's rules stands for each of PyTorch's operations."""
