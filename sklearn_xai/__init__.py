@@ -59,7 +59,16 @@ _HOMES = {
     "compare_importances": "_reports.importances",
     "load": "_storage.loading",
 }
-_MODULES = ("exceptions", "extend", "images", "metrics", "neural", "plots", "value_functions")
+_MODULES = (
+    "exceptions",
+    "extend",
+    "images",
+    "metrics",
+    "neural",
+    "plots",
+    "spark",
+    "value_functions",
+)
 
 __all__ = sorted(_HOMES)
 

@@ -32,6 +32,11 @@ def as_table(X: Rows) -> Table:
         return DenseTable(X)
     if isinstance(X, pd.DataFrame) or nw.dependencies.is_into_dataframe(X):
         return _as_frame_table(X)
+    if is_spark_frame(X):
+        raise TypeError(
+            "X is a Spark DataFrame. Explain it with sklearn_xai.spark.transform(explainer, X), or "
+            "collect some rows with X.limit(1000).toPandas()."
+        )
     if nw.dependencies.is_polars_lazyframe(X) or nw.dependencies.is_dask_dataframe(X):
         raise TypeError("X is a lazy frame. Collect it, or explain it one partition at a time.")
     if not sparse.issparse(X):
@@ -45,6 +50,11 @@ def as_table(X: Rows) -> Table:
         X = X.copy()
         X.sum_duplicates()
     return SparseTable(X)
+
+
+def is_spark_frame(X: Any) -> bool:
+    is_remote = nw.dependencies.is_pyspark_connect_dataframe(X)
+    return is_remote or nw.dependencies.is_pyspark_dataframe(X)
 
 
 def _as_array(X: Any) -> Array:

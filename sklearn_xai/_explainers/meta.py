@@ -8,14 +8,24 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.model_selection import GroupKFold
-from sklearn.utils import Tags, TransformerTags, check_consistent_length
+from sklearn.utils import Tags, TransformerTags, check_consistent_length, check_random_state
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.table import Table
-from sklearn_xai._data.validation import as_table, as_weights, check_same_names, check_weights
+from sklearn_xai._data.texts import refuse_texts
+from sklearn_xai._data.validation import (
+    as_table,
+    as_weights,
+    check_same_names,
+    check_weights,
+    is_spark_frame,
+)
 from sklearn_xai._explainers.folds import TrainingSet, query_numbers
+from sklearn_xai._models.spark.frames import collect_sample
+from sklearn_xai._models.spark.model import SparkModel
+from sklearn_xai._models.spark.pipeline import copy_for_rows, is_spark_model
 from sklearn_xai._models.training import fit_clone, groups_parameter, weight_parameter
 from sklearn_xai._models.wrappers import (
     as_model,
@@ -51,6 +61,18 @@ class ModelHolder(Storable, MetaEstimatorMixin, BaseEstimator):
         twin.estimator = unfitted_twin(self.estimator) if is_unfitted else self.estimator
         return twin
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A model that lives in Spark's JVM cannot be pickled, so its copy takes its place."""
+        state = super().__getstate__()
+        if is_spark_model(unwrap_frozen(state.get("estimator"))):
+            state["estimator"] = as_model(self.estimator)
+        return state
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        if is_spark_model(model := unwrap_frozen(getattr(self, "estimator", None))):
+            memo[id(model)] = model
+        return super().__deepcopy__(memo)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags = TransformerTags()
@@ -82,6 +104,15 @@ class ModelHolder(Storable, MetaEstimatorMixin, BaseEstimator):
         self, estimator: Any, X: Rows, y: Any, sample_weight: Any, params: dict[str, Any]
     ) -> TrainingSet:
         """Check what `fit` was given. The model gets the weights as they are, never rescaled."""
+        if is_spark_frame(X):
+            if needs_fit(estimator):
+                raise TypeError(
+                    "Only a sample of a Spark DataFrame is collected, so the model must be fitted "
+                    "already. To train it here, pass a pandas frame, such as X.toPandas()."
+                )
+            seed = check_random_state(getattr(self, "random_state", 0)).randint(2**31)
+            X, y, sample_weight = collect_sample(X, as_model(estimator), y, sample_weight, seed)
+        refuse_texts(X)
         table = as_table(X)
         if not len(table):
             raise ValueError("X has 0 sample(s), but fit needs at least one row.")
@@ -134,6 +165,7 @@ class ModelHolder(Storable, MetaEstimatorMixin, BaseEstimator):
         """Refuse rows whose columns are not those of `fit`."""
         if not hasattr(self, "n_features_in_"):  # The check takes as long as explaining a row.
             check_is_fitted(self)
+        refuse_texts(X)
         table = as_table(X)
         if self._has_labels and table.labels is not None:
             check_same_names(self._names, table.names)
@@ -178,7 +210,9 @@ class ModelProxy(ModelHolder):
         """The model to explain: the user's own if it is fitted, and else a fitted clone."""
         if needs_fit(self.estimator):
             return fit_clone(self.estimator, X, y, params)
-        return unwrap_frozen(self.estimator)
+        model = unwrap_frozen(self.estimator)
+        is_spark = is_spark_model(model) or isinstance(model, SparkModel)
+        return copy_for_rows(model, X) if is_spark else model
 
     def _model_input(self, X: Rows) -> Rows:
         """The rows as the model takes them."""

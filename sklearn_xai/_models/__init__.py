@@ -20,6 +20,7 @@ from sklearn_xai._models import (
     thresholds,
     wrappers,
 )
+from sklearn_xai._models.spark import pipeline
 from sklearn_xai._models.trees import readers
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "mlp",
     "naive_bayes",
     "one_vs_rest",
+    "pipeline",
     "qda",
     "rbf",
     "readers",

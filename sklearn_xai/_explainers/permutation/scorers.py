@@ -24,6 +24,7 @@ from sklearn_xai._explainers.permutation import metrics
 from sklearn_xai._explainers.permutation.predictions import METHODS, Predictions
 from sklearn_xai._models.outputs import unsupervised_classes
 from sklearn_xai._models.registry import find_reader, is_from, overrides, unwrap
+from sklearn_xai._models.spark.model import SparkModel
 from sklearn_xai._models.trees.readers import is_booster, query_column
 from sklearn_xai._models.trees.readers.boosters import BoosterAdapter
 from sklearn_xai._models.wrappers import spare_copy, tags_of, unwrap_frozen
@@ -144,8 +145,8 @@ def _accuracy(model: Any, X: Rows, y: Any, sample_weight: Array | None = None) -
 
 
 def comparable_to(y: Any, model: Any) -> Any:
-    """The model, or for a native booster a view that predicts on the scale and labels of `y`."""
-    is_native = isinstance(model, BoosterAdapter) and y is not None
+    """The model, or for an adapted one a view that predicts on the scale and labels of `y`."""
+    is_native = isinstance(model, BoosterAdapter | SparkModel) and y is not None
     return model.for_target(np.asarray(y)) if is_native else model
 
 
