@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.metrics import accuracy_score, roc_auc_score
+from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
 import sklearn_xai as xai
 from sklearn_xai import SHAPExplainer, spark
@@ -263,6 +263,8 @@ def test_an_indexed_target_is_scored_by_its_labels(names, table, to_spark):
     indices, chances = column(expected, "label"), column(expected, "probability")[:, 1]
     assert scores["accuracy"] == accuracy_score(indices, column(expected, "prediction"))
     assert scores["roc_auc"] == pytest.approx(roc_auc_score(indices, chances))
+    sage = xai.SAGEImportance(model).fit(X, rows.target)
+    assert sage.loss_ == pytest.approx(log_loss(indices, chances), rel=1e-6)
     with pytest.raises(ValueError, match="y has the label 'other'"):
         xai.PermutationImportance(model).fit(X, ["other"] * len(X))
 

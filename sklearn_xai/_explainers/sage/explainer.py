@@ -26,6 +26,7 @@ from sklearn_xai._explainers.shap.base import Algorithm, Problem
 from sklearn_xai._explainers.shap.marginal import choose_algorithm, model_to_mix, model_to_sample
 from sklearn_xai._explainers.shap.stratified import is_too_wide
 from sklearn_xai._models.response import Response
+from sklearn_xai._models.spark.model import SparkModel
 from sklearn_xai._models.wrappers import as_model, needs_fit
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._utils.jobs import Workers
@@ -198,6 +199,12 @@ class SAGEImportance(ScoredExplainer):
         if check_loss(self.loss) != "auto" and y is None:
             raise ValueError(f"loss={self.loss!r} needs the target. Call fit(X, y).")
         return super()._training_set(X, y, sample_weight, params)
+
+    def _fitted_model(self, X: Rows, y: Any, params: dict[str, Any]) -> Any:
+        """A Spark pipeline may have numbered its classes in another order than that of `y`."""
+        model = super()._fitted_model(X, y, params)
+        is_scored = isinstance(model, SparkModel) and y is not None
+        return model.for_target(np.asarray(y)) if is_scored else model
 
     def _make_response(self, sample: Table, **changes: Any) -> Response:
         """A decision function has no loss, so "auto" prefers the predicted labels to it."""
