@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from sklearn.base import BaseEstimator
 
 from sklearn_xai._results.differences import check_comparable
 from sklearn_xai._results.explanation import Explanation, output_label
@@ -19,7 +20,7 @@ THICKNESS = 0.68
 
 
 def bar(
-    explanation: Explanation | ImageExplanation | Mapping[Any, Explanation],
+    explanation: Explanation | ImageExplanation | Mapping[Any, Explanation] | BaseEstimator,
     *,
     max_features: int | None = 15,
     output: Any = None,
@@ -35,7 +36,8 @@ def bar(
     explanation : Explanation or dict of Explanation
         Any number of rows. A dict, such as one of groups or of models, gives each feature a bar for
         each key, on one axis. Its explanations must be on the same scale. A network's values for
-        sequences are summed over the steps, by `ImageExplanation.to_table`.
+        sequences are summed over the steps, by `ImageExplanation.to_table`. A fitted
+        `SAGEImportance` or `PermutationImportance` is drawn as by `importances`.
     max_features : int or None, default=15
         How many features to name. The others' attributions are summed into one grey bar.
     output : label, optional
@@ -63,6 +65,13 @@ def bar(
         each = for_display(each, display_names)
         return each if output is None else each.for_output(output)
 
+    if hasattr(type(explanation), "importances_mean_"):
+        from sklearn_xai.plots._importances import importances  # That module imports this one.
+
+        if output is not None:
+            raise ValueError("An explainer's importances have no outputs. Set its own output=.")
+        options = {"max_features": max_features, "display_names": display_names, "ax": ax}
+        return importances(explanation, **options)
     if isinstance(explanation, Mapping):
         return _side_by_side(ax, {k: shown(each) for k, each in explanation.items()}, max_features)
     explanation = shown(explanation)

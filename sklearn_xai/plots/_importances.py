@@ -18,6 +18,7 @@ class _Scores(NamedTuple):
     means: pd.Series
     label: str
     spreads: Any = None
+    spread_name: str = "standard deviation"
 
 
 def importances(
@@ -31,8 +32,8 @@ def importances(
 ) -> Axes:
     """Importances as bars, largest first, with error bars where the method repeats itself.
 
-    The error bars are one standard deviation over repeats and folds. A group of
-    columns has one bar. What a selector drops is grey.
+    The error bars are one standard deviation over repeats and folds, or for `SAGEImportance` one
+    standard error. A group of columns has one bar. What a selector drops is grey.
 
     Parameters
     ----------
@@ -84,7 +85,7 @@ def importances(
     style.name_axes(ax, scores.label)
     style.note(
         ax,
-        "± 1 standard deviation" * (errors is None and spreads is not None),
+        f"± 1 {scores.spread_name}" * (errors is None and spreads is not None),
         "grey: not selected" * (not is_kept.all()),
         style.share(len(shown), len(means), "features"),
     )
@@ -111,6 +112,9 @@ def _read(source: Any, scoring: str | None) -> _Scores:
         return _Scores(source, "importance" if source.name is None else str(source.name))
     if hasattr(source, "fit"):
         check_is_fitted(source)
+    if hasattr(source, "loss_name_"):
+        means, label = _named(source, source.importances_mean_), f"{source.loss_name_} saved"
+        return _Scores(means, f"SAGE value ({label})", source.standard_errors_, "standard error")
     if hasattr(source, "importances_mean_"):
         return _score_drops(source, scoring)
     columns = one_per_group(source)

@@ -28,6 +28,7 @@ EXPLAINERS = [
     xai.SHAPExplainer,
     partial(xai.LIMEExplainer, n_samples=200),
     partial(xai.PermutationImportance, n_repeats=2),
+    partial(xai.SAGEImportance, max_evals=1000),
     xai.GiniImportance,
     xai.PartialDependence,
     xai.AccumulatedLocalEffects,

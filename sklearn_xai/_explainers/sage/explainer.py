@@ -65,7 +65,7 @@ class SAGEImportance(ScoredExplainer):
         for more, the labels and a column of probabilities for each class.
     max_evals : "auto" or int, default="auto"
         About how many rows the model predicts, in all folds together. "auto" goes on until the
-        Monte Carlo error is 1% of the values, or a third of the error that the choice of rows
+        Monte Carlo error is 1% of the values, or 40% of the error that the choice of rows
         causes. It stops at 250,000 for each feature, or 50,000 if the model cannot be parsed.
     response_method : str, default="auto"
         What the loss is taken of: by default `predict_proba` if there is one, and else `predict`.

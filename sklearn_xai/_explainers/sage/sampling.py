@@ -29,6 +29,8 @@ _RATIO = 4
 _FEWEST_REFERENCES = 2
 _FEWEST_DRAWS = 12
 """A level that cannot have this many draws is left out, as its error could not be estimated."""
+_FEWEST_ORDERS = 1000
+"""The first level takes more references only once it has at least this many draws."""
 _PULL = 0.1
 
 
@@ -69,39 +71,47 @@ class Sampler:
     reference_weights: Array
     n_groups: int
     workers: Workers
+    is_smooth: bool = True
+    """False if the loss may jump, as the log loss does at a probability of zero. Then the later
+    levels are no less noisy than the first, and their bias does not fall as expected."""
 
     def estimate(
         self,
         terms: Sequence[Term],
         n_evals: int,
         rng: np.random.Generator,
-        among: Array,
+        rates: Array,
         counts: Array,
     ) -> Estimate:
         """What some rows add to the values of a sum of models, from `n_evals` predictions of each.
 
-        Both masks are over the rows. Those `among` are drawn from, and a draw is dropped unless its
-        row `counts`.
+        A row is drawn in proportion to its weight times its rate. It adds nothing if that is zero,
+        or if it is not among those that the mask `counts`.
         """
-        candidates, mass = np.flatnonzero(among), self.weights[among].sum()
-        targets = self.loss.targets[candidates]
+        candidates, chances = np.flatnonzero(rates), self.weights * rates / (self.weights @ rates)
+        targets, mass = self.loss.targets[candidates], self.weights[candidates].sum()
         values, deviations = np.zeros((len(self.weights), self.n_groups)), []
         for level in self._levels(n_evals // (2 * self.n_groups - 1), len(candidates)):
             # Neighbouring draws have the same row or a similar target, so their difference shows
             # the error that such an evenly spread sample has.
             order = candidates[np.lexsort((rng.random(len(candidates)), *targets.T))]
-            rows = order[_systematic(self.weights[order] / mass, level.n_draws, rng.random())]
+            rows = order[_systematic(chances[order], level.n_draws, rng.random())]
             cells = level.size * 2 * self.n_groups * 4 * targets.shape[1] + 4 * self.n_groups**2
             blocks = batches(level.n_draws, batch_size(cells, TASK_CELLS))
             tasks = self._tasks(rows, blocks, rng)
             work = partial(self._gains, terms, level)
             parts = self.workers.map(work, tasks, len(blocks), label="SAGE", calls_model=True)
-            gains = (
-                gather(blocks, parts) * counts[rows, None] * (level.factor * mass / level.n_draws)
-            )
+            scales = level.factor * counts[rows] * self.weights[rows] / chances[rows] / len(rows)
+            gains = gather(blocks, parts) * scales[:, None]
             values[candidates] += gains.sum(axis=0) / mass
-            np.add.at(values, rows, (gains - gains.mean(axis=0)) / self.weights[rows, None])
-            deviations.append(gains[::2] - gains[1::2])
+            centred = gains - gains.mean(axis=0)
+            np.add.at(values, rows, centred / self.weights[rows, None])
+            if level.coarse_size:  # Its few draws would make too few pairs.
+                deviations.append(centred * np.sqrt(len(rows) / (len(rows) - 1)))
+            else:
+                deviations.append(gains[::2] - gains[1::2])
+            if level.factor > 1 and not self.is_smooth:  # The bias left may be as large again.
+                deviations.append(gains.sum(axis=0, keepdims=True))
         return Estimate(values, np.vstack(deviations))
 
     def enumerated(self, term: Term) -> Array:
@@ -128,17 +138,19 @@ class Sampler:
         return self.loss.take(rows)(means)
 
     def _levels(self, n_pairs: int, n_rows: int) -> list[_Level]:
-        """Share out the pairs of a row and a reference. Each level gets half of the one before."""
-        n_references = len(self.references)
-        sizes = [max(n_pairs // (4 * n_rows), _FEWEST_REFERENCES)]
+        """Share out the pairs of a row and a reference among the levels."""
+        n_references, growth = len(self.references), 0.5 if self.is_smooth else 1.5
+        sizes = [max(n_pairs // (4 * max(n_rows, _FEWEST_ORDERS)), _FEWEST_REFERENCES)]
         while 2 * sizes[-1] < n_references:
-            is_affordable = n_pairs >> len(sizes) >= _FEWEST_DRAWS * _RATIO * sizes[-1]
+            costs = growth ** np.arange(len(sizes) + 1)
+            is_affordable = n_pairs * costs[-1] / costs.sum() >= _FEWEST_DRAWS * _RATIO * sizes[-1]
             if len(sizes) > 1 and not is_affordable:
                 break
             sizes.append(_RATIO * sizes[-1])
-        if 2 * sizes[-1] >= n_references:
+        is_all_needed = not self.is_smooth and n_pairs >= 2 * _FEWEST_DRAWS * n_references
+        if 2 * sizes[-1] >= n_references or is_all_needed:
             sizes[-1] = n_references
-        shares = 0.5 ** np.arange(len(sizes))
+        shares = growth ** np.arange(len(sizes))
         levels = []
         for size, coarse, share in zip(sizes, [0, *sizes], shares / shares.sum(), strict=False):
             n_draws = max(int(share * n_pairs / size), _FEWEST_DRAWS)

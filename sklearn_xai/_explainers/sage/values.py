@@ -5,6 +5,7 @@ very often, and the difference between the model's and the imitation's, which ha
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ _MOST_IMITATION_REFERENCES = 64
 _EXTREME = 5
 """A row is extreme if the loss saved on it is this many mean deviations from the average."""
 _EXTREME_SHARE = 0.2
-_OF_VALUES, _OF_ROWS = 0.01, 0.35
+_OF_VALUES, _OF_ROWS = 0.01, 0.4
 """The Monte Carlo error that suffices, as a share of the values and of the rows' error, in norm."""
 
 
@@ -99,15 +100,20 @@ def attribute_loss(
     estimate = partial(_estimate, sampler, term, mixer, pool, groups, saved, rng)
     if 2 ** len(groups) * len(rows) * len(references) <= budgets[1]:
         exact = Estimate(sampler.enumerated(term), np.zeros((0, len(groups))))
-        values, variances = _adding_up(exact, saved)
+        values, variances = _adding_up([exact], saved)
     else:
-        values, variances = _adding_up(estimate(budgets[0]), saved)
+        parts = estimate(budgets[0], _EXTREME_SHARE)
+        values, variances = _adding_up(parts, saved)
     noise = variances.sum()
     of_rows = row_variances(values, row_weights).sum() - noise
     allowed = max(_OF_ROWS**2 * of_rows, _OF_VALUES**2 * np.square(row_weights @ values).sum())
     if budgets[1] > budgets[0] and noise > allowed:
-        needed = 1.2 * budgets[0] * noise / allowed if allowed else np.inf
-        values, variances = _adding_up(estimate(int(min(needed, budgets[1]))), saved)
+        needed = budgets[0] * noise / allowed if allowed else np.inf
+        # The best share of each part is in proportion to its error for the same cost.
+        extreme, usual = (np.linalg.norm(part.deviations) for part in parts[:2])
+        extreme *= np.sqrt(_EXTREME_SHARE / (1 - _EXTREME_SHARE))
+        share = np.clip(extreme / (extreme + usual + np.finfo(float).tiny), 0.05, 0.9)
+        values, variances = _adding_up(estimate(int(min(needed, budgets[1])), share), saved)
 
     left_out = 1 - len(rows) / np.count_nonzero(weights)
     variances += left_out * np.maximum(row_variances(values, row_weights) - variances, 0)
@@ -133,8 +139,12 @@ def _estimate(
     saved: Array,
     rng: np.random.Generator,
     n_evals: int,
-) -> Estimate:
-    """One estimate from about `n_evals` predictions. `saved` is each row's fall in the loss."""
+    extreme_share: float,
+) -> list[Estimate]:
+    """The parts of an estimate: for the extreme rows, for the others, and for any imitation.
+
+    `saved` is each row's fall in the loss. The extreme rows get their share of the `n_evals`.
+    """
     terms, predictions = [model], model.of_rows
     parts, everyone = [], np.ones(len(saved), dtype=bool)
     n_knots = N_KNOTS * pool.n_columns
@@ -155,20 +165,22 @@ def _estimate(
     # last. The draws of all other rows then stay the same for every model.
     sizes = np.abs(saved - sampler.weights @ saved)
     is_extreme = sizes > _EXTREME * (sampler.weights @ sizes)
-    n_usual = int((1 - _EXTREME_SHARE) * n_evals)
-    parts.append(sampler.estimate(terms, n_usual, rng, everyone, ~is_extreme))
+    n_usual = int((1 - extreme_share) * n_evals)
+    usual = sampler.estimate(terms, n_usual, rng, everyone, ~is_extreme)
+    extreme = Estimate(np.zeros_like(usual.values), usual.deviations[:0])
     if is_extreme.any():
-        parts.append(sampler.estimate(terms, n_evals - n_usual, rng, is_extreme, everyone))
-    values = np.sum([part.values for part in parts], axis=0)
-    return Estimate(values, np.vstack([part.deviations for part in parts]))
+        steep = replace(sampler, is_smooth=not sampler.loss.is_probability)
+        extreme = steep.estimate(terms, n_evals - n_usual, rng, sizes * is_extreme, everyone)
+    return [extreme, usual, *parts]
 
 
-def _adding_up(estimate: Estimate, saved: Array) -> tuple[Array, Array]:
-    """Values whose sum in each row is `saved`, and the Monte Carlo variances of their means.
+def _adding_up(parts: list[Estimate], saved: Array) -> tuple[Array, Array]:
+    """The parts' total, whose sum in each row is `saved`, and its Monte Carlo variances.
 
     What the sums lack is noise or rounding, so the groups share it in proportion to their own.
     """
-    values, deviations = estimate
+    values = np.sum([part.values for part in parts], axis=0)
+    deviations = np.vstack([part.deviations for part in parts])
     sizes = np.square(deviations if deviations.any() else values).sum(axis=0) + np.finfo(float).tiny
     shares = sizes / sizes.sum()
     deviations = deviations - np.outer(deviations.sum(axis=1), shares)

@@ -22,7 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from sklearn_xai import SAGEImportance, SHAPExplainer
+from sklearn_xai import SAGEImportance, SHAPExplainer, plots
 from sklearn_xai._explainers.interface import loss_attributions, training_set
 
 
@@ -120,6 +120,17 @@ def test_sampling_is_unbiased_and_knows_its_error(name, weights):
     assert (np.abs(misses.mean(axis=0)) < 3.5 * misses.std(axis=0) / np.sqrt(30)).all()
     assert np.mean(np.abs(misses) < 2 * errors) > 0.88
     assert 0.5 < np.linalg.norm(misses) / np.linalg.norm(errors) < 1.25
+
+
+def test_rows_with_an_extreme_loss_are_sampled_without_bias():
+    model = RandomForestClassifier(8, random_state=0).fit(X_TRAIN, Y_TRAIN > 0)
+    y = Y > 0
+    y[np.argsort(Y)[:3]] = True  # The forest gives these labels no chance.
+    runs = [SAGEImportance(model, max_evals=100_000, random_state=s).fit(X, y) for s in range(8)]
+    exact = enumerated(model.predict_proba, log_loss, X, y)
+    scores = [(run.importances_mean_ - exact) / run.monte_carlo_errors_ for run in runs]
+    assert runs[0].loss_ > 1
+    assert 0.5 < np.sqrt(np.mean(np.square(scores))) < 1.4
 
 
 def test_standard_errors_cover_the_values_of_the_population():
@@ -239,6 +250,16 @@ def test_transform_gives_shap_values_and_needs_no_target():
     assert_allclose(sage.transform(X), SHAPExplainer(model).fit(X).transform(X), atol=1e-12)
     with pytest.raises(AttributeError, match="no y"):
         sage.importances_mean_  # noqa: B018
+
+
+@pytest.mark.parametrize("plot", [plots.bar, plots.importances])
+def test_the_plots_show_signed_values_and_standard_errors(plot):
+    sage = SAGEImportance(LinearRegression(), cv=2).fit(X, Y)
+    ax, order = plot(sage), np.argsort(-sage.importances_mean_)
+    assert_allclose([bar.get_width() for bar in ax.patches], sage.importances_mean_[order])
+    whiskers = np.array(ax.collections[0].get_segments())[..., 0]
+    assert_allclose(np.ptp(whiskers, axis=1) / 2, sage.standard_errors_[order])
+    assert "squared error" in ax.get_xlabel()
 
 
 @pytest.mark.parametrize(
