@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from sklearn_xai._results.lime import LIMEExplanation as LIMEExplanation
     from sklearn_xai._results.lime import Neighborhood as Neighborhood
     from sklearn_xai._results.predictions import HeldOutPredictions as HeldOutPredictions
+    from sklearn_xai._results.texts import TextExplanation as TextExplanation
     from sklearn_xai._selection.boruta import BorutaSelector as BorutaSelector
     from sklearn_xai._selection.rfecv import SHAPRFECV as SHAPRFECV
     from sklearn_xai._selection.shap import SHAPSelector as SHAPSelector
@@ -55,6 +56,7 @@ _HOMES = {
     "SHAPRFECV": "_selection.rfecv",
     "SHAPSelector": "_selection.shap",
     "ShapleyFlow": "value_functions._flow",
+    "TextExplanation": "_results.texts",
     "compare_explanations": "_results.differences",
     "compare_importances": "_reports.importances",
     "load": "_storage.loading",
@@ -67,6 +69,7 @@ _MODULES = (
     "neural",
     "plots",
     "spark",
+    "text",
     "value_functions",
 )
 

@@ -10,29 +10,16 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.frozen import FrozenEstimator
 
-from sklearn_xai._explainers.folds import FittedFold, TrainingSet
+from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet
 from sklearn_xai._models.outputs import class_keys
 from sklearn_xai._utils.types import Array
 
 
 def attribute_out_of_fold(explainer: Any, data: TrainingSet) -> Array:
     """Fit a tabular explainer, and give the attributions (n, p, K) of its rows from the folds."""
-    splits, counts = explainer._splits_of(data), np.zeros(len(data.table))
-    for _, test in splits:
-        np.add.at(counts, test, 1)
+    splits = explainer._splits_of(data)
+    counts = count_held_out(splits, len(data.table), explainer.cv)
     left = np.flatnonzero(counts == 0)
-    if len(left) and not isinstance(explainer.cv, str | Integral):
-        raise ValueError(
-            f"cv leaves {len(left)} rows out of all test folds, so they would get no "
-            "attributions. Use a splitter that covers every row, such as KFold, or call fit "
-            "and then transform."
-        )
-    if not splits and len(data.table) > 1:
-        raise ValueError(
-            "No rows can be held out, which takes two rows of positive weight and, with "
-            "groups, two of them. Pass cv=None, or a fitted model."
-        )
-
     folds = explainer._fit_with_folds(data, splits)
     total = np.zeros(explainer._check_size(len(data.table)))
     for fold in folds:
@@ -47,6 +34,26 @@ def attribute_out_of_fold(explainer: Any, data: TrainingSet) -> Array:
         )
     total /= np.maximum(counts, 1)[:, None, None]
     return total
+
+
+def count_held_out(splits: list[Split], n_rows: int, cv: Any) -> Array:
+    """How many folds hold out each row. Folds that leave rows unexplained are refused."""
+    counts = np.zeros(n_rows)
+    for _, test in splits:
+        np.add.at(counts, test, 1)
+    left = np.flatnonzero(counts == 0)
+    if len(left) and not isinstance(cv, str | Integral):
+        raise ValueError(
+            f"cv leaves {len(left)} rows out of all test folds, so they would get no "
+            "attributions. Use a splitter that covers every row, such as KFold, or call fit "
+            "and then transform."
+        )
+    if not splits and n_rows > 1:
+        raise ValueError(
+            "No rows can be held out, which takes two rows of positive weight and, with "
+            "groups, two of them. Pass cv=None, or a fitted model."
+        )
+    return counts
 
 
 def _attribute_held_out(explainer: Any, data: TrainingSet, fold: FittedFold) -> Array:

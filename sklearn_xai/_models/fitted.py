@@ -148,7 +148,7 @@ class FittedModel:
             known = self._check_batches(self._known, rows)
         else:
             known = self.response(self._known.native) if problem or not parsed else None
-        if known is not None and not _are_close(known, self.memory["predictions"]):
+        if known is not None and not are_close(known, self.memory["predictions"]):
             self._check_batches(rows, self._known)
             raise ValueError(
                 "The model no longer predicts what it did when this explainer was fitted: it has "
@@ -200,7 +200,7 @@ class FittedModel:
         expected = self.response(probe.native)
         # The mean counts, since rounding alone may send a few rows down another branch of a tree.
         shift = np.abs(self.response(widened.native) - expected).mean(axis=0)
-        if _are_close(expected + shift, expected):
+        if are_close(expected + shift, expected):
             return
         columns = zip(probe.names, probe.dtypes, widened.dtypes, strict=True)
         changed = [f"{name!r} from {a} to {b}" for name, a, b in columns if not same_dtype(a, b)]
@@ -215,7 +215,7 @@ class FittedModel:
         response, both = self.response, others.stack(rows)
         alone = response(rows.native)
         of_others, of_rows = np.split(response(both.native), [len(others)])
-        if _are_close(of_rows, alone, of_others):
+        if are_close(of_rows, alone, of_others):
             return of_others
         culprit = response.predictor if runs_unknown_code(response.predictor) else None
         for count in range(len(response.steps), 0, -1):
@@ -244,7 +244,7 @@ def probe_rows(table: Table) -> Table:
     return real.mix(first, second, rng.integers(2, size=(len(first), table.n_columns), dtype=bool))
 
 
-def _are_close(found: Array, expected: Array, others: Array | None = None) -> bool:
+def are_close(found: Array, expected: Array, others: Array | None = None) -> bool:
     """Allow for the rounding of a network, whose sums depend on the size of its batch.
 
     `others` are more of the model's predictions, which help to tell their size and their spread.

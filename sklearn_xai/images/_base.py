@@ -1,20 +1,21 @@
 """What the explainers over superpixels share."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from sklearn_xai._data.arrays import DenseTable
 from sklearn_xai._data.images import as_images, check_planar, from_tensor, plane_shape
 from sklearn_xai._explainers.images import ImageExplainer
+from sklearn_xai._models.frameworks.finding import is_network
 from sklearn_xai._models.outputs import Outputs
 from sklearn_xai._models.response import Response
-from sklearn_xai._models.wrappers import as_model, is_torch_module, unwrap_frozen
+from sklearn_xai._models.wrappers import as_model, unwrap_frozen
 from sklearn_xai._results.images import ImageExplanation
 from sklearn_xai._utils.batches import CACHE_CELLS, batch_size, gather
 from sklearn_xai._utils.lazy import derived
@@ -27,13 +28,13 @@ _BATCHES_PER_TASK = 4
 _MOST_SEGMENTS = 2000
 
 
-class Design(ABC):
+class Design(Protocol):
     """The masks for one number of superpixels, and how their predictions become values."""
 
-    masks: Array
-    """(n_masks, n_segments). The first shows the whole image."""
+    @property
+    def masks(self) -> Array:
+        """(n_masks, n_segments). The first shows the whole image."""
 
-    @abstractmethod
     def solve(self, predictions: Array) -> dict[str, Array]:
         """From (n_masks, K) to the fields of one image, with `values` (n_segments, K)."""
 
@@ -82,7 +83,7 @@ class SuperpixelExplainer(ImageExplainer):
     def _load_model(self, X: Any, images: Array, y: Any, params: dict[str, Any]) -> list[Any]:
         check_planar(images)
         self._dtype, self._is_flat = images.dtype, False
-        if is_torch_module(unwrap_frozen(self.estimator)):
+        if is_network(unwrap_frozen(self.estimator)):
             self._load_network(X, images, y)
             return self._network.labels
         self.estimator_ = self._fitted_model(images, from_tensor(y), params)

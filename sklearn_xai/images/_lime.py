@@ -1,6 +1,5 @@
 """LIME over superpixels."""
 
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from sklearn_xai._data.validation import check_count
-from sklearn_xai._surrogate.fit import fit_surrogate
+from sklearn_xai._surrogate.masks import Neighbourhood, all_masks, proximity
 from sklearn_xai._utils.types import Array
 from sklearn_xai.images._base import Design, SuperpixelExplainer
 
@@ -125,7 +124,7 @@ class ImageLIMEExplainer(SuperpixelExplainer):
     def _design(self, n_segments: int, rng: np.random.Generator) -> Design:
         is_exact = 2**n_segments <= self.n_samples
         if is_exact:
-            masks = (np.arange(2**n_segments)[:, None] >> np.arange(n_segments)) % 2 == 0
+            masks = all_masks(n_segments)
         elif self.n_samples < _LEAST_SAMPLES_PER_SEGMENT * n_segments:
             raise ValueError(
                 f"n_samples={self.n_samples} is too few for an image's {n_segments} superpixels. "
@@ -134,26 +133,5 @@ class ImageLIMEExplainer(SuperpixelExplainer):
         else:
             masks = rng.random((self.n_samples, n_segments)) < 0.5
             masks[0] = True
-        distances = 1 - np.sqrt(masks.mean(axis=1))
-        weights = np.exp(-0.5 * np.square(distances / self.kernel_width))
-        return _Neighbourhood(masks, weights, self.max_features, is_exact)
-
-
-@dataclass(frozen=True, eq=False)
-class _Neighbourhood(Design):
-    masks: Array
-    weights: Array
-    max_features: int | None
-    is_exact: bool
-
-    def solve(self, predictions: Array) -> dict[str, Array]:
-        fitted = fit_surrogate(
-            self.masks, self.weights, predictions, self.max_features, with_errors=not self.is_exact
-        )
-        errors = fitted.standard_errors
-        return {
-            "values": fitted.weights,
-            "base_values": fitted.intercept,
-            "fidelity": fitted.fidelity,
-            "standard_errors": np.zeros_like(fitted.weights) if errors is None else errors,
-        }
+        weights = proximity(masks.mean(axis=1), self.kernel_width)
+        return Neighbourhood(masks, weights, self.max_features, is_exact)

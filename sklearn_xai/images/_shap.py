@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 
 from sklearn_xai._data.validation import check_count
-from sklearn_xai._shapley.plan import Plan, least_budget
-from sklearn_xai._shapley.tally import Tally
+from sklearn_xai._shapley.masks import Coalitions
+from sklearn_xai._shapley.plan import least_budget
 from sklearn_xai._utils.types import Array
 from sklearn_xai.images._base import Design, SuperpixelExplainer
-
-_ONE_REFERENCE = np.ones(1)
 
 
 class ImageSHAPExplainer(SuperpixelExplainer):
@@ -116,25 +114,4 @@ class ImageSHAPExplainer(SuperpixelExplainer):
                 f"max_evals={self.max_evals} is too few for an image's {n_segments} superpixels. "
                 f"Use at least {least}, or fewer superpixels."
             )
-        return _Coalitions(n_segments, self.max_evals - 2, int(rng.integers(2**31)))
-
-
-class _Coalitions(Design):
-    """The whole image, the hidden one, and the coalitions of a plan against that one reference."""
-
-    def __init__(self, n_segments: int, budget: int, seed: int) -> None:
-        everyone = np.ones((1, n_segments), dtype=bool)
-        self._plan = Plan(everyone, _ONE_REFERENCE, budget, seed, pairs=False)
-        self._parts = list(self._plan.parts())
-        coalitions = [part.coalitions(n_segments) for part in self._parts]
-        self.masks = np.concatenate([everyone, ~everyone, *coalitions])
-        self._ends = np.cumsum([2, *map(len, coalitions)])
-
-    def solve(self, predictions: Array) -> dict[str, Array]:
-        full, empty = predictions[:2]
-        values, variances = np.zeros((2, self.masks.shape[1], len(full)))
-        tally = Tally(self._plan, _ONE_REFERENCE, values, variances)
-        for part, start, end in zip(self._parts, self._ends[:-1], self._ends[1:], strict=True):
-            tally.add(part, *part.solve(predictions[start:end], empty[None], full))
-        tally.finish(full - empty)
-        return {"values": values, "standard_errors": np.sqrt(variances), "base_values": empty}
+        return Coalitions(n_segments, self.max_evals - 2, int(rng.integers(2**31)))

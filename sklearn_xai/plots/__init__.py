@@ -9,6 +9,7 @@ from sklearn_xai.plots._decision import decision
 from sklearn_xai.plots._elimination import elimination
 from sklearn_xai.plots._flow import flow
 from sklearn_xai.plots._force import force
+from sklearn_xai.plots._highlight import text
 from sklearn_xai.plots._images import image, image_grid
 from sklearn_xai.plots._importances import importances
 from sklearn_xai.plots._interactions import dependence, interaction_matrix
@@ -43,5 +44,6 @@ __all__ = [
     "predicted_vs_actual",
     "residuals",
     "roc",
+    "text",
     "waterfall",
 ]

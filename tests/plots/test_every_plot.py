@@ -131,7 +131,7 @@ def draw(case, names=PLAIN, **more):
     return getattr(plots, case.split()[0])(*arguments, **options, **more)
 
 
-TABULAR = [name for name in plots.__all__ if not name.startswith("image")]
+TABULAR = [name for name in plots.__all__ if not name.startswith(("image", "text"))]
 every_case = pytest.mark.parametrize("case", cases(PLAIN))
 
 

@@ -18,7 +18,7 @@ from sklearn.base import clone
 from sklearn.linear_model import Ridge
 
 import sklearn_xai as xai
-from sklearn_xai import images, value_functions
+from sklearn_xai import images, text, value_functions
 from tests.support import stored
 
 OLD = Path(__file__).parent / "format_1"
@@ -177,7 +177,7 @@ def test_load_names_what_is_wrong_with_its_input(tmp_path):
         xai.load(path)
 
 
-@pytest.mark.parametrize("module", [xai, images, value_functions])
+@pytest.mark.parametrize("module", [xai, images, text, value_functions])
 def test_every_public_class_is_pickled_under_a_public_module(module):
     classes = [getattr(module, name) for name in module.__all__ if name[0].isupper()]
     assert pickle.loads(public_pickle(classes)) == classes
