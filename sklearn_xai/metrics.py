@@ -209,7 +209,7 @@ def _explainer_and_rows(
     table = interface.conform(explainer, Chain(steps)(X))
     if len(table) < 2:
         raise ValueError(
-            f"X needs at least two rows, as sources of replacements; got {len(table)}."
+            f"X needs at least two rows, to take replacement values from; got {len(table)}."
         )
     return explainer, table, table.take(np.random.default_rng(0).permutation(len(table))[:max_rows])
 

@@ -21,8 +21,8 @@ class ScoredExplainer(TabularExplainer, ABC):
         if not isinstance(self.cv, str | Integral):
             raise ValueError("cv gives no folds. If it is a generator, it has been used up.")
         raise ValueError(
-            f"{len(data.table)} sample(s) are too few to hold out folds, which needs four rows "
-            "and, with groups, two of them. Pass cv=None, or a fitted model."
+            f"{len(data.table)} sample(s) are too few to hold out folds. That takes at least four "
+            "rows, and two groups if groups are given. Pass cv=None, or a fitted model."
         )
 
     def _fit_with_folds(self, data: TrainingSet, splits: list[Split]) -> list[FittedFold]:

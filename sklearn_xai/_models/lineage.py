@@ -59,7 +59,7 @@ class Lineage:
         if isinstance(found, str):
             raise UnsupportedModelError(found)
         if (found < 0).any():
-            self.untraced = f"its step {_name(step)} makes a column that no row given to fit varies"
+            self.untraced = f"its step {_name(step)} makes a column that is constant in fit's rows"
         sources = np.maximum(found, 0)  # A row that varies such an output fails its check.
         if len(set(place.origins)) > 1:
             self.steps.append(ProbedStep(step, before, place.origins, sources))

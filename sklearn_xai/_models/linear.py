@@ -229,7 +229,9 @@ class LinearReader(Reader):
 
     def parse(self, method: str, n_columns: int) -> ParsedModel:
         if method == "predict_proba" and self.link is None:
-            raise UnsupportedModelError("its predict_proba is not additive; its margin, 'raw', is")
+            raise UnsupportedModelError(
+                "its predict_proba is not additive, although its 'raw' output is"
+            )
         return super().parse(method, n_columns)
 
     def absorb(self, steps: list[Any], method: str, n_columns: int) -> ParsedModel:

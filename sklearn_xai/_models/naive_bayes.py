@@ -48,7 +48,7 @@ class _GaussianReader(Reader):
     def read(self) -> Linear:
         means, variances = self.model.theta_ - self._centre, dense(self.model.var_)
         if not (np.square(means) < 1e4 * variances).all():
-            raise UnsupportedModelError("a class is so narrow that the terms would cancel")
+            raise UnsupportedModelError("a class has almost no spread in some column")
         constants = np.square(means) / variances + np.log(2 * np.pi * variances)
         intercept = np.log(self.model.class_prior_) - constants.sum(axis=1) / 2
         return _LogLikelihoods(np.hstack([means / variances, -0.5 / variances]), intercept)

@@ -114,7 +114,7 @@ class _DiscriminantReader(Reader):
         if not (
             (spreads + means.var(axis=0)) * np.square(whiteners).sum(axis=2) < MAX_CANCELLED
         ).all():
-            raise UnsupportedModelError("a class is so narrow that the terms would cancel")
+            raise UnsupportedModelError("a class has almost no spread in some direction")
         constants = np.log(model.priors_) - np.log(variances).sum(axis=(1, 2)) / 2
         if not np.isfinite(constants).all():
             raise UnsupportedModelError("it rules a class out, with a prior of zero")

@@ -99,7 +99,7 @@ class Reader:
         )
         names = ("predict_proba", "score_samples", "predict")
         if not is_margin and method != next(name for name in names if hasattr(self.model, name)):
-            remedy = "; its margin, 'raw', is" if self.scale else ""
+            remedy = ", although its 'raw' output is" if self.scale else ""
             raise UnsupportedModelError(f"its {method} is not additive{remedy}")
         return ParsedModel(
             Chain([], self.encode),

@@ -113,7 +113,8 @@ class _SumReader(MetaReader):
 
     def _combine(self, parser: MemberParser, method: str) -> ParsedModel:
         if hasattr(self.model, "classes_") and method not in self._summed_scores:
-            raise UnsupportedModelError(f"the {method} of {type(self.model).__name__} is no sum")
+            name = type(self.model).__name__
+            raise UnsupportedModelError(f"the {method} of {name} is not a sum over its members")
         return sum_of(self._members(parser, method), parser.n_columns)
 
     def _members(self, parser: MemberParser, method: str) -> list[ParsedModel]:

@@ -44,9 +44,10 @@ def check_budget(n_players: int, n_references: int, budget: int | None, cost: in
     """Refuse what cannot be determined or enumerated. A coalition takes `cost` model rows."""
     if budget is None and 2**n_players * n_references * cost > MAX_ENUMERATED:
         raise ValueError(
-            f"Enumerating {n_players} features takes 2^{n_players} × {n_references * cost:,} model "
-            f"rows for each explained row, and the limit is 2^{MAX_ENUMERATED.bit_length() - 1}. "
-            "Use algorithm='auto', fewer players through feature_groups, or a smaller background."
+            f"Enumerating {n_players} features takes 2^{n_players} × {n_references * cost:,} "
+            "predictions for each explained row, and the limit is "
+            f"2^{MAX_ENUMERATED.bit_length() - 1}. Use algorithm='auto', merge columns with "
+            "feature_groups, or lower max_background."
         )
     least = least_budget(n_players, n_references)
     if budget is not None and budget < least:

@@ -90,8 +90,8 @@ class Distribution:
         if is_infinite.any():
             column = self.marginals[self.continuous[is_infinite.argmax()]].columns[0]
             raise ValueError(
-                f"Column {self.background.table.names[column]!r} holds an infinity, which has no "
-                "place on a slope. Replace it, or use discretize=True."
+                f"Column {self.background.table.names[column]!r} holds an infinity, so no slope "
+                "can be fitted to it. Replace it, or use discretize=True."
             )
 
     @cached_property

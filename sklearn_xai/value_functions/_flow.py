@@ -47,7 +47,7 @@ class ShapleyFlow(TabularExplainer):
     algorithm : {"auto", "exact", "sampling"}, default="auto"
         "auto" covers every order of updates if `max_evals` allows, and else samples them.
     max_evals : "auto" or int, default="auto"
-        The most model rows per explained row.
+        The most predictions to spend on each explained row.
     response_method, output, feature_groups, skip_features, cv, n_jobs, random_state, progress
         As in `SHAPExplainer`. A group is one node, and a skipped feature is none.
     max_background : "auto", int or None, default="auto"
@@ -176,8 +176,8 @@ class ShapleyFlow(TabularExplainer):
         needed, limit = (every, _MAX_EXACT_STATES) if is_exact else (one, _MAX_ORDER_STATES)
         if needed > limit:
             raise ValueError(
-                f"This graph takes over 2^{needed.bit_length() - 1} model rows for each pair of a "
-                f"row and a background row, and the limit is {limit:,}. Use algorithm='auto', "
+                f"This graph takes over 2^{needed.bit_length() - 1} predictions for each pair of "
+                f"a row and a background row, and the limit is {limit:,}. Use algorithm='auto', "
                 "fewer edges, or feature_groups."
             )
         least = every if is_exact else 4 * one

@@ -315,5 +315,5 @@ def test_gini_reads_a_subclass_behind_an_own_step():
 )
 def test_splits_on_a_column_of_unknown_source_are_refused(method):
     model = make_pipeline(FunctionTransformer(tidy), tree()).fit(X, y + 9 * X.debt.isna())
-    with pytest.raises(UnsupportedModelError, match="tidy makes a column that no row given to fit"):
+    with pytest.raises(UnsupportedModelError, match="tidy makes a column that is constant in fit"):
         method(model).fit(X[10:])

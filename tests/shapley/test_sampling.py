@@ -121,7 +121,7 @@ def test_what_cannot_be_done_is_said_plainly():
     X = table(50, 40)
     with pytest.raises(ValueError, match="too small to determine the values of 40 features"):
         SHAPExplainer(wavy, max_evals=200).fit(X)
-    with pytest.raises(ValueError, match=r"2\^40 × 50 model rows"):
+    with pytest.raises(ValueError, match=r"2\^40 × 50 predictions"):
         SHAPExplainer(wavy, algorithm="exact").fit(X)
     with pytest.raises(ValueError, match="need an exact algorithm"):
         SHAPExplainer(wavy).fit(X).interactions(X)

@@ -29,7 +29,7 @@ from sklearn_xai.exceptions import UnsupportedModelError
 
 _BACKGROUND_CELLS = 2**21
 _MAX_SAMPLE_CELLS = 2**26
-_FEWER_FEATURES = "use feature_groups, or explain a Pipeline after its selection step"
+_FEWER_FEATURES = "merge columns with feature_groups, or explain a model of fewer columns"
 
 
 class LIMEExplainer(TabularExplainer):
@@ -249,7 +249,7 @@ class LIMEExplainer(TabularExplainer):
         if self.algorithm == "sampling":
             return "algorithm='sampling' was chosen"
         if reader and reader.link and reader.scale not in (None, scale):  # No parsing is needed.
-            return "its margin adds up only with response_method='raw'"
+            return "it is a sum of trees only with response_method='raw'"
         if self._model.parsed is None:
             return self._model.obstacle
         return None if self._model.parsed.offers("lime_solver") else "it is not a sum of trees"
@@ -287,7 +287,7 @@ class LIMEExplainer(TabularExplainer):
         if n_groups**2 > _MAX_SAMPLE_CELLS:
             raise ValueError(
                 f"Sampling {n_groups:,} features takes {n_groups**2:,} cells or more, and the "
-                f"limit is {_MAX_SAMPLE_CELLS:,}. Have fewer features: {_FEWER_FEATURES}."
+                f"limit is {_MAX_SAMPLE_CELLS:,}. To get below it, {_FEWER_FEATURES}."
             )
         n_weights = min(self.max_features or n_groups, n_groups)
         if self.n_samples < n_weights + 2:
@@ -305,7 +305,7 @@ class LIMEExplainer(TabularExplainer):
             raise ValueError(
                 f"{size:,} samples of {n_groups:,} features take {n_cells:,} cells, and the "
                 f"limit is {_MAX_SAMPLE_CELLS:,}. Lower n_samples to "
-                f"{_MAX_SAMPLE_CELLS // n_groups:,}, or have fewer features: {_FEWER_FEATURES}."
+                f"{_MAX_SAMPLE_CELLS // n_groups:,}, {_FEWER_FEATURES}."
             )
         model = self._model.on_input_rows
         if self._exact:  # The trees are parsed already, and beat most libraries' own predictions.

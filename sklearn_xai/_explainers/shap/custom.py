@@ -97,7 +97,7 @@ class _FunctionGame(Game):
         shape = len(masks), problem.model.response.n_outputs
         if values.shape != shape and (values.shape, 1) != (shape[:1], shape[1]):
             raise ValueError(
-                f"value_function returned shape {values.shape}, but {shape[0]} coalitions and "
+                f"value_function returned shape {values.shape}, but {shape[0]} masks and "
                 f"{shape[1]} output(s) need shape {shape if shape[1] > 1 else shape[:1]}."
             )
         if not np.isfinite(values).all():

@@ -65,9 +65,9 @@ class SHAPExplainer(TabularExplainer):
         take about a second for shallow trees. Deep trees and RBF kernels get 100 rows that are
         matched to the table. Sampling, and an object as `value_function`, draw on up to 20,000.
     max_evals : "auto" or int, default="auto"
-        The most model rows per explained row, where the algorithm is "exact" or "kernel". On the
-        default background, "auto" stops at an error of about 3.5%, or else at 10,000 rows (300 for
-        each feature, if that is more).
+        The most predictions to spend on each explained row, if the algorithm is "exact" or
+        "kernel". On the default background, "auto" stops at an error of about 3.5%, or else at
+        10,000 predictions (300 for each feature, if that is more).
     cv : "auto", int, splitter or None, default="auto"
         The folds that make `fit_transform` out-of-fold. "auto" makes five shuffled ones where an
         unfitted model is trained on `y`, stratified for a classifier and keeping `groups` whole.
@@ -169,7 +169,7 @@ class SHAPExplainer(TabularExplainer):
             if 0 < n_used < self._n_given and options["max_background"] == "auto":
                 reason += f" They use {n_used:,} background rows; max_background=None takes all."
             return reason
-        action = "enumerated" if self.algorithm_ == "exact" else "sampled"
+        action = "computed from all feature subsets" if self.algorithm_ == "exact" else "sampled"
         if self._is_forced_to_predict:
             cause, remedy = self._obstacle_and_remedy
         elif options["algorithm"] != "auto":
@@ -178,7 +178,7 @@ class SHAPExplainer(TabularExplainer):
         else:
             cause = "this value_function needs the model's predictions"
             remedy = "'marginal' and 'tree_path' have exact algorithms for many models."
-        return f"The coalitions are {action}, because {cause}. {remedy}".strip()
+        return f"The values are {action}, because {cause}. {remedy}".strip()
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         """A fitted explainer that has to sample says why, in a comment."""
@@ -331,8 +331,9 @@ class SHAPExplainer(TabularExplainer):
             )
         if follows_paths and (untraced := self._model.lineage.untraced):
             raise UnsupportedModelError(
-                f"value_function='tree_path' needs the source of every column, but {untraced}. "
-                "Give fit the training rows, or use value_function='marginal'."
+                "value_function='tree_path' must know which input column is behind each encoded "
+                f"one, but {untraced}. Give fit the training rows, or use "
+                "value_function='marginal'."
             )
         if follows_paths and self.algorithm not in ("auto", "tree"):
             raise ValueError("value_function='tree_path' needs algorithm='auto' or 'tree'.")

@@ -37,8 +37,9 @@ class SampledAlgorithm(BlockAlgorithm):
         needed = (2**n_groups - 2) * n_references
         if problem.algorithm == "exact" and given is not None and budget < needed:
             raise ValueError(
-                f"max_evals={given:,} is too small to enumerate 2^{n_groups} coalitions against "
-                f"{n_references * cost:,} background rows. Raise it, or use algorithm='auto'."
+                f"max_evals={given:,} is too small to enumerate 2^{n_groups} feature subsets "
+                f"against {n_references * cost:,} background rows. Raise it, or use "
+                "algorithm='auto'."
             )
         is_covered = problem.algorithm == "auto" and needed <= budget
         self.name = "exact" if is_covered or problem.algorithm == "exact" else "kernel"
