@@ -50,8 +50,8 @@ def count_held_out(splits: list[Split], n_rows: int, cv: Any) -> Array:
         )
     if not splits and n_rows > 1:
         raise ValueError(
-            "No rows can be held out, which takes two rows of positive weight and, with "
-            "groups, two of them. Pass cv=None, or a fitted model."
+            "No rows can be held out. That takes at least two rows of positive weight, and two "
+            "groups if groups are given. Pass cv=None, or a fitted model."
         )
     return counts
 

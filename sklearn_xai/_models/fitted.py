@@ -66,7 +66,7 @@ class FittedModel:
         try:
             model = self.parse_with(parse_model, response)
             if model.n_outputs != response.outputs.n_columns:
-                raise UnsupportedModelError("its parsed copy has other outputs than it has itself")
+                raise UnsupportedModelError("its parsed model has different outputs from its own")
             # A wide sparse table takes no more room than some hundred dense columns do.
             model = replace(model, most_cells=max(response.observed["widest_table"], 256))
             if len(self.probe):
@@ -130,7 +130,7 @@ class FittedModel:
     def check(self, table: Table) -> str | None:
         """Refuse a model that has changed, or whose predictions depend on their batch.
 
-        Return why the parsed copy is wrong for some rows of `table`, or None if it is right.
+        Return why the parsed model is wrong for some rows of `table`, or None if it is right.
         """
         is_background = table is self._background  # Every curve asks about these same rows.
         size = 64 if is_background and self._is_background_right else max(64, len(table) // 50)
@@ -189,7 +189,7 @@ class FittedModel:
         error = np.abs(parsed(rows.native) - expected).max()
         if error <= size * parsed.rounding_gain * (3e-5 if is_single else 1e-8) + 1e-300:
             return None
-        return f"its parsed copy differs from its own predictions by up to {error:.3g}"
+        return f"its parsed model differs from its own predictions by up to {error:.3g}"
 
     def _check_widening(self, rows: Table) -> None:
         """Refuse rows whose wider dtypes would change the background's predictions in a mix."""
