@@ -13,10 +13,9 @@ from sklearn_xai._results.explanation import Explanation, output_label
 from sklearn_xai._results.images import ImageExplanation
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
+from sklearn_xai.plots._importances import importances
+from sklearn_xai.plots._marks import THICKNESS, whiskers, write_amounts
 from sklearn_xai.plots._select import Leading, for_display, largest, value_label
-from sklearn_xai.plots._text import format_amounts
-
-THICKNESS = 0.68
 
 
 def bar(
@@ -66,8 +65,6 @@ def bar(
         return each if output is None else each.for_output(output)
 
     if hasattr(type(explanation), "importances_mean_"):
-        from sklearn_xai.plots._importances import importances  # That module imports this one.
-
         if output is not None:
             raise ValueError("An explainer's importances have no outputs. Set its own output=.")
         options = {"max_features": max_features, "display_names": display_names, "ax": ax}
@@ -111,23 +108,6 @@ def draw_errors(ax: Axes, leading: Leading, ends: Array) -> Array:
         lengths[:count] = np.nan_to_num(errors[0, leading.features])
         whiskers(ax, ends[:count], lengths[:count])
     return lengths
-
-
-def whiskers(ax: Axes, centers: Array, lengths: Array) -> None:
-    ax.errorbar(centers, range(len(centers)), xerr=lengths, fmt="none", ecolor=style.INK, lw=1)
-
-
-def write_amounts(
-    ax: Axes, amounts: Array, right_ends: Array, *, signed: bool = False, rows: Any = None
-) -> None:
-    """Each bar's number, always to its right, where it cannot run into a name."""
-    rows = range(len(amounts)) if rows is None else rows
-    for text, end, row in zip(
-        format_amounts(amounts, signed=signed), right_ends, rows, strict=True
-    ):
-        style.write(ax, text, (end, row), (4, 0), color=style.MUTED)
-    left, right = ax.get_xlim()
-    ax.set_xlim(left, right + 0.5 / style.plot_width(ax) * (right - left))
 
 
 def _side_by_side(

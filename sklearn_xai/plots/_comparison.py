@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from sklearn_xai._results.names import renamed
 from sklearn_xai.plots import _style as style
-from sklearn_xai.plots._bars import THICKNESS
+from sklearn_xai.plots._marks import THICKNESS
 from sklearn_xai.plots._select import check_result, largest
 from sklearn_xai.plots._text import LETTER, SIZE, fit_all, literal
 

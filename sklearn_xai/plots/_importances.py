@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_xai._results.names import renamed
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
-from sklearn_xai.plots._bars import THICKNESS, whiskers, write_amounts
+from sklearn_xai.plots._marks import THICKNESS, whiskers, write_amounts
 from sklearn_xai.plots._select import largest
 
 

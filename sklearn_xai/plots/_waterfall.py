@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai.plots import _style as style
-from sklearn_xai.plots._bars import THICKNESS, draw_errors, write_amounts
+from sklearn_xai.plots._bars import draw_errors
+from sklearn_xai.plots._marks import THICKNESS, write_amounts
 from sklearn_xai.plots._select import Leading, check_one_row, prediction_lines, single
 from sklearn_xai.plots._text import LETTER, format_amounts, width_of
 

@@ -129,6 +129,9 @@ class SAGEImportance(ScoredExplainer):
 
     _method: ClassVar[str] = "SHAP"
 
+    _results: dict[str, Any]
+    """What the fitted attributes show. It is empty if `fit` had no target."""
+
     def __init__(
         self,
         estimator: Any,
