@@ -61,6 +61,8 @@ class TextExplainer(TransformerMixin, ModelProxy, ABC, auto_wrap_output_keys=Non
     _method: ClassVar[str]
     _is_shapley: ClassVar[bool]
 
+    _importances: Array | None
+
     @abstractmethod
     def _check_parameters(self) -> None:
         """Check the method's own parameters."""

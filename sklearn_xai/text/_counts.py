@@ -38,7 +38,9 @@ class TermCounts:
             self._chunks.append((tokens, [analyse(variant) for variant in variants]))
 
         self._bits = np.zeros(len(text), dtype=np.uint8)
-        firsts, entries, numbers = [], [], {}  # type: ignore[var-annotated]
+        firsts: list[int] = []
+        numbers: dict[str, int] = {}
+        entries = []
         for tokens, analysed in self._chunks:
             # A chunk without tokens reads the last column of the variants, which is zero.
             place = len(firsts) if tokens else -1
@@ -47,7 +49,8 @@ class TermCounts:
                 self._bits[token] = 1 << bit
             for variant, terms in enumerate(analysed):
                 entries += [(place, variant, numbers.setdefault(t, len(numbers))) for t in terms]
-        self._firsts, self._terms = np.array(firsts), np.array(list(numbers), dtype=object)
+        self._firsts = np.array(firsts)
+        self._terms: Array = np.array(list(numbers), dtype=object)
         self._places, self._variants, self._ids = np.array(entries, np.intp).reshape(-1, 3).T
 
     @property

@@ -11,12 +11,12 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import comb
 
-from sklearn_xai._shapley.tally import widening
 from sklearn_xai._surrogate.fit import fit_surrogate, weighted_r2
 from sklearn_xai._surrogate.masks import Neighbourhood, all_masks, proximity
 from sklearn_xai._utils.batches import batches
 from sklearn_xai._utils.types import Array
 from sklearn_xai.text._model import MaskedText
+from sklearn_xai.text._regression import steadied
 
 _WHOLE_TEXT_CHANCE = 1 / 5000  # The lime package has the whole text once among its samples.
 _MOST_REGRESSED = 1000
@@ -150,7 +150,7 @@ def _from_single_changes(
         signs = np.where(bases[base_of, tokens], -1, 1)[:, None]
         effects.append(signs * (changed - text.predict([bases])[base_of]))
     weights = np.mean(effects, axis=0)
-    variances = np.var(effects, axis=0, ddof=1) / n_rounds * widening(n_rounds - 1)
+    variances = steadied(np.var(effects, axis=0, ddof=1) / n_rounds, weights, n_rounds - 1)
 
     masks = _draw_masks(chances, n_rounds * _BASES_PER_ROUND, rng)
     targets, evenly = text.predict([masks]), np.ones(len(masks))

@@ -1,22 +1,19 @@
-"""Kernel SHAP for longer texts, where a token's effect may fade as more of them are shown.
+"""Sampled Shapley values of longer texts, where a token's effect may fade as more are shown.
 
 Most models of texts divide by a norm or by the length, so the first of few words counts for far
-more than one among many. A plain regression takes that for noise. Here the slope follows a profile
-c(s) in the number s of shown tokens. For masks z and their complements, the odd part of the output
-is fitted as
-
-    (f(z) - f(not z)) / 2 = c(s) (z - s / n) · values + a curve in s.
-
-The sizes are drawn evenly and c has the mean 1. With the weights 1 / (c(s) s (n - s)), the normal
-equations then say that the residuals have no Shapley values. So the estimate converges to the
-Shapley values under every profile, which only decides how fast. The best of three is used.
+more than one among many. The usual estimators take that for noise. Here a token's effect among s
+shown tokens is expected to be c(s) times its value, for a profile c with the mean 1. Both
+estimators converge to the Shapley values under every profile, which only decides how fast. Each
+output takes the best of three.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
 
 from sklearn_xai._surrogate.fit import fit_surrogate
+from sklearn_xai._utils.batches import batches
 from sklearn_xai._utils.types import Array
 
 _EXPONENTS = (0.0, 0.5, 1.0)
@@ -41,7 +38,15 @@ def draw_halves(n_tokens: int, n_pairs: int, seed: int) -> Array:
 
 
 def regress(halves: Array, odd: Array, total: Array) -> tuple[Array, Array]:
-    """From odd parts (n_pairs, K) to values (n_tokens, K) that sum to `total`, with errors."""
+    """From odd parts (n_pairs, K) to values (n_tokens, K) that sum to `total`, with errors.
+
+    This is Kernel SHAP. For masks z and their complements, it fits
+
+        (f(z) - f(not z)) / 2 = c(s) (z - s / n) · values + a curve in s.
+
+    The sizes s are drawn evenly. With the weights 1 / (c(s) s (n - s)), the normal equations then
+    say that the residuals have no Shapley values.
+    """
     n_pairs, n_tokens = halves.shape
     sizes, all_sizes = halves.sum(axis=1), np.arange(1, n_tokens)
     share = sizes / n_tokens
@@ -78,3 +83,43 @@ def regress(halves: Array, odd: Array, total: Array) -> tuple[Array, Array]:
     # The jackknife overstates the variance by the share of the pairs that the fit uses up.
     errors *= np.sqrt(1 - len(rows) / n_pairs)
     return values + (total - values.sum(axis=0)) / n_tokens, errors
+
+
+def order_masks(ranks: Array, size: int) -> Iterator[Array]:
+    """For each order, the tokens being shown one by one, `size` masks at a time."""
+    steps = np.arange(ranks.shape[1] - 1)[:, None]
+    for order in ranks:
+        yield from (order <= steps[block] for block in batches(len(steps), size))
+
+
+def from_orders(ranks: Array, outputs: Array, ends: Array) -> tuple[Array, Array]:
+    """Values and errors (n_tokens, K) from the outputs for `order_masks`, for all tokens and none.
+
+    A value is the sum of the token's effects, over the sum of the profile at its ranks.
+    """
+    (n_orders, n_tokens), (full, empty) = ranks.shape, ends
+    outputs = outputs.reshape(n_orders, n_tokens - 1, -1)
+    before, after = (np.broadcast_to(end, outputs[:, :1].shape) for end in (empty, full))
+    steps = np.diff(outputs, axis=1, prepend=before, append=after)
+    effects = np.take_along_axis(steps, ranks[..., None], axis=1)
+
+    candidates = []
+    for exponent in _EXPONENTS:
+        profile = np.arange(1, n_tokens + 1) ** -exponent
+        profile = (profile / profile.mean())[ranks, None]
+        shares = profile / profile.sum(axis=0)
+        values = effects.sum(axis=0) / profile.sum(axis=0)
+        # How far leaving out each effect would move the value (HC3).
+        residuals = (effects - profile * values) / profile.sum(axis=0)
+        candidates.append([values, np.sum((residuals / (1 - shares)) ** 2, axis=0)])
+    best = np.argmin([variances.sum(axis=0) for _, variances in candidates], axis=0)
+    values, variances = np.choose(best, candidates)
+    variances = steadied(variances, values, n_orders - 1)
+    shares = (variances + 1e-300) / np.sum(variances + 1e-300, axis=0)
+    return values + shares * (full - empty - values.sum(axis=0)), np.sqrt(variances)
+
+
+def steadied(variances: Array, values: Array, n_free: int) -> Array:
+    """Variances (n_tokens, K) from few samples each, drawn towards what is usual for their size."""
+    usual = values**2 * variances.sum(axis=0) / (np.sum(values**2, axis=0) + 1e-300)
+    return (n_free * variances + 2 * usual) / (n_free + 2)

@@ -11,11 +11,11 @@ from sklearn_xai._shapley.plan import least_budget
 from sklearn_xai._utils.types import Array
 from sklearn_xai.text._base import TextExplainer
 from sklearn_xai.text._model import MaskedText
-from sklearn_xai.text._regression import draw_halves, least_pairs, regress
+from sklearn_xai.text._regression import draw_halves, from_orders, least_pairs, order_masks, regress
 
 _MOST_ENUMERATED = 11
 _MOST_PAIRED = 20
-_MOST_REGRESSED = 2000
+_MOST_REGRESSED = 1000
 _LEAST_EVALS = 1024
 _EVALS_PER_TOKEN = 6
 _MOST_EVALS = 2**14
@@ -35,7 +35,7 @@ class TextSHAPExplainer(TextExplainer):
         scikit-learn model is cloned and fitted.
     max_evals : int or "auto", default="auto"
         The most masked texts that are evaluated for one text. It must be at least twice the number
-        of tokens. "auto" takes all for up to 11 tokens, and else 6 for each token or at least 1024.
+        of tokens. "auto" takes all for up to 11 tokens, and else 2 to 6 for each, or 1024.
     tokenizer : {"words", "sentences"} or function, default="words"
         What gets a value. Words are runs of letters and digits, and emoji. A function takes a text,
         and returns its tokens in order, as strings or as (start, end) positions.
@@ -126,14 +126,20 @@ class TextSHAPExplainer(TextExplainer):
             return {"values": values, "standard_errors": 0 * values, "base_values": text.ends[1]}
         n_tokens, (full, empty) = len(text), text.ends
         budget = self._budget(n_tokens)
-        is_regressed = _MOST_PAIRED < n_tokens <= _MOST_REGRESSED and budget + 2 < 2**n_tokens
-        if is_regressed and budget // 2 >= least_pairs(n_tokens):
+        if n_tokens <= _MOST_PAIRED or 2**n_tokens <= budget + 2:
+            design = _design(n_tokens, budget, self._seed)
+            return design.solve(np.vstack([text.ends, text.predict([design.masks[2:]])]))
+        if n_tokens <= _MOST_REGRESSED and budget // 2 >= least_pairs(n_tokens):
             halves = draw_halves(n_tokens, budget // 2, self._seed)
             shown, hidden = np.split(text.predict([np.vstack([halves, ~halves])]), 2)
             values, errors = regress(halves, (shown - hidden) / 2, full - empty)
-            return {"values": values, "standard_errors": errors, "base_values": empty}
-        design = _design(n_tokens, budget, self._seed)
-        return design.solve(np.vstack([text.ends, text.predict(design.blocks(text.batch_size))]))
+        else:
+            rng, n_pairs = np.random.default_rng(self._seed), budget // least_budget(n_tokens, 1)
+            ranks = rng.permuted(np.tile(np.arange(n_tokens), (n_pairs, 1)), axis=1)
+            ranks = np.vstack([ranks, n_tokens - 1 - ranks])
+            outputs = text.predict(order_masks(ranks, text.batch_size))
+            values, errors = from_orders(ranks, outputs, text.ends)
+        return {"values": values, "standard_errors": errors, "base_values": empty}
 
     def _budget(self, n_tokens: int) -> int:
         """How many masks a text gets, beside the two that show all of it and none."""
@@ -150,4 +156,4 @@ class TextSHAPExplainer(TextExplainer):
         return int(max_evals) - 2
 
 
-_design = lru_cache(maxsize=32)(Coalitions)
+_design = lru_cache(maxsize=16)(Coalitions)

@@ -158,7 +158,8 @@ class TokenizedText:
         """All pieces that can appear, the column that shows each, and each chunk's first piece."""
         always, never = 2 * len(self), 2 * len(self) + 1
         chunks, spaces = self.chunks(WHITESPACE)
-        pieces, firsts = [], []
+        pieces: list[tuple[str, int]] = []
+        firsts = []
         for chunk, space in zip(chunks, [*spaces, ""], strict=True):
             firsts.append(len(pieces))
             for part in chunk or [""]:  # Space at either end of the text stays.

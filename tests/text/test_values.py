@@ -123,12 +123,14 @@ def test_sampled_values_are_those_of_the_black_box(kind):
     assert_allclose(np.concatenate(fast.values), np.concatenate(slow.values), atol=1e-9)
 
 
-@pytest.mark.parametrize("n_words", [14, 30, 150])
+@pytest.mark.parametrize(
+    ("n_words", "max_evals"), [(14, 1000), (30, 1000), (150, 1000), (150, 320)]
+)
 @pytest.mark.parametrize("norm", ["l1", "l2"])
-def test_sampled_values_meet_the_closed_form_within_their_errors(n_words, norm):
+def test_sampled_values_meet_the_closed_form_within_their_errors(n_words, max_evals, norm):
     model, texts = tfidf_model(norm=norm), [random_text(n_words, 5)]
     exact = explain(TextSHAPExplainer(model), texts)
-    sampled = explain(TextSHAPExplainer(model.decision_function), texts)
+    sampled = explain(TextSHAPExplainer(model.decision_function, max_evals=max_evals), texts)
     error = np.linalg.norm(sampled.values[0] - exact.values[0])
     assert error < 0.25 * np.linalg.norm(exact.values[0])
     assert error < 1.6 * np.linalg.norm(sampled.standard_errors[0])
