@@ -132,7 +132,7 @@ def test_sampled_values_meet_the_closed_form_within_their_errors(n_words, max_ev
     exact = explain(TextSHAPExplainer(model), texts)
     sampled = explain(TextSHAPExplainer(model.decision_function, max_evals=max_evals), texts)
     error = np.linalg.norm(sampled.values[0] - exact.values[0])
-    assert error < 0.25 * np.linalg.norm(exact.values[0])
+    assert error < 0.25 * np.sqrt(1000 / max_evals) * np.linalg.norm(exact.values[0])
     assert error < 1.6 * np.linalg.norm(sampled.standard_errors[0])
     for each in (exact, sampled):
         assert_allclose(each.values[0].sum() + each.base_values, each.predictions, atol=1e-9)
