@@ -75,7 +75,7 @@ class Network:
         raise next((error for error in errors if not hasattr(error, "__notes__")), errors[0])
 
     def _measured(self, pair: Array, output: Tensor, watcher: "_Watcher", method: str) -> Self:
-        expected, link = self.framework.to_numpy(output), watcher.link_of(output)[0]
+        expected, link = self.framework.to_numpy(output), watcher.link_of(output)
         if link is None and method == "predict_proba" and _are_probabilities(expected):
             link = "softmax"  # One that is hidden, as in TorchScript or an ensemble's mean.
         network = replace(
@@ -164,7 +164,7 @@ class Network:
         if self.link and self.response_method == "raw":
             with framework.intercepting(watcher := _Watcher(framework)):
                 output = self._forward(batch)
-            output = watcher.link_of(output)[1]
+            output = framework.reshape(watcher.scores, output.shape)
         else:
             output = self._forward(batch)
         if self.response_method == "predict_proba" and self.link in (None, "log_softmax"):
@@ -198,6 +198,11 @@ class Network:
             raise
         return self.framework.to_numpy(self.framework.concatenate(parts, 0))
 
+    def predict_in_bulk(self, X: Any) -> Array:
+        """`predict`, for a caller whose many calls repay a slower first one."""
+        with self.framework.predicting_in_bulk():
+            return self.predict(X)
+
     def check_values(self, values: Any) -> None:
         if self.takes_integers and not _are_whole(values):
             raise ValueError("The model takes integers, such as token ids, but X holds fractions.")
@@ -229,13 +234,13 @@ class Network:
                 f"The model returned a {type(output).__name__}, but must return one tensor. Pass "
                 f"a function that picks the output to explain: lambda x: model(x)[{key!r}]."
             )
-        is_flat = sum(size > 1 for size in output.shape[1:]) <= 1
-        if not is_flat or (len(batch) > 1 and tuple(output.shape[:1]) != (len(batch),)):
+        n_rows, is_flat = batch.shape[0], sum(size > 1 for size in output.shape[1:]) <= 1
+        if not is_flat or (n_rows > 1 and tuple(output.shape[:1]) != (n_rows,)):
             raise ValueError(
-                f"The model returned shape {tuple(output.shape)} for {len(batch)} inputs. It must "
+                f"The model returned shape {tuple(output.shape)} for {n_rows} inputs. It must "
                 "return shape (n,) or (n, n_outputs): pass a function that reduces its output."
             )
-        return self.framework.reshape(output, (len(batch), -1))
+        return self.framework.reshape(output, (n_rows, -1))
 
 
 def _like(X: Any, library: str) -> Any:
@@ -268,22 +273,25 @@ class _Watcher:
     def __init__(self, framework: Framework) -> None:
         self.framework = framework
         self.largest, self.has_rectifier, self.has_embedding = 0, False, False
-        self._last: tuple[str, Tensor, Tensor] | None = None
+        self.scores: Tensor = None
+        """What went into the last softmax or sigmoid."""
+        self._last: tuple[str, Tensor] | None = None
 
     def __call__(self, call: Call) -> Any:
-        scores = self.framework.copy(call.input) if call.name in _LINK_SCALES else None
+        if is_link := call.name in _LINK_SCALES:
+            self.scores = self.framework.copy(call.input)
         self.has_rectifier |= call.is_rectifier
         self.has_embedding |= call.indices is not None
         result = call.run()
         self.largest = max(self.largest, call.size_of(result))
-        if scores is not None:
-            self._last = call.name, scores, self.framework.copy(result)
+        if is_link:
+            self._last = call.name, self.framework.copy(result)
         return result
 
-    def link_of(self, output: Tensor) -> tuple[str | None, Tensor]:
-        """The function that made the output, and what went into it."""
-        if self._last is not None and prod(self._last[2].shape) == prod(output.shape):
-            name, scores, result = self._last
-            if np.array_equal(*(self.framework.as_array(x).ravel() for x in (result, output))):
-                return name, self.framework.reshape(scores, output.shape)
-        return None, output
+    def link_of(self, output: Tensor) -> str | None:
+        """The softmax or sigmoid that made the output, if one did."""
+        if self._last is None:
+            return None
+        name, result = self._last
+        found, wanted = (self.framework.as_array(each).ravel() for each in (result, output))
+        return name if np.array_equal(found, wanted) else None

@@ -117,10 +117,9 @@ class SuperpixelExplainer(ImageExplainer):
     @derived
     def _masked_model(self) -> MaskedModel:
         if self._network_fields is not None:
-            network = self._network
-            return MaskedModel(
-                network.predict, self.channel_axis_, network.batch_size, network.channels_last
-            )
+            network, axis = self._network, self.channel_axis_
+            size = network.batch_size
+            return MaskedModel(network.predict_in_bulk, axis, size, network.channels_last)
         predict = partial(_on_flat, self._response) if self._is_flat else self._response
         size = self._batch_size
         if size == "auto":

@@ -34,7 +34,7 @@ class ImageSHAPExplainer(SuperpixelExplainer):
         What a hidden superpixel shows. "mean" is the mean colour of the images given to `fit`.
     response_method : str, default="auto"
         The scale: the first there is of `predict_proba`, `decision_function`, `score_samples` and
-        `predict`. For a PyTorch module, "predict_proba" turns logits into probabilities.
+        `predict`. For a neural network, "predict_proba" turns logits into probabilities.
     output : class, list of classes or None, default=None
         By label or name. By default each image's predicted class.
     top_k : int, optional

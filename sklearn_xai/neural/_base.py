@@ -79,6 +79,10 @@ def gradients(
     name: str = "its input",
 ) -> Iterator[list[Tensor]]:
     """For each of the K `columns` (n, K), the gradients of each row's own column of `output`."""
-    for chosen in columns.T:
-        seed = ops.tensor(chosen[:, None] == np.arange(output.shape[1]), like=output)
-        yield backward(recording, output, seed, sources, name)
+    for seed in seeds(columns, output.shape[1]):
+        yield backward(recording, output, ops.tensor(seed, like=output), sources, name)
+
+
+def seeds(columns: Array, n_columns: int) -> Iterator[Array]:
+    """For each of the K `columns` (n, K), a matrix that marks each row's own column."""
+    return (chosen[:, None] == np.arange(n_columns) for chosen in columns.T)

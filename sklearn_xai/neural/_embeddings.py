@@ -111,7 +111,7 @@ class _FromVectors(Network):
         """Vectors are not whole numbers, even if the model takes such."""
 
     def _forward(self, batch: Tensor) -> Tensor:
-        ops, n_rows, start = self.framework, len(batch), prod(self.shape)
+        ops, n_rows, start = self.framework, batch.shape[0], prod(self.shape)
         cells, given = ops.reshape(batch[:, :start], (n_rows, *self.shape)), {}
         for lookup in self.lookups:
             vectors = ops.reshape(

@@ -7,10 +7,15 @@ from typing import Any
 import numpy as np
 
 from sklearn_xai._data.validation import check_count
+from sklearn_xai._models.frameworks.base import Tensor
+from sklearn_xai._models.network import Network
+from sklearn_xai._utils.batches import TASK_CELLS
 from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._averaging import Average, Batch, Sums
 from sklearn_xai.neural._background import BackgroundExplainer
-from sklearn_xai.neural._base import gradients
+from sklearn_xai.neural._base import backward, seeds
+
+_MOST_OPTIMISED_OUTPUTS = 16
 
 
 class GradientSHAPExplainer(BackgroundExplainer):
@@ -138,23 +143,52 @@ class _PathAverage(Average):
         return self._sum
 
     def _sum(self, batch: Batch) -> Sums:
-        network, ops, shape = self.network, self.network.framework, batch.inputs.shape[1:]
-        ones, columns = (1,) * len(shape), batch.columns.repeat(self.fractions[batch.terms].size, 0)
+        network, ops, ones = self.network, self.network.framework, (1,) * (batch.inputs.ndim - 1)
+        fractions = self.fractions[batch.terms]
+        columns = batch.columns.repeat(fractions.size, axis=0)
+        # Optimising takes a moment, which only full batches of images repay.
+        is_heavy = batch.inputs.ndim > 3 and len(columns) * network.largest > TASK_CELLS / 4
         with network.in_evaluation_mode():
             origins = network.tensor(self.references[self.origins[batch.terms]])
-            steps = network.tensor(batch.inputs)[:, None] - origins
-            fractions = ops.tensor(self.fractions[batch.terms].reshape(-1, 2, *ones), like=origins)
-            points = fractions * steps[:, :, None]
-            points += origins[:, None]
-            with ops.recording() as recording:
-                flat = recording.watch(network.arranged(ops.reshape(points, (-1, *shape))))
-                output = network(flat)
-            steps *= ops.tensor(self.weights[batch.terms].reshape(-1, *ones) / 2, like=origins)
-            values, variances = [], []
-            for (gradient,) in gradients(ops, recording, output, columns, [flat]):
-                gradient = ops.reshape(gradient, points.shape)
-                first, second = gradient[:, :, 0], gradient[:, :, 1]
-                values.append(network.by_cell(ops.sum((first + second) * steps, 1)))
-                differences = network.by_cell((first - second) * steps)
-                variances.append(ops.sum(differences * differences, 1))
-        return ops.to_numpy(ops.stack(values, -1)), ops.to_numpy(ops.stack(variances, -1))
+            others = (
+                fractions.reshape(-1, 2, *ones),
+                self.weights[batch.terms].reshape(-1, *ones) / 2,
+            )
+            others += tuple(seeds(columns, network.n_columns))
+            tensors = (
+                network.tensor(batch.inputs),
+                origins,
+                *(ops.tensor(x, origins) for x in others),
+            )
+            if is_heavy and columns.shape[1] <= _MOST_OPTIMISED_OUTPUTS:
+                sums = ops.run_optimised(_sums_along_lines, network, *tensors)
+            else:
+                sums = _sums_along_lines(network, *tensors)
+        return tuple(map(ops.to_numpy, sums))
+
+
+def _sums_along_lines(
+    network: Network,
+    inputs: Tensor,
+    origins: Tensor,
+    fractions: Tensor,
+    weights: Tensor,
+    *seeds: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """The values and their variances, with a last axis for the outputs that the `seeds` mark."""
+    ops, steps = network.framework, inputs[:, None] - origins
+    points = fractions * steps[:, :, None]
+    points += origins[:, None]
+    with ops.recording() as recording:
+        flat = recording.watch(network.arranged(ops.reshape(points, (-1, *inputs.shape[1:]))))
+        output = network(flat)
+    steps *= weights
+    values, variances = [], []
+    for seed in seeds:
+        (gradient,) = backward(recording, output, seed, [flat], "its input")
+        gradient = ops.reshape(gradient, points.shape)
+        first, second = gradient[:, :, 0], gradient[:, :, 1]
+        values.append(network.by_cell(ops.sum((first + second) * steps, 1)))
+        differences = network.by_cell((first - second) * steps)
+        variances.append(ops.sum(differences * differences, 1))
+    return ops.stack(values, -1), ops.stack(variances, -1)

@@ -79,8 +79,7 @@ class Maximum(Step):
 
         rise = spread(rows.output, self.output) - self.output
         winners = flat(ops.where(rise > 0, spread(rows.positions, rise), self.positions))
-        run = ops.gather(flat(spread(rows.input, self.input)), winners)
-        run -= ops.gather(flat(self.input), winners)
+        run = ops.gather(flat(spread(rows.input, self.input) - self.input), winners)
         slope, size = ops.finite(flat(rise) / run, 0), prod(shape[-self.n_axes :])
         return lambda gradient: [
             ops.reshape(ops.scatter(slope * flat(gradient), winners, size), shape)

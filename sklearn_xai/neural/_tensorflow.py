@@ -105,7 +105,7 @@ class TensorFlowTape(Tape):
         lined_up = sign * tf.reshape(tf.transpose(values, kept + axes), (*shape, -1))
 
         def step(x: Tensor) -> rules.Step:
-            positions = tf.argmax(x, -1)[..., None]
+            positions = tf.argmax(x, -1, tf.int32)[..., None]
             return rules.Maximum(self.framework, x, tf.reduce_max(x, -1, True), positions, 1)
 
         if call.attributes["keep_dims"]:
@@ -121,7 +121,7 @@ class TensorFlowTape(Tape):
         def pool(planes: Tensor, sizes: list[int], strides: list[int]) -> Tensor:
             def step(x: Tensor) -> rules.Step:
                 output, positions = tf.nn.max_pool_with_argmax(x, sizes, strides, padding)
-                return rules.Maximum(self.framework, x, output, positions, 3)
+                return rules.Maximum(self.framework, x, output, tf.cast(positions, tf.int32), 3)
 
             return self._step(step, planes)
 

@@ -156,6 +156,20 @@ def test_several_inputs_are_refused_with_a_remedy_that_works():
         assert_allclose(found, exact.fit_transform(X), atol=1e-5)
 
 
+def test_the_softmax_after_an_embedding_is_seen():
+    model = keras.Sequential([models.text_cnn(), layers.Softmax()])
+    assert DeepSHAPExplainer(model).fit(tokens(4)).explain(tokens(1)).scale == "probability"
+
+
+@pytest.mark.parametrize("method", ["auto", "raw"])
+def test_gradient_shap_is_the_same_in_an_optimised_graph(method):
+    model, options = models.cnn(), {"n_samples": 600, "response_method": method, "top_k": 2}
+    expected = GradientSHAPExplainer(model, batch_size=300, **options).fit_transform(IMAGES)
+    explainer = GradientSHAPExplainer(model, **options)
+    assert_allclose(explainer.fit_transform(IMAGES), expected, atol=1e-5)
+    assert explainer._network.framework._optimised
+
+
 def test_padding_that_no_row_uses_gets_nothing():
     background, X = (np.pad(tokens(4, seed)[:, :-1], ((0, 0), (0, 1))) for seed in (0, 1))
     values = assert_adds_up(models.text_lstm(), background, X).values

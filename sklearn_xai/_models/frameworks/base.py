@@ -116,6 +116,10 @@ class Framework(ABC):
         """The block in which the model may be run."""
         return nullcontext()
 
+    def predicting_in_bulk(self) -> AbstractContextManager[None]:
+        """A block without gradients, in which the model may be optimised for many predictions."""
+        return nullcontext()
+
     @property
     def scripts(self) -> list[Any]:
         """The compiled parts, whose layers and operations cannot be seen as they run."""
@@ -128,6 +132,10 @@ class Framework(ABC):
     @abstractmethod
     def forward(self, batch: Tensor, as_integers: bool) -> Any:
         """What the model returns for a batch of floats, which it may get as integers."""
+
+    def run_optimised(self, function: Callable[..., Any], fixed: Any, *tensors: Tensor) -> Any:
+        """`function(fixed, *tensors)`, perhaps optimised first for more calls on such shapes."""
+        return function(fixed, *tensors)
 
     @abstractmethod
     def intercepting(self, handler: Callable[[Call], Any]) -> AbstractContextManager[Any]:
@@ -174,7 +182,7 @@ class Framework(ABC):
 
     @abstractmethod
     def repeat(self, tensor: Tensor, axis: int, n_parts: int, like: Tensor) -> Tensor:
-        """Cut an axis into equal parts and repeat each, up to the shape of `like`."""
+        """Cut an axis into equal parts and repeat each, until it broadcasts to `like`."""
 
     @abstractmethod
     def gather(self, values: Tensor, positions: Tensor) -> Tensor:

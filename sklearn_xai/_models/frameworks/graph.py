@@ -9,7 +9,7 @@ what the output depends on is run, so no variable is ever assigned to.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, partial
 from inspect import signature
 from typing import Any
@@ -49,14 +49,18 @@ def added_to(stack: ContextVar[Any], item: Any) -> Iterator[None]:
         stack.reset(token)
 
 
-def varies(value: Any) -> bool:
-    """Whether a tensor is a differentiable function of the model's input."""
-    return getattr(value, "varies_with_input", False)
+def _is_marked(value: Any) -> bool:
+    return getattr(value, "depends_on_input", False)
+
+
+def varies(tensor: Tensor) -> bool:
+    """Whether a tensor holds floats that depend on the model's input."""
+    return _is_marked(tensor) and tensor.dtype.is_floating
 
 
 def as_varying(tensor: Tensor) -> Tensor:
-    if tensor.dtype.is_floating:
-        tensor.varies_with_input = True
+    """Mark a tensor as depending on the model's input."""
+    tensor.depends_on_input = True
     return tensor
 
 
@@ -82,21 +86,19 @@ class GraphCall(Call):
 
     def __post_init__(self) -> None:
         self.name = _NAMES.get(self.kind, self.kind)
+        self.takes_input = any(map(varies, self.inputs))
 
     @property
     def label(self) -> str:
         return self.kind if self.layer is None else f"{self.kind} in the layer {self.layer!r}"
 
-    @property
-    def takes_input(self) -> bool:
-        return self.kind not in _OF_SHAPE_ONLY and any(map(varies, self.inputs))
-
     def run(self) -> Any:
         if self.waiting:
-            result = self.waiting[-1](replace(self, waiting=self.waiting[:-1]))
+            handler, self.waiting = self.waiting[-1], self.waiting[:-1]
+            result = handler(self)
         else:
             result = self.function(*self.inputs)
-        if self.takes_input:
+        if any(map(_is_marked, self.inputs)):
             for part in _parts(result):
                 as_varying(part)
         return result
@@ -126,7 +128,9 @@ class GraphCall(Call):
     @property
     def indices(self) -> Tensor | None:
         if self.kind == "OneHot":
-            is_plain = self.attributes["axis"] == -1 and self.inputs[2].dtype.is_floating
+            is_plain = (
+                self.attributes["axis"] in (-1, len(self.input.shape)) and self._dtype.is_floating
+            )
             return self.input if is_plain else None
         if self.kind not in ("GatherV2", "ResourceGather") or varies(self.input):
             return None
@@ -207,10 +211,9 @@ def _prepared(operation: Any, layer: str | None, needs_xla: bool) -> Callable[..
     """The function that does an operation's work on eager tensors."""
     kind = operation.type
     if kind == "Const":
-        value = tf.constant(
-            tf.make_ndarray(operation.get_attr("value")), operation.outputs[0].dtype
-        )
-        return lambda: value
+        array, dtype = tf.make_ndarray(operation.get_attr("value")), operation.outputs[0].dtype
+        value = tf.constant(array, dtype)
+        return lambda: value if tf.executing_eagerly() else tf.constant(array, dtype)
     # These change nothing but gradients, and an explanation needs the true ones.
     if kind in ("Identity", "IdentityN", "PreventGradient", "StopGradient"):
         return lambda *inputs: inputs
@@ -227,6 +230,8 @@ def _prepared(operation: Any, layer: str | None, needs_xla: bool) -> Callable[..
         function = _convolution(kind, function, attributes, needs_xla)
 
     def call(*inputs: Tensor) -> Any:
+        if kind in _OF_SHAPE_ONLY or not any(map(_is_marked, inputs)):
+            return function(*inputs)
         return GraphCall(kind, function, inputs, attributes, layer, handlers.get()).run()
 
     return call
@@ -275,7 +280,7 @@ def _convolution(
         )
 
     def convolve(values: Tensor, kernel: Tensor) -> Tensor:
-        if varies(kernel):
+        if varies(kernel) or not (needs_xla or tf.executing_eagerly()):
             return forward(values, kernel)
         output = forward(tf.stop_gradient(values), kernel)
         return with_backward(output, [values], partial(backward, values.shape.as_list(), kernel))

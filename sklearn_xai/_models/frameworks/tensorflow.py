@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from functools import partial, wraps
 from math import prod
 from threading import RLock, get_ident
@@ -19,6 +20,7 @@ from sklearn_xai._models.registry import is_keras
 from sklearn_xai._utils.types import Array
 
 _tracing = RLock()
+_in_bulk: ContextVar[tuple[bool, ...]] = ContextVar("in_bulk", default=())
 
 
 class _Tape(Recording):
@@ -35,7 +37,7 @@ class _Tape(Recording):
         return tensor
 
     def backward(self, output: Tensor, seed: Tensor, sources: Sequence[Tensor]) -> list[Tensor]:
-        found = self._tape.gradient(output, list(sources), seed)
+        found = self._tape.gradient(output, list(sources), tf.cast(seed, output.dtype))
         return [None if each is None else tf.convert_to_tensor(each) for each in found]
 
 
@@ -60,6 +62,7 @@ class TensorFlow(Framework):
     def __init__(self, model: Any, like: Any) -> None:
         super().__init__(model, like)
         self._traces: dict[tuple[Any, ...], Callable[[Tensor], Any]] = {}
+        self._optimised: dict[tuple[Any, ...], Callable[..., Any]] = {}
         self._layers = layer_names(model)
         policies = [each.dtype_policy for each in (*models_in(model).values(), *self._layers)]
         dtypes = [tf.as_dtype(policy.compute_dtype) for policy in policies]
@@ -72,17 +75,31 @@ class TensorFlow(Framework):
     def is_on_cpu(self) -> bool:
         return not tf.config.get_visible_devices("GPU")
 
+    def predicting_in_bulk(self) -> AbstractContextManager[None]:
+        return graph.added_to(_in_bulk, True)
+
     def forward(self, batch: Tensor, as_integers: bool) -> Any:
-        batch = tf.cast(batch, tf.int32) if as_integers else graph.as_varying(tf.identity(batch))
-        any_size, this_size = ((batch.dtype, n, *batch.shape[1:]) for n in (None, len(batch)))
-        with _tracing:
-            if any_size not in self._traces and this_size not in self._traces:
+        batch = graph.as_varying(tf.cast(batch, tf.int32) if as_integers else tf.identity(batch))
+        any_size, this_size = ((batch.dtype, n, *batch.shape[1:]) for n in (None, batch.shape[0]))
+        if any_size not in self._traces and this_size not in self._traces:
+            with _tracing, tf.init_scope():
                 with suppress(Exception):
                     self._traces[any_size] = self._trace(*any_size, autograph=False)
                 if any_size not in self._traces:
                     # Custom code may need the batch's size, and a function may branch on a tensor.
                     self._traces[this_size] = self._trace(*this_size, autograph=True)
         return (self._traces.get(any_size) or self._traces[this_size])(batch)
+
+    def run_optimised(self, function: Callable[..., Any], fixed: Any, *tensors: Tensor) -> Any:
+        key = function, fixed, *(tuple(tensor.shape) for tensor in tensors)
+        with _tracing:
+            if key not in self._optimised:
+                # In a graph, TensorFlow fuses layers and has faster kernels for pooling.
+                self._optimised[key] = eager = partial(function, fixed)
+                with suppress(Exception):  # Replaying a loop or a branch needs the tensors' values.
+                    traced = tf.function(eager, autograph=False)
+                    self._optimised[key] = traced.get_concrete_function(*tensors)
+        return self._optimised[key](*tensors)
 
     def intercepting(self, handler: Callable[[Call], Any]) -> AbstractContextManager[Any]:
         return graph.added_to(graph.handlers, handler)
@@ -107,9 +124,13 @@ class TensorFlow(Framework):
         return ml_dtypes.finfo((self._narrowest if tensor is None else tensor.dtype).as_numpy_dtype)
 
     def finite(self, tensor: Tensor, fill: float) -> Tensor:
+        if not fill:  # Selecting is several times slower.
+            return tf.math.multiply_no_nan(tensor, tf.cast(tf.math.is_finite(tensor), tensor.dtype))
         return tf.where(tf.math.is_finite(tensor), tensor, tf.constant(fill, tensor.dtype))
 
     def repeat(self, tensor: Tensor, axis: int, n_parts: int, like: Tensor) -> Tensor:
+        if tensor.shape[axis] == 1:
+            return tensor
         rows = tf.reshape(tensor, (prod(tensor.shape[:axis]) * n_parts, -1))
         # Gathering whole rows is several times faster than broadcasting.
         order = np.arange(len(rows)).repeat(like.shape[axis] // tensor.shape[axis])
@@ -120,14 +141,14 @@ class TensorFlow(Framework):
 
     def scatter(self, values: Tensor, positions: Tensor | Array, size: int) -> Tensor:
         shape = tuple(values.shape[:-1])
-        starts = tf.constant(size * np.arange(prod(shape)).reshape(*shape, 1), tf.int64)
-        sums = tf.math.unsorted_segment_sum(values, starts + positions, prod(shape) * size)
+        starts = size * np.arange(prod(shape)).reshape(*shape, 1)
+        sums = tf.math.unsorted_segment_sum(values, tf.add(positions, starts), prod(shape) * size)
         return tf.reshape(sums, (*shape, size))
 
     @staticmethod
     def moveaxis(tensor: Tensor, source: int, destination: int) -> Tensor:
-        order = list(range(tensor.ndim))
-        order.insert(destination % tensor.ndim, order.pop(source))
+        order = list(range(len(tensor.shape)))
+        order.insert(destination % len(tensor.shape), order.pop(source))
         return tf.transpose(tensor, order)
 
     # These two may end a network, so handlers must see them as they see the model's operations.
@@ -163,12 +184,14 @@ class TensorFlow(Framework):
                 if output.dtype.is_floating:
                     endings[output.name].append(layer)
         program = graph.Program(traced.graph, traced.outputs, owners.get, dict(endings))
+        assigns = any(operation.type.startswith("Assign") for operation in operations)
 
         def replay(batch: Tensor) -> Any:
-            outputs = program(batch, *traced.captured_inputs)
-            return (
-                outputs[0] if tf.is_tensor(traced.structured_outputs) else traced.structured_outputs
-            )
+            if not tf.is_tensor(traced.structured_outputs):
+                return traced.structured_outputs  # It is refused, by its type.
+            if _in_bulk.get() and not (assigns or graph.handlers.get()):
+                return traced(batch)
+            return program(batch, *traced.captured_inputs)[0]
 
         return replay
 
