@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn_xai._data.images import from_tensor
 from sklearn_xai._data.validation import as_table, check_option
 from sklearn_xai._models.frameworks.base import Call, Framework, Tensor
-from sklearn_xai._models.frameworks.finding import framework_for, likely_frameworks
+from sklearn_xai._models.frameworks.finding import likely_frameworks
 from sklearn_xai._models.registry import is_from, is_keras
 from sklearn_xai._utils.batches import BATCH_CELLS, MAX_BATCH_ROWS, TASK_CELLS, batch_size
 from sklearn_xai._utils.private import uncompiled
@@ -51,7 +51,7 @@ class Network:
     def of(cls, model: Any, library: str = "torch", like: Any = None, **fields: Any) -> Self:
         """The model as it is, or with the `stored_fields` of a network that was tried."""
         # torch.compile wraps a module in code that hides its layers and operations.
-        return cls(framework_for(library, uncompiled(model), like), **fields)
+        return cls(_framework(library, uncompiled(model), like), **fields)
 
     @classmethod
     def tried(cls, model: Any, X: Any, sample: Array, response_method: str) -> Self:
@@ -241,6 +241,16 @@ class Network:
                 "return shape (n,) or (n, n_outputs): pass a function that reduces its output."
             )
         return self.framework.reshape(output, (n_rows, -1))
+
+
+def _framework(name: str, model: Any, like: Any) -> Framework:
+    if name == "torch":
+        from sklearn_xai._models.frameworks.pytorch import PyTorch
+
+        return PyTorch(model, like)
+    from sklearn_xai._models.frameworks.tensorflow import TensorFlow
+
+    return TensorFlow(model, like)
 
 
 def _like(X: Any, library: str) -> Any:

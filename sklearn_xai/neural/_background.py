@@ -1,6 +1,7 @@
 """What Deep SHAP and Gradient SHAP share: a background, and tables beside images."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -230,7 +231,7 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
 
     def _watch_gradients(self, sample: Array) -> None:
         check = GradientCheck.of(self._network, self._choice.fixed, sample)
-        self._check_fields = fields_of(check, "network") | {"codes": code_cells(self._lookups)}
+        self._check_fields = fields_of(replace(check, codes=code_cells(self._lookups)), "network")
 
     def _for_tables(self) -> NetworkTables | None:
         check_is_fitted(self)

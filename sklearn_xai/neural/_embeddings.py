@@ -159,7 +159,10 @@ class EmbeddedAverage:
     def around(cls, average: Average, lookups: list[Lookup], weights: Array) -> Self:
         references = _with_vectors(average.network, lookups, average.references)
         largest = max(average.network.largest, references.shape[1])
-        fields = vars(average.network) | {"channels_last": False, "largest": largest}
+        fields: dict[str, Any] = vars(average.network) | {
+            "channels_last": False,
+            "largest": largest,
+        }
         network = _FromVectors(**fields, lookups=lookups, shape=average.references.shape[1:])
         return cls(
             average, replace(average, network=network, references=references), lookups, weights

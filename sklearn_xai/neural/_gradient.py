@@ -150,16 +150,10 @@ class _PathAverage(Average):
         is_heavy = batch.inputs.ndim > 3 and len(columns) * network.largest > TASK_CELLS / 4
         with network.in_evaluation_mode():
             origins = network.tensor(self.references[self.origins[batch.terms]])
-            others = (
-                fractions.reshape(-1, 2, *ones),
-                self.weights[batch.terms].reshape(-1, *ones) / 2,
-            )
-            others += tuple(seeds(columns, network.n_columns))
-            tensors = (
-                network.tensor(batch.inputs),
-                origins,
-                *(ops.tensor(x, origins) for x in others),
-            )
+            weights = self.weights[batch.terms].reshape(-1, *ones) / 2
+            others = fractions.reshape(-1, 2, *ones), weights, *seeds(columns, network.n_columns)
+            tensors = [network.tensor(batch.inputs), origins]
+            tensors += [ops.tensor(each, like=origins) for each in others]
             if is_heavy and columns.shape[1] <= _MOST_OPTIMISED_OUTPUTS:
                 sums = ops.run_optimised(_sums_along_lines, network, *tensors)
             else:

@@ -8,7 +8,6 @@ from inspect import Parameter, isfunction, ismethod, signature
 from types import CodeType
 from typing import Any
 
-from sklearn_xai._models.frameworks.base import Framework
 from sklearn_xai._models.registry import is_keras, is_torch_module
 from sklearn_xai._utils.private import uncompiled
 
@@ -18,16 +17,6 @@ _JOIN_THEM = (
     "Networks are explained for one array. Put the inputs side by side in one table X, and pass a "
     "function that splits it, such as lambda x: model({})."
 )
-
-
-def framework_for(name: str, model: Any, like: Any) -> Framework:
-    if name == "torch":
-        from sklearn_xai._models.frameworks.pytorch import PyTorch
-
-        return PyTorch(model, like)
-    from sklearn_xai._models.frameworks.tensorflow import TensorFlow
-
-    return TensorFlow(model, like)
 
 
 def is_network(model: Any) -> bool:
@@ -104,7 +93,8 @@ def models_in(thing: Any, name: str = "", depth: int = _DEEPEST) -> dict[str, An
 
 def layer_names(model: Any) -> dict[Any, str]:
     """Each layer's path in the model. With several models, it starts with the model's name."""
-    models, names = models_in(model), {}
+    models = models_in(model)
+    names: dict[Any, str] = {}
     for variable, each in models.items():
         prefix = f"{variable}." if len(models) > 1 else ""
         layers = _keras_layers(each) if is_keras(each) else each.named_modules()

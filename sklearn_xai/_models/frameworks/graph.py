@@ -303,7 +303,9 @@ def _control_flow(operation: Any, flow: str, layer: str | None) -> Callable[...,
             state = tuple(programs[1](*state))
         return list(state)
 
-    return {"If": branch, "PartitionedCall": programs[0], "While": loop}[flow]
+    if flow == "PartitionedCall":
+        return programs[0]
+    return branch if flow == "If" else loop
 
 
 def _parts(result: Any) -> Sequence[Any]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial, wraps
 from math import prod
@@ -171,7 +171,7 @@ class TensorFlow(Framework):
             output = model(batch, training=False) if is_keras(model) else model(batch)
             return getattr(output, "logits", output)
 
-        with _noting_calls(self._layers) if self._layers else nullcontext([]) as calls:
+        with _noting_calls(self._layers) as calls:
             function = tf.function(call, autograph=autograph)
             traced = function.get_concrete_function(tf.TensorSpec(shape, dtype))
         operations = traced.graph.get_operations()
