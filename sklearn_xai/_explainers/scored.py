@@ -32,4 +32,4 @@ class ScoredExplainer(TabularExplainer, ABC):
         return folds
 
     def _each_fold(self, work: Callable[[Any], Any], folds: Sequence[Any]) -> list[Any]:
-        return list(self._workers.map(work, folds, len(folds), label="Folds", calls_model=True))
+        return list(self._workers.map(work, folds, len(folds), label="Folds", trains_model=True))

@@ -75,11 +75,13 @@ class Averages:
     def dependences(self, rows: Table, workers: Workers) -> Iterator[Array]:
         """`dependence` for each group in turn."""
         groups, label = range(len(self.groups)), "Partial dependence"
-        if self._has_means:
+        if self._has_means:  # The first group sums up the background for all.
+            by_member = self._by_member(rows)
             return workers.map_outer(
-                self._summed_dependence, self._by_member(rows), groups, label=label
+                self._summed_dependence, by_member, groups, label=label, n_large=1
             )
-        return workers.map_outer(self.dependence, rows, groups, label=label)
+        n_large = self._n_large(rows)
+        return workers.map_outer(self.dependence, rows, groups, label=label, n_large=n_large)
 
     def redrawn_changes(self, rows: Table, workers: Workers) -> Parts:
         """Each row's mean change (n, p, K) when a group takes the background's values."""
@@ -91,7 +93,8 @@ class Averages:
             parts = workers.map(self._summed_change, tables, len(blocks), label="Redrawing")
             return ((block, slice(None), part) for block, part in zip(blocks, parts, strict=True))
         redraw = partial(self._redraw, self.model.finish(self.model.margin(rows)))
-        changes = workers.map_outer(redraw, rows, self.groups, label="Redrawing")
+        n_large = self._n_large(rows)
+        changes = workers.map_outer(redraw, rows, self.groups, label="Redrawing", n_large=n_large)
         return ((slice(None), slice(j, j + 1), part[:, None]) for j, part in enumerate(changes))
 
     def redrawn_size(self, rows: Table, weights: Array, power: int, workers: Workers) -> Array:
@@ -100,6 +103,11 @@ class Averages:
         for block, groups, change in self.redrawn_changes(rows, workers):
             out[groups] += weights[block] @ (np.abs(change) ** power).mean(axis=2)
         return out
+
+    def _n_large(self, rows: Table) -> int:
+        """How many groups have enough perturbed rows for threads to share: all or none."""
+        is_large = len(rows) * len(self.background) > 4 * self.model.rows_per_task
+        return len(self.groups) if is_large else 0
 
     def _redraw(
         self, predictions: Array, rows: Table, columns: Sequence[int], workers: Workers

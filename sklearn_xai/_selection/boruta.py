@@ -198,7 +198,7 @@ class BorutaSelector(Selector):
             active = np.flatnonzero(state != _REJECTED)
             numbers = range(done, min(done + workers.count, self.max_iter))
             tasks = [(active, number) for number in numbers]
-            results = workers.map(rounds, tasks, len(tasks), label="Boruta", calls_model=True)
+            results = workers.map(rounds, tasks, len(tasks), label="Boruta", trains_model=True)
             for scores, shadows in list(results):
                 done += 1
                 hits[active] += scores > shadows.max()

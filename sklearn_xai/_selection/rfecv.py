@@ -162,7 +162,7 @@ class SHAPRFECV(Selector, ModelProxy):
         elimination = Elimination(self.estimator, data, groups, is_protected, sizes, seed)
 
         work, workers = partial(elimination.score_fold, scorer), Workers(self.n_jobs, self.progress)
-        folds = workers.map(work, splits, len(splits), label="Folds", calls_model=True)
+        folds = workers.map(work, splits, len(splits), label="Folds", trains_model=True)
         self.cv_results_ = _results(sizes, list(folds))
         means = self.cv_results_["mean_test_score"]
         best = means.argmax()

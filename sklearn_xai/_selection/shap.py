@@ -298,7 +298,7 @@ def _test_by_fold(
     seed = check_random_state(explainer.random_state).randint(2**31)
     explainer.set_params(progress=False)
     work = FoldTester(explainer, data, groups, *units_of(data, splits), seed)
-    folds = workers.map(work, splits, len(splits), label="Folds", calls_model=True)
+    folds = workers.map(work, splits, len(splits), label="Folds", trains_model=True)
     importances, scales, evidence = zip(*folds, strict=True)
     pvalues = p_values([part for parts in evidence for part in parts])
     return np.column_stack(importances), scales[0], pvalues
@@ -321,7 +321,7 @@ def _importances_by_fold(
         fit_on(explainer, data, groups)
         return explainer.group_importances_[:, None], response_of(explainer).scale, None
     work = partial(_held_out_importances, explainer.set_params(progress=False), data, groups)
-    folds = workers.map(work, splits, len(splits), label="Folds", calls_model=True)
+    folds = workers.map(work, splits, len(splits), label="Folds", trains_model=True)
     importances, scales = zip(*folds, strict=True)
     return np.column_stack(importances), scales[0], None
 

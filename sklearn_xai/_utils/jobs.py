@@ -1,7 +1,7 @@
 """Running blocks of work on threads or through joblib, with a progress bar.
 
 The work runs on threads, unless the user's `joblib.parallel_config` names another backend or
-prefers processes.
+prefers processes. Threads are only used while they pay, which `pace.py` decides.
 """
 
 import sys
@@ -10,9 +10,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from threading import Event
+from itertools import chain, islice
+from threading import Event, Timer
 from typing import Any, TypeVar
 
 from joblib import cpu_count, effective_n_jobs, parallel_config
@@ -22,6 +23,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
 from sklearn_xai._utils.batches import abandoned, cut_evenly, stop_if_abandoned
+from sklearn_xai._utils.pace import HEAD_START, Pace
 from sklearn_xai._utils.remote import Payload, is_dask, is_in_dask_task, submit_to_dask
 
 Item = TypeVar("Item")
@@ -37,6 +39,8 @@ class Workers:
 
     n_jobs: int | None = None
     progress: bool | str = False
+    _paces: dict[str, Pace] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """By label, so that a loop of short calls to `map` counts as one long piece of work."""
 
     @property
     def count(self) -> int:
@@ -58,35 +62,50 @@ class Workers:
         *,
         label: str,
         calls_model: bool = False,
+        trains_model: bool = False,
     ) -> Iterator[Result]:
         """`function(item)` for each item, in order and as they finish.
 
         `function` holds all that the items share, and may be sent to other processes, once to
         each. Where it `calls_model`, each thread gets a share of the cores for the model's own
-        OpenMP and BLAS threads.
+        OpenMP and BLAS threads, once the work has proved long. Where it `trains_model`, they are
+        shared from the start, because a task can be long and suffers more from excess threads.
         """
         if self._is_remote(n_items):
             results = self._in_processes([Payload.of(function)], items)
         elif n_items <= 1 or self.count == 1:
             results = map(partial(_unless_abandoned, function), items)
         else:
-            results = self._in_threads(function, items, calls_model)
+            pace = self._paces.setdefault(label, Pace())
+            results = self._in_threads(function, iter(items), pace, calls_model, trains_model)
         return with_progress(results, n_items, label, self.progress)
 
     def map_outer(
-        self, function: Callable[..., Result], rows: Any, items: Sequence[Any], *, label: str
+        self,
+        function: Callable[..., Result],
+        rows: Any,
+        items: Sequence[Any],
+        *,
+        label: str,
+        n_large: int | None = None,
     ) -> Iterator[Result]:
         """`function(rows, item, workers)` for each item, where the function calls `map` itself.
 
-        Threads share the inner work. Other processes take whole items, or they would be sent the
-        model again for each.
+        Threads share the inner work of the first `n_large` items, by default of all, and take the
+        others whole. Other processes always take whole items, or they would be sent the model
+        again for each.
         """
         results: Iterator[Result]
+        whole = partial(function, workers=Workers(1))
         if self._is_remote(len(items)):
-            payloads = [Payload.of(partial(function, workers=Workers(1))), Payload.of(rows)]
-            results = self._in_processes(payloads, items)
+            results = self._in_processes([Payload.of(whole), Payload.of(rows)], items)
         else:
-            results = (function(rows, item, workers=Workers(self.n_jobs)) for item in items)
+            inner, large = Workers(self.n_jobs), items[:n_large]
+            small = items[len(large) :]
+            results = chain(
+                (function(rows, item, workers=inner) for item in large),
+                inner.map(partial(whole, rows), small, len(small), label=label, calls_model=True),
+            )
         return with_progress(results, len(items), label, self.progress)
 
     def _is_remote(self, n_items: int) -> bool:
@@ -107,18 +126,24 @@ class Workers:
         return self._through_joblib(partial(_run_in_process, limits), items, *payloads)
 
     def _in_threads(
-        self, function: Callable[[Item], Result], items: Iterable[Item], calls_model: bool
+        self,
+        function: Callable[[Item], Result],
+        items: Iterator[Item],
+        pace: Pace,
+        calls_model: bool,
+        trains_model: bool,
     ) -> Iterator[Result]:
         backend, count, is_over = _backend(), self.count, Event()
         pools = _thread_pools(len(sys.modules))
-        limits = _thread_limits(pools)
-        if calls_model:
+        shared = given = _thread_limits(pools)
+        if (calls_model or trains_model) and max(given.values(), default=1) > 1:
             share = max(cpu_count() // count, 1)
-            limits = {library: min(limit, share) for library, limit in limits.items()}
+            shared = {library: min(limit, share) for library, limit in given.items()}
+        at_first = shared if trains_model else given
         # A new thread inherits none of the caller's settings.
         config, (nested, nested_jobs) = get_config(), backend.get_nested_backend()
 
-        def run(item: Item) -> Result:
+        def run(limits: Mapping[str, int], item: Item) -> Result:
             token = abandoned.set(is_over)
             try:
                 with (
@@ -130,15 +155,35 @@ class Workers:
             finally:
                 abandoned.reset(token)
 
-        pool = ThreadPoolExecutor(count)
+        # Some libraries have a limit for each thread, which `run` lowers. Others have one for the
+        # whole process, which only this thread may be allowed to set.
+        sharing, pool = partial(_lowered_to, shared, pools), ThreadPoolExecutor(count)
+        submit = partial(pool.submit, run, shared)
         try:
-            # Some libraries have a limit for each thread, which `run` lowers. Others have one for
-            # the whole process, which only this thread may be allowed to set.
-            with _lowered_to(limits, pools):
-                if type(backend) is ThreadingBackend:  # joblib's polling would add 10 ms to a call.
-                    yield from _in_order((pool.submit(run, item) for item in items), count)
+            if type(backend) is not ThreadingBackend:  # Only then: joblib's polling adds 10 ms.
+                with sharing():
+                    yield from self._through_joblib(partial(run, shared), items)
+                return
+            if pace.is_new:
+                first, *others = islice(items, count)
+                with _lowered_to(at_first, pools):
+                    submit_early = partial(pool.submit, run, at_first)
+                    result, early = _run_first(partial(function, first), others, submit_early, pace)
+                    yield result
+                    if early:  # The tasks are long, so the threads stay.
+                        with sharing():
+                            yield from _in_order(chain(early, map(submit, items)), count)
+                        return
+                items = chain(others, items)
+            start = time.perf_counter()
+            for item in items:
+                if pace.wants_threads:
+                    with sharing():
+                        yield from _while_threads_pay(submit, chain([item], items), count, pace)
                 else:
-                    yield from self._through_joblib(run, items)
+                    yield _unless_abandoned(function, item)
+                    pace.record_alone(time.perf_counter() - start)
+                start = time.perf_counter()
         finally:
             is_over.set()
             pool.shutdown(wait=False, cancel_futures=True)
@@ -172,6 +217,49 @@ def _backend() -> Any:
     with parallel_config() as config:
         prefers_processes = config["prefer"] == "processes"
     return get_active_backend(prefer="processes" if prefers_processes else "threads")[0]
+
+
+def _run_first(
+    task: Callable[[], Result],
+    others: list[Item],
+    submit: Callable[[Item], Future[Result]],
+    pace: Pace,
+) -> tuple[Result, list[Future[Result]]]:
+    """Run the first task in this thread, and submit the `others` only if it outlasts a timer."""
+    stop_if_abandoned()
+    futures: list[Future[Result]] = []
+    timer = Timer(HEAD_START, lambda: futures.extend(map(submit, others)))
+    pace.is_new, start = False, time.perf_counter()
+    timer.start()
+    try:
+        result = task()
+    finally:
+        timer.cancel()
+        timer.join()
+    if futures:
+        pace.seconds_to_stay_alone = 0
+    else:
+        pace.record_alone(time.perf_counter() - start)
+    return result, futures
+
+
+def _while_threads_pay(
+    submit: Callable[[Item], Future[Result]], items: Iterator[Item], count: int, pace: Pace
+) -> Iterator[Result]:
+    """The results of as many items as the threads take before they prove slower than one."""
+
+    def futures() -> Iterator[Future[Result]]:
+        for item in items:
+            yield submit(item)
+            if not pace.wants_threads:
+                return
+
+    clock, cpu_clock = time.perf_counter(), time.process_time()
+    for result in _in_order(futures(), count):
+        now, cpu_now = time.perf_counter(), time.process_time()
+        pace.record_together(now - clock, cpu_now - cpu_clock, count)
+        clock, cpu_clock = now, cpu_now
+        yield result
 
 
 def _in_order(futures: Iterable[Any], n_workers: int) -> Iterator[Any]:

@@ -4,6 +4,8 @@ import _thread
 import os
 import signal
 import threading
+import time
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -25,10 +27,17 @@ from sklearn_xai import (
 from sklearn_xai._models.response import predict_in_batches
 from sklearn_xai._utils import jobs
 from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.pace import HEAD_START, Pace
 from tests.support.witness import Witness
 
 X = np.random.default_rng(0).normal(size=(200_000, 4))
 y = X[:, 0]
+
+
+@pytest.fixture
+def threads_at_once(monkeypatch):
+    """Without this, the calling thread would do such short work by itself."""
+    monkeypatch.setattr(jobs, "Pace", lambda: Mock(wants_threads=True, is_new=False))
 
 
 class Interrupter(RegressorMixin, BaseEstimator):
@@ -71,7 +80,7 @@ def ctrl_c():
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
 @pytest.mark.parametrize("work", WORK)
-def test_ctrl_c_ends_the_work_after_the_current_batch(ctrl_c, work, n_jobs):
+def test_ctrl_c_ends_the_work_after_the_current_batch(ctrl_c, threads_at_once, work, n_jobs):
     model = Interrupter(at=150).fit(X, y)
     with pytest.raises(KeyboardInterrupt):
         WORK[work](model, n_jobs)
@@ -119,7 +128,7 @@ def test_batches_keep_the_container_and_the_order(contain):
     assert_allclose(predict_in_batches(first_cell, rows), X[:, 0])
 
 
-def test_threads_keep_the_order_and_the_callers_configuration():
+def test_threads_keep_the_order_and_the_callers_configuration(threads_at_once):
     def look(item):
         return item, get_config()["working_memory"], threading.current_thread()
 
@@ -128,6 +137,63 @@ def test_threads_keep_the_order_and_the_callers_configuration():
     assert items == tuple(range(20))
     assert set(settings) == {7}
     assert threading.main_thread() not in threads
+
+
+def test_short_work_stays_in_the_calling_thread(monkeypatch):
+    monkeypatch.setattr(jobs, "HEAD_START", 60)
+    monkeypatch.setattr("sklearn_xai._utils.pace.HEAD_START", 60)
+    found = Workers(2).map(lambda item: (item, threading.current_thread()), range(9), 9, label="")
+    assert list(found) == [(item, threading.main_thread()) for item in range(9)]
+
+
+@pytest.mark.parametrize("trains_model", [True, False])
+def test_threads_join_a_long_first_task(monkeypatch, trains_model):
+    monkeypatch.setattr(jobs, "cpu_count", lambda: 4)
+    both = threading.Barrier(2)
+
+    def meet(item):
+        limit = max(limits_here().values())
+        both.wait(60)
+        return item, limit
+
+    with threadpool_limits(4):
+        before = limits_here()
+        options = {"label": "", "calls_model": True, "trains_model": trains_model}
+        items, limits = zip(*Workers(2).map(meet, range(6), 6, **options), strict=True)
+        assert limits_here() == before
+    assert items == tuple(range(6))
+    assert limits[:2] == ((2, 2) if trains_model else (4, 4))
+    assert set(limits[2:]) == {2}
+
+
+def test_work_that_threads_slow_down_returns_to_the_calling_thread():
+    def work(item):
+        is_alone = threading.current_thread() is threading.main_thread()
+        time.sleep(0.002 if is_alone else 0.05)
+        return item, is_alone
+
+    items, were_alone = zip(*Workers(2).map(work, range(100), 100, label=""), strict=True)
+    assert items == tuple(range(100))
+    assert 0 < were_alone.count(False) < 20
+
+
+@pytest.mark.parametrize(
+    ("seconds", "cpu_seconds", "stay"), [(0.5, 1, True), (2, 2, False), (2, 4, True)]
+)
+def test_threads_stay_unless_they_are_slower_and_wait(seconds, cpu_seconds, stay):
+    pace = Pace()
+    pace.record_alone(HEAD_START)
+    assert pace.wants_threads
+    for _ in range(4):
+        pace.record_together(seconds * HEAD_START, cpu_seconds * HEAD_START, n_threads=2)
+    assert pace.wants_threads == stay
+
+
+def test_threads_take_whole_features_where_each_has_few_rows(threads_at_once):
+    model = Interrupter(at=np.inf).fit(X, y)
+    found = PartialDependence(model, n_jobs=2).fit(X[:20]).transform(X[:20])
+    assert model.threads_ > {threading.main_thread()}
+    assert_allclose(found, PartialDependence(model).fit(X[:20]).transform(X[:20]))
 
 
 def limits_here(item=None):
@@ -152,7 +218,7 @@ def place_of_work(item):
     ],
     ids=str,
 )
-def test_only_the_users_configuration_chooses_processes(config, on_threads):
+def test_only_the_users_configuration_chooses_processes(threads_at_once, config, on_threads):
     with parallel_config(**config):
         places = set(Workers(2).map(place_of_work, range(8), 8, label="", calls_model=True))
     if on_threads:
@@ -162,7 +228,7 @@ def test_only_the_users_configuration_chooses_processes(config, on_threads):
 
 
 @pytest.mark.parametrize("calls_model", [True, False])
-def test_threads_never_raise_the_users_thread_limit(monkeypatch, calls_model):
+def test_threads_never_raise_the_users_thread_limit(threads_at_once, monkeypatch, calls_model):
     monkeypatch.setattr(jobs, "cpu_count", lambda: 16)
     with threadpool_limits(1):
         for seen in Workers(2).map(limits_here, range(4), 4, label="", calls_model=calls_model):
@@ -177,7 +243,7 @@ def test_processes_never_raise_the_users_thread_limit(monkeypatch):
             assert {seen[library] for library in seen.keys() & limits_here().keys()} == {1}
 
 
-def test_calls_that_overlap_share_the_cores_and_restore_the_limits(monkeypatch):
+def test_calls_that_overlap_share_the_cores_and_restore_the_limits(threads_at_once, monkeypatch):
     monkeypatch.setattr(jobs, "cpu_count", lambda: 4)
     with threadpool_limits(4):
         before = limits_here()
