@@ -74,7 +74,7 @@ def test_containers_and_pipelines_give_the_same_score(scorer):
         score(StandardScaler().fit_transform(X))
     )
     frame = pd.DataFrame({"a": X[:, 0], "b": np.where(X[:, 1] > 0, "up", "down")})
-    encoder = make_column_transformer((OneHotEncoder(), ["b"]), remainder="passthrough")
+    encoder = make_column_transformer((OneHotEncoder(), ["b"]), remainder=StandardScaler())
     model = make_pipeline(encoder, Ridge())
     assert score(pl.from_pandas(frame), model) == pytest.approx(score(frame, model))
 

@@ -162,7 +162,12 @@ class PolarsTable(FrameTable):
         return type(self)(nw.from_dict(named, backend=self._frame.implementation).to_native())
 
     def take(self, rows: Array | slice) -> Self:
+        if isinstance(rows, slice) and rows.step:  # pyarrow's slices have no step.
+            rows = np.arange(*rows.indices(len(self)))
         return type(self)(self._frame[rows].to_native())
+
+    def take_columns(self, positions: Array | list[int]) -> Self:
+        return type(self)(self._frame.select([self.labels[j] for j in positions]).to_native())
 
     def column(self, position: int) -> pd.Series:
         series = self._frame.get_column(self.labels[position])
@@ -231,7 +236,9 @@ class PolarsTable(FrameTable):
             numbers = cast_if_faithful(numbers, plain, rounding=rounding)
             series = nw.new_series(template.name, numbers, backend=backend)
             if is_missing.any():
-                series = series.scatter(np.flatnonzero(is_missing).tolist(), None)
+                places = np.flatnonzero(is_missing).tolist()
+                nulls = nw.new_series("", [None] * len(places), series.dtype, backend=backend)
+                series = series.scatter(places, nulls)
             return series.cast(dtype) if dtype.is_decimal() else series
         if isinstance(dtype, nw.Date | nw.Datetime | nw.Duration):
             times = cast_column(values, type(self)(template[:0].to_frame().to_native()).dtypes[0])

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import _safe_indexing
 
 from sklearn_xai._utils.types import Array, Rows
 
@@ -71,6 +72,9 @@ class Table(ABC):
     def take(self, rows: Array | slice) -> Self:
         """Rows by position. A slice may be a view; an array gives a copy."""
         return type(self)(self.native[rows])
+
+    def take_columns(self, positions: Array | list[int]) -> Self:
+        return type(self)(_safe_indexing(self.native, positions, axis=1))
 
     @abstractmethod
     def column(self, position: int) -> pd.Series:

@@ -1,5 +1,6 @@
 """`CalibratedClassifierCV`: the mean of some classifiers' scores, each behind its calibrator."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +18,7 @@ from sklearn_xai._models.sums import sum_of
 from sklearn_xai._utils.types import Array
 from sklearn_xai.exceptions import UnsupportedModelError
 
-_PREFERS_PROBABILITIES = not sklearn.__version__.startswith("1.9.")
+_PREFERS_PROBABILITIES = tuple(map(int, re.findall(r"\d+", sklearn.__version__)[:2])) >= (1, 10)
 """From 1.10, scikit-learn calibrates `predict_proba` if it can, and a sigmoid takes its logit."""
 _ISOTONIC_GAIN = 30
 """An isotonic curve climbs between neighbouring scores, where float32's last digit shows."""

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_option
@@ -161,7 +160,8 @@ def predict_in_batches(predict: Callable[[Rows], Any], X: Rows, width: int = 1) 
     size = min(batch_size(width), MAX_BATCH_ROWS)
     if (n_rows := _shape(X)[0]) <= size:
         return predict(X)
-    return in_batches(lambda rows: np.asarray(predict(_safe_indexing(X, rows))), n_rows, size)
+    by_position = getattr(X, "iloc", X)
+    return in_batches(lambda rows: np.asarray(predict(by_position[rows])), n_rows, size)
 
 
 def _shape(X: Rows) -> tuple[int, ...]:

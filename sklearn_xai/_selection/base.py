@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.feature_selection import SelectorMixin
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags, _safe_indexing, assert_all_finite, check_random_state, get_tags
+from sklearn.utils import Tags, assert_all_finite, check_random_state, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_xai._data.arrays import DenseTable
@@ -75,7 +75,7 @@ class Selector(SelectorMixin, ModelHolder):
         self._warn_if_empty()
         if table.labels is not None and not self._has_labels:
             table = DenseTable(table.to_numpy())  # The next step was fitted on an array.
-        return _safe_indexing(table.native, self.support_, axis=1)
+        return table.take_columns(np.flatnonzero(self.support_)).native
 
     def _get_support_mask(self) -> Array:
         check_is_fitted(self)

@@ -6,13 +6,11 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils import _safe_indexing
 
 from sklearn_xai._data.background import Background
 from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.rare import sample_with_rare
 from sklearn_xai._data.table import Table
-from sklearn_xai._data.validation import as_table
 from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet
 from sklearn_xai._explainers.permutation.scorers import call_scorer
 from sklearn_xai._explainers.shap.explainer import SHAPExplainer
@@ -130,7 +128,7 @@ def _fit_clone(model: Any, X: Rows, y: Any, params: Mapping[str, Any]) -> Any:
 
 
 def _take_columns(table: Table, support: Array) -> Table:
-    return as_table(_safe_indexing(table.native, support, axis=1))
+    return table.take_columns(np.flatnonzero(support))
 
 
 def _score(scorer: Callable[..., Any], step: Step, test: TrainingSet) -> float:

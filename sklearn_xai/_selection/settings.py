@@ -182,7 +182,7 @@ class Rearrangement:
         is_intact = len(new) == len(old) and not self.has_shadows
         if new and not is_intact:
             step = copy.deepcopy(step)  # One step may serve several branches.
-            part = as_table(_safe_indexing(self.table.native, old, axis=1))
+            part = self.table.take_columns(old)
             sources = np.array([old.index(j) for j in self.sources[new]])
             replace(self, table=part, sources=sources).adapt(step)
         return step, new

@@ -16,6 +16,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import sklearn_xai as xai
 from tests.support import datasets
+from tests.support.versions import need_scikit_learn
 
 pl = pytest.importorskip("polars")
 pa = pytest.importorskip("pyarrow")
@@ -157,11 +158,22 @@ def reference(method, name, is_function):
 @pytest.mark.parametrize("way", FRAMES | RENAMED)
 @pytest.mark.parametrize("method", METHODS)
 def test_a_model_trained_on_the_loaded_table(method, way):
+    if way == "pyarrow":
+        need_scikit_learn("1.7", "A ColumnTransformer on a pyarrow table")
     name = "housing" if way.startswith("polars") else "seoul"
     X, y = clean(name)
     loaded = (FRAMES | RENAMED)[way](X)
     found = results(method, pipeline(X), loaded, y, loaded[:4])
     assert_same(found, reference(method, name, False))
+
+
+def test_a_long_pyarrow_table_is_predicted_and_selected_from():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(40_000, 3)), columns=list("abc"))
+    table, y = pa.table(X), X["b"].to_numpy()
+    explanation = xai.AccumulatedLocalEffects(lambda rows: rows["b"].to_numpy()).fit(table)
+    assert_allclose(explanation.explain(table).predictions, y)
+    selector = xai.SHAPSelector(Ridge(), fdr=None).fit(table[:200], y[:200])
+    assert selector.transform(table).equals(table.select(["b"]))
 
 
 @pytest.mark.parametrize("way", FRAMES)

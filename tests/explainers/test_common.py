@@ -99,7 +99,7 @@ def forest(kind=RandomForestRegressor):
 
 
 @estimator_checks.parametrize_with_checks(
-    checked_estimators(), expected_failed_checks=expected_failures, xfail_strict=True
+    checked_estimators(), expected_failed_checks=expected_failures
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

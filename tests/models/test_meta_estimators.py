@@ -48,6 +48,7 @@ from sklearn_xai import (
 )
 from sklearn_xai.exceptions import UnsupportedModelError
 from tests.support.oracles import marginal_worth, shapley_values
+from tests.support.versions import need_scikit_learn
 
 _rng = np.random.default_rng(0)
 X = pd.DataFrame(_rng.normal(size=(150, 4)), columns=list("abcd"))
@@ -113,6 +114,8 @@ def assert_enumerated(model, predict, method="raw", scale=None, exact=True):
     [(booster(), True), (scaled(forest()), True), (LinearSVC(), False), (GaussianNB(), False)],
 )
 def test_calibrated_classifiers_are_parsed(inner, ensemble, method, y):
+    if method == "temperature":
+        need_scikit_learn("1.8", "Temperature scaling")
     model = CalibratedClassifierCV(inner, method=method, ensemble=ensemble, cv=2)
     assert_parsed(model.fit(X, y), "predict_proba")
 

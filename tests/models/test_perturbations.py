@@ -26,6 +26,7 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn_xai import AccumulatedLocalEffects, PartialDependence, PermutationImportance
 from tests.support.tree_models import TREE_CASES
 from tests.support.tree_tables import categorical_rows, make_target
+from tests.support.versions import need_scikit_learn
 
 N_ROWS = 40
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -93,7 +94,7 @@ def _mlp(kind, *widths, **options):
         (KernelRidge(kernel="rbf"), "two_reals", "auto", "product_kernel"),
         (_mlp(MLPRegressor, 9), "real", "auto", "layers"),
         (_mlp(MLPRegressor, 9, 17, 5, activation="logistic"), "two_reals", "auto", "layers"),
-        (_mlp(MLPRegressor, 300, 300, loss="poisson"), "positive", "auto", "layers"),
+        (_mlp(MLPRegressor, 300, 300), "positive", "auto", "layers"),
         (_mlp(MLPClassifier, 9, 16, activation="tanh"), "binary", "auto", "layers"),
         (_mlp(MLPClassifier, 9, 4, activation="identity"), "words", "auto", "layers"),
         (_mlp(MLPClassifier, 9), "labels", "auto", "layers"),
@@ -107,6 +108,9 @@ def test_algorithms_agree_behind_column_wise_steps(model, target, method, algori
     X, _, signal = categorical_rows("strings")
     X.loc[::7, "d"] = np.nan
     y = make_target(target, signal)
+    if target == "positive":
+        need_scikit_learn("1.7", "A network with the Poisson loss")
+        model.set_params(loss="poisson")
     model = _encoded(model).fit(X, y)
     options = {"y": y[:N_ROWS], "response_method": method, "feature_groups": groups}
     assert assert_algorithms_agree(model, X[:N_ROWS], 1e-9, **options) == algorithm

@@ -16,6 +16,7 @@ from sklearn.tree import DecisionTreeRegressor
 import sklearn_xai as xai
 from sklearn_xai.exceptions import FallbackWarning, UnsupportedModelError
 from tests.support.oracles import marginal_worth, shapley_values
+from tests.support.versions import need_scikit_learn
 
 X = np.random.default_rng(0).normal(size=(80, 3))
 y = X[:, 0] * X[:, 1] + 2 * X[:, 2]
@@ -137,6 +138,7 @@ def test_subclasses_that_leave_predictions_alone_stay_exact():
 
 
 def test_multiclass_sgd_normalises_its_sigmoids():
+    need_scikit_learn("1.7", "The reference on our grid")
     model = linear_model.SGDClassifier("log_loss", random_state=0).fit(X, np.digitize(y, [-1, 1]))
     dependence = xai.PartialDependence(model).fit(X[:1])
     expected = partial_dependence(model, X, [2], custom_values={2: [-1.0, 1.0]}, method="brute")

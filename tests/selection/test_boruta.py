@@ -24,6 +24,7 @@ from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from sklearn.tree import DecisionTreeRegressor
+from sklearn.utils.validation import has_fit_parameter
 
 from benchmarks import planted
 from sklearn_xai import BorutaSelector
@@ -454,6 +455,8 @@ def test_boosters_stop_early_on_rows_with_shadows():
     X["c"] = rng.integers(4, size=400)
     y = X["a"] + 2 * (X["c"] % 2)
     for model, params in early_stoppers(X[200:], y[200:]):
+        if "X_val" in params and not has_fit_parameter(model, "X_val"):
+            continue  # It came with scikit-learn 1.7.
         assert kept(BorutaSelector(model, max_iter=9).fit(X[:200], y[:200], **params)) == ["a", "c"]
 
 

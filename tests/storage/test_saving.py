@@ -20,6 +20,7 @@ from sklearn.linear_model import Ridge
 import sklearn_xai as xai
 from sklearn_xai import images, text, value_functions
 from tests.support import stored
+from tests.support.versions import need_scikit_learn
 
 OLD = Path(__file__).parent / "format_1"
 EXPECTED = json.loads((OLD / "expected.json").read_text())
@@ -34,6 +35,13 @@ def assert_same(found, expected, tolerance=1e-9):
             assert_allclose(found[name], values, rtol=tolerance, atol=tolerance, err_msg=name)
         else:
             assert found[name] == values, name
+
+
+def old_file(name):
+    """A file of format 1. It holds objects that earlier releases of these libraries cannot open."""
+    need_scikit_learn("1.9", "A stored model")
+    pytest.importorskip("pandas", minversion="3")
+    return OLD / name
 
 
 def public_pickle(content):
@@ -57,8 +65,8 @@ def fitted():
 
 @pytest.fixture(scope="module")
 def migrated():
-    networks = xai.load(OLD / "networks.joblib") if HAS_TORCH else {}
-    return xai.load(OLD / "estimators.joblib") | networks
+    networks = xai.load(old_file("networks.joblib")) if HAS_TORCH else {}
+    return xai.load(old_file("estimators.joblib")) | networks
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -93,7 +101,7 @@ def test_a_migrated_estimator_has_all_of_todays_attributes(fitted, migrated, nam
 
 @pytest.mark.parametrize("name", ["threshold", "target", "sampled"])
 def test_a_model_that_can_now_be_parsed_keeps_its_values_until_it_is_fitted_again(name):
-    explainer, expected = xai.load(OLD / "black_boxes.joblib")[name]
+    explainer, expected = xai.load(old_file("black_boxes.joblib"))[name]
     for each in (explainer, pickle.loads(public_pickle(explainer))):
         found = each.explain(stored.X[:3])
         assert found.scale == expected.scale
@@ -120,13 +128,13 @@ def test_a_model_that_fails_does_not_keep_the_file_shut(monkeypatch):
 
     monkeypatch.setattr(stored, "product", broken)
     with pytest.warns(UserWarning, match="must be fitted again.*server is down"):
-        explainer = xai.load(OLD / "estimators.joblib")["kernel"][0]
+        explainer = xai.load(old_file("estimators.joblib"))["kernel"][0]
     assert_array_equal(explainer.background_, EXPECTED["estimators"]["kernel"]["background_"])
 
 
 @pytest.mark.parametrize("open_file", [xai.load, lambda path: pickle.loads(path.read_bytes())])
 def test_results_of_format_1_open_with_plain_pickle_too(open_file):
-    for name, result in open_file(OLD / "results.pickle").items():
+    for name, result in open_file(old_file("results.pickle")).items():
         assert_same(stored.outputs(result), EXPECTED["results"][name], tolerance=0)
 
 

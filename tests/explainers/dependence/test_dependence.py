@@ -18,6 +18,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_xai import AccumulatedLocalEffects, PartialDependence, SHAPExplainer
 from tests.support.tree_tables import make_target, numeric_rows
+from tests.support.versions import need_scikit_learn
 
 X, _, SIGNAL = numeric_rows("frame")
 WEIGHTS = 1.0 + np.arange(len(X)) % 4
@@ -58,6 +59,7 @@ def additive(rows):
     ],
 )
 def test_curves_equal_scikit_learns_brute_force(model, target, feature):
+    need_scikit_learn("1.7", "The reference on our grid")
     model = clone(model).fit(X, make_target(target, SIGNAL))
     curves = PartialDependence(model, grid_resolution=5).fit(X, None, WEIGHTS).curves(feature)
     grids = dict(zip(feature, curves.grids, strict=True))

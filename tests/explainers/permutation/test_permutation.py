@@ -123,7 +123,7 @@ def test_a_callable_scorer_sees_the_real_model_and_rows():
 
 def test_a_threshold_of_the_models_own_is_respected():
     class Cautious(DecisionTreeClassifier):
-        def predict(self, X):
+        def predict(self, X, check_input=True):
             return (self.predict_proba(X)[:, 1] > 0.9).astype(int)
 
     assert_as_scikit_learn(*held_out(Cautious(max_depth=2, random_state=0), "binary"))
@@ -131,7 +131,7 @@ def test_a_threshold_of_the_models_own_is_respected():
 
 def test_a_rare_change_to_predict_is_respected():
     class Vetoing(DecisionTreeClassifier):
-        def predict(self, X):
+        def predict(self, X, check_input=True):
             return super().predict(X) * (X[:, 0] - X[:, 1] < 1)
 
     rows = np.repeat(np.linspace(-1, 1, 100)[:, None], 2, axis=1)  # No row as it is has a veto.

@@ -123,7 +123,8 @@ class _ClassicReader(ScikitReader):
             left=batch.left,
             right=batch.right,
             feature=feature,
-            threshold=records["threshold"],
+            # Training on missing values can leave a threshold of NaN, which sends numbers right.
+            threshold=np.fmax(records["threshold"], -np.inf),
             missing_left=records["missing_go_to_left"],
             value=batch.value,
             cover=batch.cover,
