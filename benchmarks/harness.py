@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +23,30 @@ THREAD_VARIABLES = [
 
 @dataclass
 class Peer:
-    """A peer's call. One too slow for the whole work does a `share` of it, and is scaled up."""
+    """A peer's call. With a `size`, it takes how many rows, repeats or points it should do."""
 
     call: Callable
-    share: float = 1.0
+    size: int | None = None
+    """The size of the whole work, for a peer that may be too slow to do it all."""
+    least: int = 1
+    """The size to start from."""
     is_checked: bool = True
     """False for a peer that is known to define its answer differently."""
+
+    def time(self, budget):
+        """The seconds for the whole work, the last result, and whether the time is an estimate.
+
+        The size doubles until the time grows clearly. Only that growth is extrapolated, so costs
+        that do not depend on the size, such as starting workers, are counted once.
+        """
+        size, smaller, before = self.least, 0, np.inf
+        while self.size and size < self.size:
+            seconds, result = best_time(partial(self.call, size), budget / 6, most=2)
+            if seconds > max(budget / 3, 1.6 * before):
+                slope = (seconds - before) / (size - smaller)
+                return seconds + slope * (self.size - size), result, True
+            size, smaller, before = 2 * size, size, seconds
+        return *best_time(partial(self.call, self.size) if self.size else self.call, budget), False
 
 
 def best_time(call, budget=1.5, most=20):
@@ -58,6 +77,11 @@ class Race(NamedTuple):
     ratio: str
     """To the fastest peer."""
 
+    @property
+    def speedup(self):
+        """That ratio as a number."""
+        return float(self.ratio.partition("×")[0] or "nan")
+
 
 class Bench:
     def __init__(self, threads, pattern="", with_peers=True):
@@ -79,22 +103,22 @@ class Bench:
         times, notes, verdict = [], [], ""
         for name, peer in peers.items() if self.with_peers else ():
             peer = peer if isinstance(peer, Peer) else Peer(peer)
-            seconds, result = best_time(peer.call, budget)
-            times.append(seconds / peer.share)
-            notes.append(f"{name} {duration(times[-1])}{'*' * (peer.share < 1)}")
+            seconds, result, is_estimate = peer.time(budget)
+            times.append(seconds)
+            notes.append(f"{name} {duration(seconds)}{'*' * is_estimate}")
             if peer.is_checked and not agree(our_result, result):
                 self.disagreements += 1
                 verdict += f" ({name} DISAGREES)"
         ratio = f"{min(times) / our_time:.1f}×{verdict}" if times else ""
         return Race(our_time, ", ".join(notes), ratio)
 
-    def race(self, work, ours, peers, target=2, agree=close, warm_up=None):
+    def race(self, work, ours, peers, target=2, agree=close, warm_up=None, budget=1.5):
         """Measure, print a row, and return our time."""
         if not self.wants(work):
             return None
-        our_time, *cells = self.measure(ours, peers, agree, warm_up)
-        self.row(work, duration(our_time), *cells, f"{target}×")
-        return our_time
+        race = self.measure(ours, peers, agree, warm_up, budget)
+        self.row(work, duration(race.our_time), race.peers, race.ratio, f"{target}×")
+        return race.our_time
 
     def start_table(self, *heading):
         self._heading = heading

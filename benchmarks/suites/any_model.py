@@ -158,14 +158,15 @@ def compare_pipelines(bench):
         def margin(cells, model=model):
             return model.decision_function(pd.DataFrame(cells, columns=X.columns))
 
+        def by_shap(n_rows, margin=margin):
+            return kernel_shap(margin, background.to_numpy(), rows[:n_rows].to_numpy())
+
+        def by_lightshap(n_rows, model=model):
+            return light_shap(model.decision_function, background, rows[:n_rows], bench.threads)
+
         peers = {
-            "shap": Peer(
-                partial(kernel_shap, margin, background.to_numpy(), rows[:1].to_numpy()), 0.001
-            ),
-            "lightshap": Peer(
-                partial(light_shap, model.decision_function, background, rows[:4], bench.threads),
-                0.004,
-            ),
+            "shap": Peer(by_shap, len(rows)),
+            "lightshap": Peer(by_lightshap, len(rows), least=bench.threads),
         }
         bench.race(work, partial(ours, model, background, rows, bench.threads), peers, 100, ROUGHLY)
     return None

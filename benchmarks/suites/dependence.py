@@ -11,7 +11,7 @@ from sklearn.neural_network import MLPRegressor
 from xgboost import XGBClassifier, XGBRegressor
 
 from benchmarks.data import correlated
-from benchmarks.harness import Peer
+from benchmarks.harness import Peer, close
 from sklearn_xai import PartialDependence
 
 
@@ -24,17 +24,26 @@ def race_ice(bench, name, fitted, target):
     if not bench.wants(work):
         return
     model, X = fitted(name), correlated(2000, seed=1)[0]
-    grid = PartialDependence(model).fit(X).curves(0).grid
+    explainer = PartialDependence(model, max_background=None, n_jobs=bench.threads)
+    grids = [explainer.fit(X).curves(feature).grid for feature in range(5)]
 
     def ours():
-        explainer = PartialDependence(model, max_background=None, n_jobs=bench.threads).fit(X)
+        explainer.fit(X)
         return [explainer.curves(feature).individual for feature in range(5)]
 
-    def theirs():
-        found = partial_dependence(model, X, [0], kind="individual", custom_values={0: grid})
-        return found.individual
+    def theirs(n_points):
+        return [
+            partial_dependence(
+                model, X, [feature], kind="individual", custom_values={feature: grid[:n_points]}
+            ).individual[0]
+            for feature, grid in enumerate(grids)
+        ]
 
-    bench.race(work, ours, {'scikit-learn "brute"': Peer(theirs, share=1 / 5)}, target)
+    def agree(our_curves, their_curves):
+        return close(np.array(our_curves)[:, :, : their_curves[0].shape[1]], their_curves)
+
+    peer = Peer(theirs, len(grids[0]), least=2)
+    bench.race(work, ours, {'scikit-learn "brute"': peer}, target, agree)
 
 
 def race_pdp(bench, name, fitted):

@@ -114,20 +114,14 @@ def shap_options(case):
 def shap_values(case, n_rows):
     """One row comes to an explainer that is already fitted."""
     n_rows = min(n_rows, 20) if case.kind == "other" else n_rows
-    n_theirs = {"trees": min(n_rows, 200), "linear": n_rows, "other": 1}[case.kind]
     explainer = case.ours(xai.SHAPExplainer, **shap_options(case))
-    fit, rows, fewer = (
-        partial(explainer.fit, case.table[:100]),
-        *(case.table[:count] for count in (n_rows, n_theirs)),
-    )
+    fit, rows = partial(explainer.fit, case.table[:100]), case.table[:n_rows]
     agree = partial(close, tolerance=0.25 if case.kind == "other" else 1e-3)
     if n_rows == 1:
         theirs = partial(their_shap(case, case.model), rows)
         return partial(fit().transform, rows), {"shap": theirs}, agree
-    if n_theirs == n_rows:
-        peer = Peer(lambda: their_shap(case, case.model)(rows))
-    else:  # Its time is scaled up, so its one-off setup is left out.
-        peer = Peer(partial(their_shap(case, case.model), fewer), n_theirs / n_rows)
+    least = {"trees": 50, "linear": n_rows, "other": 1}[case.kind]
+    peer = Peer(lambda count: their_shap(case, case.model)(rows[:count]), n_rows, least)
     return lambda: fit().transform(rows), {"shap": peer}, agree
 
 
@@ -137,13 +131,13 @@ def lime_weights(case, n_rows):
     labels = range(10) if is_classifier(case.model) else [1]
     mode = "classification" if is_classifier(case.model) else "regression"
 
-    def build():
+    def theirs(count):
         array = np.asarray(case.table)
-        return LimeTabularExplainer(array, mode=mode, feature_selection="none", random_state=0)
-
-    def theirs(explainer):
-        found = explainer.explain_instance(np.asarray(rows[:1])[0], case.predict, labels).local_exp
-        return np.transpose([[weight for _, weight in sorted(found[k])] for k in labels])
+        peer = LimeTabularExplainer(array, mode=mode, feature_selection="none", random_state=0)
+        runs = [peer.explain_instance(row, case.predict, labels) for row in array[:count]]
+        return np.transpose(
+            [[weight for _, weight in sorted(runs[0].local_exp[k])] for k in labels]
+        )
 
     def agree(ours, theirs):
         return np.corrcoef(ours[0], theirs.ravel())[0, 1] > 0.9
@@ -151,53 +145,66 @@ def lime_weights(case, n_rows):
     def ours():
         return explainer.fit(case.table).transform(rows)
 
-    if n_rows == 1:
-        return ours, {"lime": lambda: theirs(build())}, agree
-    return ours, {"lime": Peer(partial(theirs, build()), 1 / n_rows)}, agree
+    return ours, {"lime": Peer(theirs, n_rows)}, agree
 
 
 def permutation_scores(case, n_rows):
     n_rows = max(n_rows, 100)
     rows, y, explainer = case.table[:n_rows], case.y[:n_rows], case.ours(xai.PermutationImportance)
-    theirs = partial(permutation_importance, case.model, rows, y, n_repeats=1, random_state=0)
-    peer = Peer(lambda: theirs().importances, (1 + N_FEATURES) / (1 + 5 * N_FEATURES))
-    return lambda: explainer.fit(rows, y).importances_[:, :1], {"scikit-learn": peer}, close
+
+    def theirs(repeats):
+        found = permutation_importance(case.model, rows, y, n_repeats=repeats, random_state=0)
+        return found.importances[:, :1]
+
+    return (
+        lambda: explainer.fit(rows, y).importances_[:, :1],
+        {"scikit-learn": Peer(theirs, 5)},
+        close,
+    )
 
 
 def ice_curves(case, n_rows):
     rows, grid = case.table[:n_rows], np.linspace(0.05, 0.95, 100)
     explainer = case.ours(xai.PartialDependence, max_background=None)
-    n_theirs = 100 if n_rows == 1 else 25
 
-    def theirs():
-        options = {"kind": "individual", "custom_values": {0: grid[:n_theirs]}}
+    def theirs(n_points):
+        options = {"kind": "individual", "custom_values": {0: grid[:n_points]}}
         taken = rows.to_numpy() if isinstance(rows, pl.DataFrame) else rows
         return np.moveaxis(partial_dependence(case.model, taken, [0], **options).individual, 0, -1)
 
     def ours():
-        return explainer.fit(rows).curves(0, grid=grid).individual[:, :n_theirs]
+        return explainer.fit(rows).curves(0, grid=grid).individual
 
-    return ours, {"scikit-learn": Peer(theirs, n_theirs / len(grid))}, close
+    def agree(ours, theirs):
+        return close(ours[:, : theirs.shape[1]], theirs)
+
+    return ours, {"scikit-learn": Peer(theirs, len(grid), least=8)}, agree
 
 
 def local_effects(case, n_rows):
     """Of four features. PyALE takes a pandas frame, and one output at a time."""
     rows, n_outputs = case.table[: max(n_rows, 100)], 10 if is_classifier(case.model) else 1
     explainer = case.ours(xai.AccumulatedLocalEffects, max_background=None)
-    first_output = SimpleNamespace(
-        predict=lambda frame: case.predict(frame.to_numpy()).reshape(len(frame), -1)[:, 0]
-    )
+
+    def one_output(k):
+        return SimpleNamespace(
+            predict=lambda frame: case.predict(frame.to_numpy()).reshape(len(frame), -1)[:, k]
+        )
 
     def ours():
         explainer.fit(rows)
         return [explainer.curves(j).average.reshape(-1, n_outputs)[:, 0] for j in range(4)]
 
-    def theirs():
+    def theirs(count):
         frame = pd.DataFrame(np.asarray(rows), columns=FRAME.columns)
         options = {"feature_type": "continuous", "include_CI": False, "plot": False}
-        return [ale(frame, first_output, [name], **options)["eff"] for name in frame.columns[:4]]
+        effects = [
+            [ale(frame, one_output(k), [name], **options)["eff"] for name in frame.columns[:4]]
+            for k in range(count)
+        ]
+        return effects[0]
 
-    return ours, {"PyALE": Peer(theirs, 1 / n_outputs)}, partial(close, tolerance=0.25)
+    return ours, {"PyALE": Peer(theirs, n_outputs)}, partial(close, tolerance=0.25)
 
 
 def gains(case, n_rows):

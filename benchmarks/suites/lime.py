@@ -1,6 +1,6 @@
 """LIME against the lime package: 5,000 samples, quartiles, a weight for every feature."""
 
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 from lightgbm import LGBMRegressor
@@ -16,8 +16,6 @@ from xgboost import XGBClassifier, XGBRegressor
 from benchmarks.data import correlated
 from benchmarks.harness import Peer
 from sklearn_xai import LIMEExplainer
-
-PEER_ROWS = 8
 
 
 def cases(threads):
@@ -46,17 +44,14 @@ def ours(model, X, rows, discretize, threads):
     return explainer.fit(X).explain(rows).values
 
 
-def their_explainer(X, discretize, n_classes):
+def theirs(model, X, rows, discretize, n_classes, n_rows):
     mode = "classification" if n_classes else "regression"
-    return LimeTabularExplainer(
+    explainer = LimeTabularExplainer(
         X, mode=mode, discretize_continuous=discretize, feature_selection="none", random_state=0
     )
-
-
-def theirs(model, get_explainer, rows, n_classes):
     predict = model.predict_proba if n_classes else model.predict
-    explainer, labels = get_explainer(), range(n_classes) if n_classes > 2 else [1]
-    runs = [explainer.explain_instance(row, predict, labels).local_exp for row in rows]
+    labels = range(n_classes) if n_classes > 2 else [1]
+    runs = [explainer.explain_instance(row, predict, labels).local_exp for row in rows[:n_rows]]
     weights = [[[weight for _, weight in sorted(run[k])] for k in labels] for run in runs]
     return np.transpose(weights, (0, 2, 1))
 
@@ -77,15 +72,12 @@ def run(bench):
         model.fit(X, y)
         for work, n_rows, target in works:
             rows = correlated(n_rows, n_features, seed=1)[0]
-            get_explainer = partial(their_explainer, X, discretize, n_classes)
-            if n_rows > PEER_ROWS:  # Its time is scaled up, so its one-off setup is left out.
-                get_explainer = cache(get_explainer)
-                get_explainer()
-            peer = partial(theirs, model, get_explainer, rows[:PEER_ROWS], n_classes)
+            peer = partial(theirs, model, X, rows, discretize, n_classes)
             bench.race(
                 work,
                 partial(ours, model, X, rows, discretize, bench.threads),
-                {"lime": Peer(peer, min(PEER_ROWS / n_rows, 1))},
+                {"lime": Peer(peer, n_rows, least=4)},
                 target,
                 agree,
+                budget=0.5,
             )

@@ -113,14 +113,12 @@ def gradient_shap(bench, name, n_inputs, n_outputs=1):
     model, X, background = setting(name, n_outputs, n_inputs, 100)
     explainer = GradientSHAPExplainer(model, output=all_outputs(n_outputs))
     by_captum = partial(GradientShap(model).attribute, baselines=background, n_samples=200)
-    few = X[: max(n_inputs // 5, 1)]
     bench.race(
         title("Gradient SHAP", name, n_inputs, n_outputs, " × 200 samples"),
         lambda: explainer.fit(background).transform(X),
         {
             "shap": Peer(
-                lambda: shap.GradientExplainer(model, background).shap_values(few),
-                len(few) / n_inputs,
+                lambda n: shap.GradientExplainer(model, background).shap_values(X[:n]), n_inputs
             ),
             "captum": lambda: in_blocks(by_captum, X, n_outputs),
         },

@@ -40,20 +40,22 @@ def race(bench, name, model, n_rows, target=2, *, scoring=None, n_train=1000, pr
     options = {"scoring": scoring, "random_state": 0}
     # Threads go to the model where it can use them, as scikit-learn's processes are slow to start.
     n_jobs = 1 if hasattr(model, "n_jobs") or n_rows < 5000 else bench.threads
-    repeats = REPEATS if n_rows < 5000 else 2
 
     def ours():
         explainer = PermutationImportance(model, n_repeats=REPEATS, n_jobs=bench.threads, **options)
         return explainer.fit(X_test, y_test).importances_
 
-    def theirs():
+    def theirs(repeats):
         found = permutation_importance(
             model, X_test, y_test, n_repeats=repeats, n_jobs=n_jobs, **options
         )
         return found.importances
 
-    peers = {"scikit-learn": Peer(theirs, share=(1 + 30 * repeats) / (1 + 30 * REPEATS))}
-    bench.race(work, ours, peers, target, lambda a, b: close(a[:, :repeats], b))
+    def agree(our_drops, their_drops):
+        return close(our_drops[:, : their_drops.shape[1]], their_drops)
+
+    peer = Peer(theirs, REPEATS, least=REPEATS if n_rows < 5000 else 1)
+    bench.race(work, ours, {"scikit-learn": peer}, target, agree, budget=0.5)
 
 
 def run(bench):
