@@ -1,6 +1,5 @@
 """What the plots of Boruta and of elimination draw."""
 
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn_xai import SHAPRFECV, load, plots
 from sklearn_xai.plots._style import BLUE, INK, NEUTRAL, OCHRE
 from tests.support.pictures import assert_legible, legend_names, new_axes, row_names, words
+from tests.support.versions import old_file
 
 
 def dots(ax):
@@ -52,7 +52,7 @@ def test_boruta_shows_every_feature_of_a_wide_table_and_names_the_tentative(n_fe
 
 
 def test_boruta_draws_a_selector_of_format_1():
-    selector, _ = load(Path(__file__).parents[1] / "storage/format_1/estimators.joblib")["boruta"]
+    selector, _ = load(old_file("estimators.joblib"))["boruta"]
     assert set(selector.feature_names_in_) < set(row_names(plots.boruta(selector, ax=new_axes())))
 
 

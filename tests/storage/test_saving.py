@@ -20,7 +20,7 @@ from sklearn.linear_model import Ridge
 import sklearn_xai as xai
 from sklearn_xai import images, text, value_functions
 from tests.support import stored
-from tests.support.versions import need_scikit_learn
+from tests.support.versions import old_file
 
 OLD = Path(__file__).parent / "format_1"
 EXPECTED = json.loads((OLD / "expected.json").read_text())
@@ -35,13 +35,6 @@ def assert_same(found, expected, tolerance=1e-9):
             assert_allclose(found[name], values, rtol=tolerance, atol=tolerance, err_msg=name)
         else:
             assert found[name] == values, name
-
-
-def old_file(name):
-    """A file of format 1. It holds objects that earlier releases of these libraries cannot open."""
-    need_scikit_learn("1.9", "A stored model")
-    pytest.importorskip("pandas", minversion="3")
-    return OLD / name
 
 
 def public_pickle(content):

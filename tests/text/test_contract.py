@@ -19,6 +19,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from sklearn_xai import LIMEExplainer, SHAPExplainer
 from sklearn_xai.text import TextLIMEExplainer, TextSHAPExplainer
+from tests.support.versions import need_scikit_learn
 from tests.text.support import LABELS, SCORES, TEXTS, enumerated_shapley, random_text, tfidf_model
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn_xai.exceptions.FallbackWarning")
@@ -129,6 +130,8 @@ def test_tokens_and_the_texts_that_the_model_sees(text, tokenizer, tokens, writt
 @pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame])
 @pytest.mark.parametrize(("threshold", "method"), [(0, "predict_proba"), (1, "decision_function")])
 def test_a_column_is_opened_with_the_rest_of_its_row_fixed(container, threshold, method):
+    if container is pl.DataFrame:
+        need_scikit_learn("1.7", "Passing polars columns through, beside sparse ones")
     columns = {"shop": ["a", "b", "c"] * 50, "review": TEXTS, "price": SCORES * 0.1}
     X = container(columns)
     steps = make_column_transformer(

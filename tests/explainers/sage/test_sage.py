@@ -220,7 +220,9 @@ def test_the_loss_follows_the_outputs():
 def test_containers_jobs_and_pickles_change_nothing():
     frame = pd.DataFrame(X, index=np.arange(70) // 2).add_prefix("x")
     frame = frame.assign(x2=np.where(X[:, 2] > 0, "up", "down"), x4=frame.x4.where(frame.x4 < 1))
-    encoder = make_column_transformer((OneHotEncoder(), ["x2"]), remainder="passthrough")
+    encoder = make_column_transformer(
+        (OneHotEncoder(sparse_output=False), ["x2"]), remainder="passthrough"
+    )
     model = make_pipeline(encoder, DecisionTreeClassifier(max_depth=3, random_state=0))
 
     def fit(rows, y, **options):
