@@ -104,8 +104,11 @@ class Layers(Component):
 
     @property
     def _cached_rows(self) -> int:
-        """A matrix product with fewer than some hundred rows is slow, whatever the cache holds."""
-        return batch_size(2 * max(map(len, self.biases)), CACHE_CELLS, least=256)
+        """A matrix product with fewer than some hundred rows is slow, whatever the cache holds.
+
+        Each block also takes the GIL several times, so smaller ones would make threads wait.
+        """
+        return batch_size(max(map(len, self.biases)), 2 * CACHE_CELLS, least=256)
 
     def _curves(self, of_grid: Array, is_kept: Array, rows: Rows) -> Array:
         rest = partial_product(rows, self.weights[0], is_kept)
