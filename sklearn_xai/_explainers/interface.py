@@ -5,6 +5,7 @@ never see. Outside `_explainers`, they reach an explainer's private names only t
 """
 
 import copy
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,8 @@ from sklearn_xai._data.background import Background
 from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.table import Table
 from sklearn_xai._explainers.base import TabularExplainer
+from sklearn_xai._explainers.dependence.axes import Axis
+from sklearn_xai._explainers.dependence.partial import PartialDependence
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.lime.explainer import LIMEExplainer
 from sklearn_xai._explainers.sage.losses import RowLoss
@@ -22,6 +25,7 @@ from sklearn_xai._explainers.shap.explainer import SHAPExplainer
 from sklearn_xai._models.fitted import FittedModel
 from sklearn_xai._models.parsed import ParsedModel
 from sklearn_xai._models.response import Response
+from sklearn_xai._results.curves import Curves
 from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.types import Array, Rows
 
@@ -93,6 +97,11 @@ def importances_on(explainer: TabularExplainer, data: TrainingSet) -> Array:
     twin = copy.copy(explainer)
     twin._importance_pool = Background.of(conform(explainer, data.table.native), data.weights)
     return twin._compute_importances()
+
+
+def mean_curves(explainer: PartialDependence, axes: Mapping[int, Axis]) -> list[Curves]:
+    """The partial dependence along each of many columns, without individual curves."""
+    return explainer._mean_curves(axes)
 
 
 def surrogate_features(lime: LIMEExplainer, table: Table) -> Array:

@@ -18,14 +18,21 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_xai._data.association import correlated_clusters
 from sklearn_xai._data.background import Background, large_background_size
 from sklearn_xai._data.validation import check_count, check_option, find_columns
-from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.interface import training_set
-from sklearn_xai._explainers.permutation.scorers import ONLY, named_scorings
 from sklearn_xai._explainers.shap.explainer import SHAPExplainer
-from sklearn_xai._models.wrappers import as_model, needs_fit, tags_of, unfitted_twin
+from sklearn_xai._models.wrappers import (
+    as_model,
+    is_unfitted_stack,
+    needs_fit,
+    tags_of,
+    unfitted_twin,
+)
 from sklearn_xai._reports.evaluation import Evaluation
 from sklearn_xai._reports.findings import MAX_CLUSTERED_COLUMNS, Findings
 from sklearn_xai._reports.folds import Fold, make_folds, with_importance_rows
+from sklearn_xai._reports.provenance import provenance
+from sklearn_xai._reports.scores import Scoring
+from sklearn_xai._reports.target import Target, check_tasks
 from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.storage import Storable, stored_as_dict
 from sklearn_xai._utils.types import Rows
@@ -46,19 +53,25 @@ class ModelComparison(Storable, BaseEstimator):
         classifiers with `predict_proba`.
     scoring : str, callable, list or dict, optional
         Any scikit-learn scorer, or several, of which the first ranks the models. By default,
-        accuracy or R².
+        classifiers get ROC AUC, average precision, log loss, Brier score and accuracy, and
+        regressors get R², the root mean squared error and the mean absolute error.
     cv : "auto", int, splitter or "prefit", default="auto"
         "auto" makes five shuffled folds, stratified for classifiers. It and a count keep
         `groups` whole. "prefit" takes fitted models, and says that none has seen `fit`'s rows.
     output : label, int or (target, label), optional
-        The class or target that is explained; by default the last class, or the first target.
+        The class or target that is explained; by default the last class, or the first target. It
+        is also the positive class of the scorers. If there are more than two classes and none is
+        named, the last one with at least 1% of the rows is explained, and ROC AUC and average
+        precision are means over the classes.
+    segments : list of column names or positions, optional
+        The models are also scored within each level, or each quantile band, of these columns.
     display_names : dict, optional
         From a column's name to its label in the report.
     max_rows : int or None, default=300
         How many held-out rows `explanations_` has. The SHAP importances take a third as many, drawn
         and weighted so that rare values count. Scores use all.
     include_rows : bool, default=True
-        If False, the report shows no individual's data: no beeswarms, waterfalls or rugs, and no
+        If False, the report shows no individual's data: no single row, no dots and no rugs, and no
         value that fewer than ten rows share. This object and its pickle still hold rows.
     n_jobs : int, optional
         The number of workers.
@@ -71,16 +84,36 @@ class ModelComparison(Storable, BaseEstimator):
     ----------
     scores_ : DataFrame
         A row per model. Each scorer has a column of means, and one of standard deviations over
-        the folds: "r2" and "r2_std".
+        the folds: "r2" and "r2_std". As in scikit-learn, losses are negated: "neg_log_loss".
+    baseline_scores_ : Series
+        The scores of a baseline without features, which predicts the training rows' mean or their
+        share of each class.
+    training_scores_ : DataFrame
+        The scores on up to 2,000 of each fold's training rows. NaN with `cv="prefit"`.
     fold_scores_ : DataFrame
         A row per fold, and columns (scorer, model). A single held-out set is cut into five.
-    fit_times_ : Series
-        The seconds that each model took to train, summed over the folds.
+    fit_times_, predict_times_ : Series
+        The seconds that each model took to train, and to predict the held-out rows, in all folds.
+    predictions_ : HeldOutPredictions
+        What each model predicted for the held-out rows. The performance plots read it.
+    checks_ : DataFrame
+        A row per finding, with the columns "check", "model", "feature" and "message". The checks
+        are "leakage", "id_feature", "duplicate_rows", "overfitting", "no_gain", "calibration",
+        "few_positives" and "effect_direction".
     best_model_ : str
         The name of the model with the highest mean of the first scorer.
     importances_ : DataFrame
-        A row per feature, and columns (method, model). The methods are "shap", "permutation"
-        and, for tree models, "gini".
+        A row per feature, and columns (method, model). The methods are "shap", "permutation",
+        "sage" and, for tree models, "gini".
+    loss_gaps_ : DataFrame
+        How much more log loss or squared error the best model saves through each feature than each
+        other model does. The columns are ("gap", model) and ("standard_error", model).
+    segment_scores_ : DataFrame
+        A row per (column, segment) of `segments`, with its size and columns (scorer, model).
+    weakest_segments_ : DataFrame
+        The few segments in which the best model's loss is highest, with sizes and 95% intervals.
+    provenance_ : dict
+        The models' parameters, the splitter, the seed, the classes' sizes, versions and the date.
     explanations_ : dict of Explanation
         Each model's SHAP values of the same rows, each from the fold that held it out.
     background_ : array, sparse matrix or frame
@@ -116,6 +149,7 @@ class ModelComparison(Storable, BaseEstimator):
         scoring: Any = None,
         cv: Any = "auto",
         output: Any = None,
+        segments: Any = None,
         display_names: Mapping[Any, str] | None = None,
         max_rows: int | None = 300,
         include_rows: bool = True,
@@ -127,6 +161,7 @@ class ModelComparison(Storable, BaseEstimator):
         self.scoring = scoring
         self.cv = cv
         self.output = output
+        self.segments = segments
         self.display_names = display_names
         self.max_rows = max_rows
         self.include_rows = include_rows
@@ -162,18 +197,22 @@ class ModelComparison(Storable, BaseEstimator):
             name: training_set(SHAPExplainer(model), X, y, sample_weight, params | split_params)
             for name, model in self.estimators.items()
         }
-        data = replace(next(iter(sets.values())), split_params=split_params)
-        table, scorings = data.table, self._scorings(classifies)
+        sets = {name: replace(each, split_params=split_params) for name, each in sets.items()}
+        data = next(iter(sets.values()))
+        table, target = data.table, Target.of(data, self.output, self._known_classes(classifies))
         self._labels(table.names)
+        segments = find_columns(_as_list(self.segments), table.names, "segments")
         seed = check_random_state(self.random_state).randint(2**31)
         rng, workers = np.random.default_rng(seed), Workers(self.n_jobs, self.progress)
-        folds = make_folds(data, self.cv, self.max_rows, classifies, seed)
+        needs_classes = self.scoring is not None or not target.is_multiclass
+        folds = make_folds(data, self.cv, self.max_rows, classifies, needs_classes, seed)
+        self._check_class_is_known(target, folds)
+        tests = [fold.test for fold in folds]
         evaluation = Evaluation(
             models=self.estimators,
             data=sets,
-            scorings=scorings,
-            classifies=classifies,
-            output=self._output(data, classifies, folds),
+            target=target,
+            scoring=Scoring.of(self.scoring, target, self.output is not None, tests),
             background=Background.sample(table, data.weights, large_background_size(table), rng),
             clusters=correlated_clusters(table) if table.n_columns <= MAX_CLUSTERED_COLUMNS else [],
             n_folds=len(folds),
@@ -182,12 +221,22 @@ class ModelComparison(Storable, BaseEstimator):
         ).with_last_fits(folds[-1], workers)
         folds = with_importance_rows(folds, data, seed, evaluation.last_predictions)
         results = workers.map(evaluation, folds, len(folds), label="Folds", calls_model=True)
-        found = self._findings = Findings.of(evaluation, folds, list(results))
-        self.scores_, self.fold_scores_ = found.scores, found.fold_scores
-        self.importances_, self.explanations_ = found.importances, found.explanations
-        self.best_model_, self.background_ = found.ranking[0], evaluation.background.table.native
-        self.fit_times_ = found.fit_times
+        origin = provenance(self.get_params(deep=False), data, target, folds)
+        self._publish(Findings.of(evaluation, folds, list(results), segments, origin))
+        self.background_ = evaluation.background.table.native
         return self
+
+    def _publish(self, found: Findings) -> None:
+        """Keep the findings, and show their numbers in the public attributes."""
+        self._findings = found
+        self.scores_, self.fold_scores_ = found.scores, found.fold_scores
+        self.baseline_scores_, self.training_scores_ = found.baseline_scores, found.training_scores
+        self.fit_times_, self.predict_times_ = found.fit_times, found.predict_times
+        self.best_model_, self.predictions_ = found.ranking[0], found.held_out
+        self.importances_, self.explanations_ = found.importances, found.explanations
+        self.loss_gaps_, self.provenance_ = found.loss_gaps, found.provenance
+        self.segment_scores_, self.weakest_segments_ = found.segment_scores, found.weakest_segments
+        self.checks_ = found.checks_with({name: name for name in found.importances.index})
 
     def to_html(self, path: str | Path | None = None, *, title: str = "Model comparison") -> Any:
         """Write the report as one file that needs no network.
@@ -225,8 +274,8 @@ class ModelComparison(Storable, BaseEstimator):
         if not hasattr(self, "scores_"):
             return None
         return (
-            '<iframe sandbox title="Model comparison" style="width:100%;height:720px;border:0" '
-            f'srcdoc="{escape(self.to_html())}"></iframe>'
+            '<iframe sandbox="allow-scripts" title="Model comparison" '
+            f'style="width:100%;height:720px;border:0" srcdoc="{escape(self.to_html())}"></iframe>'
         )
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
@@ -256,16 +305,18 @@ class ModelComparison(Storable, BaseEstimator):
                 f"estimators must be a dict of 1 to {_MAX_MODELS} names and models, such as "
                 f"{{'forest': forest}}; got {models!r}."
             )
+        check_tasks(models, self.scoring is not None)
         kinds = {}
         for name, model in models.items():
+            kind = getattr(tags_of(model), "estimator_type", None)
             has_probabilities = hasattr(as_model(model), "predict_proba")
+            has_probabilities |= kind == "classifier" and is_unfitted_stack(model)
             if needs_fit(model) == self._is_prefit:
                 raise ValueError(
                     f"The model {name!r} " + (_UNFITTED if self._is_prefit else _FITTED)
                 )
             if not self._is_prefit and (part := _frozen_predictor(model)):
                 raise ValueError(f"The part {part!r} of the model {name!r} {_FROZEN}")
-            kind = getattr(tags_of(model), "estimator_type", None)
             if kind == "classifier" and not has_probabilities:
                 raise ValueError(
                     f"Classifiers are compared by their probabilities, but {name!r} has no "
@@ -283,18 +334,6 @@ class ModelComparison(Storable, BaseEstimator):
     def _is_prefit(self) -> bool:
         return isinstance(self.cv, str) and self.cv == "prefit"
 
-    def _scorings(self, classifies: bool) -> dict[str, Any]:
-        default = "accuracy" if classifies else "r2"  # The models' own `score`s might differ.
-        scorings = named_scorings(default if self.scoring is None else self.scoring)
-        if taken := [name for name in scorings if f"{name}_std" in scorings]:
-            raise ValueError(
-                f"scores_ keeps the spread of {taken[0]!r} under '{taken[0]}_std'. "
-                "Give the scorer of that name another."
-            )
-        if ONLY not in scorings:
-            return scorings
-        return {scorings[ONLY] if isinstance(scorings[ONLY], str) else "score": scorings[ONLY]}
-
     def _labels(self, names: list[str]) -> dict[str, str]:
         """Check the page's parameters, which may change after `fit`, and label each column."""
         check_option("include_rows", self.include_rows, [True, False, np.True_, np.False_])
@@ -309,24 +348,34 @@ class ModelComparison(Storable, BaseEstimator):
             raise ValueError("display_names gives two features one label. Give each its own.")
         return labels
 
-    def _output(self, data: TrainingSet, classifies: bool, folds: list[Fold]) -> Any:
-        y = np.asarray(data.y)
-        if not classifies or y.size > len(y):
-            return 0 if self.output is None else self.output
+    def _known_classes(self, classifies: bool) -> list[Any] | None:
+        """The labels that fitted classifiers predict; none for unfitted ones."""
+        if not classifies:
+            return None
+        known = [getattr(as_model(model), "classes_", []) for model in self.estimators.values()]
+        is_single = all(np.ndim(label) == 0 for labels in known for label in labels)
+        return np.unique(np.concatenate(known)).tolist() if is_single else []
+
+    def _check_class_is_known(self, target: Target, folds: list[Fold]) -> None:
+        if target.classes is None or not target.is_alone:
+            return
         if self._is_prefit:
-            known = [as_model(model).classes_ for model in self.estimators.values()]
+            is_known = [
+                target.output in list(as_model(m).classes_) for m in self.estimators.values()
+            ]
         else:
-            known = [np.unique(y[fold.train]) for fold in folds]
-        classes = np.unique(np.concatenate(known)).tolist()
-        output = classes[-1] if self.output is None else self.output
-        if output not in classes:
-            raise ValueError(f"output must be one of the classes {classes}; got {output!r}.")
-        if not all(output in list(labels) for labels in known):
+            is_known = [target.positive in target.values[fold.train] for fold in folds]
+        if not all(is_known):
             raise ValueError(
-                f"The class {output!r} is missing from some model's training rows. Choose "
+                f"The class {target.output!r} is missing from some model's training rows. Choose "
                 "another output, or stratified folds."
             )
-        return output
+
+
+def _as_list(columns: Any) -> list[Any]:
+    if columns is None:
+        return []
+    return [columns] if np.isscalar(columns) else list(columns)
 
 
 def _frozen_predictor(model: Any) -> str | None:

@@ -11,6 +11,7 @@ from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._utils.types import Array, Rows
 
 _LEAST_IMPORTANCE_ROWS = 100
+_FEW_ROWS = 50
 
 
 class Fold(NamedTuple):
@@ -21,7 +22,7 @@ class Fold(NamedTuple):
     explained: Array
     """The rows of `test` whose SHAP values are kept and plotted."""
     parts: list[Array]
-    """Parts of `test`, to tell the scores' spread if there is no other fold."""
+    """Positions within `test` of its parts, which show the scores' spread if it is the only fold."""
     is_last: bool
     sampled: Array = np.arange(0)
     """The rows of `test` that the SHAP importances are averaged over."""
@@ -30,15 +31,18 @@ class Fold(NamedTuple):
 
 
 def make_folds(
-    data: TrainingSet, cv: Any, max_rows: int | None, classifies: bool, seed: int
+    data: TrainingSet, cv: Any, max_rows: int | None, classifies: bool, needs_classes: bool, seed: int
 ) -> list[Fold]:
     """Check the folds of `cv`, and draw the held-out rows to explain.
 
-    A row that several folds hold out is explained in the last of them.
+    A row that several folds hold out is explained in the last of them. With `needs_classes`,
+    "auto" makes no more folds than can each hold out every class.
     """
     n_rows, groups = len(data.table), data.split_params.get("groups")
     is_prefit = isinstance(cv, str) and cv == "prefit"
-    splits = [(np.arange(0), np.arange(n_rows))] if is_prefit else data.splits(cv, classifies, seed)
+    splits = [(np.arange(0), np.arange(n_rows))]
+    if not is_prefit:
+        splits = data.splits(cv, classifies, seed, scored=needs_classes or n_rows < _FEW_ROWS)
     kind = "rows" if groups is None else "groups"
     units = np.arange(n_rows) if groups is None else pd.factorize(np.ravel(groups))[0]
     if any(np.isin(units[test], units[train]).any() for train, test in splits):
@@ -56,8 +60,7 @@ def make_folds(
     sample = np.random.default_rng([seed, 1]).permutation(np.flatnonzero(holder >= 0))[:max_rows]
     parts = []
     if len(splits) == 1:
-        rows = splits[0][1]
-        parts = [rows[part] for _, part in data.take(rows).splits("auto", classifies, seed)]
+        parts = [part for _, part in data.take(splits[0][1]).splits("auto", classifies, seed)]
     return [
         Fold(train, test, sample[holder[sample] == number], parts, number == len(splits) - 1)
         for number, (train, test) in enumerate(splits)

@@ -1,6 +1,7 @@
 """Comparing what each method says about the importance of one model's features."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from sklearn_xai._explainers.interface import groups_of
 from sklearn_xai._explainers.lime.explainer import LIMEExplainer
 from sklearn_xai._explainers.permutation.explainer import PermutationImportance
 from sklearn_xai._explainers.shap.explainer import SHAPExplainer
-from sklearn_xai._models.wrappers import needs_fit
+from sklearn_xai._models.wrappers import as_model, is_unfitted_stack, needs_fit, tags_of
+from sklearn_xai._reports.scores import mean_roc_auc, with_positive_class
 from sklearn_xai._selection.boruta import BorutaSelector
 from sklearn_xai._selection.rfecv import SHAPRFECV
 from sklearn_xai._selection.shap import SHAPSelector
@@ -94,11 +96,14 @@ def compare_importances(
         "shap_rfecv" counts the features that `SHAPRFECV` ranks lower. The last two need an
         unfitted model.
     scoring : str or callable, optional
-        The score whose drop permutation measures, and by which "shap_rfecv" chooses a size.
+        The score whose drop permutation measures, and by which "shap_rfecv" chooses a size. By
+        default the ROC AUC for a classifier, as its accuracy hardly moves if a class is rare, and
+        otherwise the model's own score.
     feature_groups : dict, "correlated" or function, default="correlated"
         What grouped permutation shuffles together. A group's members repeat its score.
     output : label, int or tuple, optional
-        The one class or target of SHAP, its test, LIME and Gini. By default they use all.
+        The one class or target of SHAP, its test, LIME and Gini, and the positive class of the
+        score. By default they use all.
     sample_weight : array-like of shape (n_rows,), optional
     groups : array-like of shape (n_rows,), optional
         Rows that stay in one fold, also in the model's own search.
@@ -125,11 +130,12 @@ def compare_importances(
     """
     names = as_table(X).names
     shared = {"n_jobs": n_jobs, "random_state": random_state, "progress": progress}
+    shuffled = _permutation_scoring(estimator, y, scoring, output, groups)
     own = {
-        "permutation": {"scoring": scoring},
-        "grouped_permutation": {"scoring": scoring, "feature_groups": feature_groups},
+        "permutation": {"scoring": shuffled},
+        "grouped_permutation": {"scoring": shuffled, "feature_groups": feature_groups},
         "boruta": {"estimator": None, "keep_tentative": True},  # Or it may warn of no selection.
-        "conditional_permutation": {"scoring": scoring, "conditional": True},
+        "conditional_permutation": {"scoring": shuffled, "conditional": True},
         "shap_test": {"output": output, "fdr": 0.1},
         "shap_rfecv": {"scoring": "auto" if scoring is None else scoring},
     }
@@ -150,6 +156,27 @@ def compare_importances(
             fitted = getattr(step, "estimator_", fitted)
         scores[method] = _scores(step)
     return ImportanceTable(scores, index=names).rename_axis(index="feature", columns="method")
+
+
+def _permutation_scoring(model: Any, y: Any, scoring: Any, output: Any, groups: Any) -> Any:
+    """The scorer of the permutation methods, where None is the model's own score."""
+    model = as_model(model)
+    classifies = getattr(tags_of(model), "estimator_type", None) == "classifier"
+    if y is None or np.size(y) > len(y) or not (classifies or hasattr(model, "classes_")):
+        return scoring
+    if scoring is not None:
+        return scoring if output is None else with_positive_class(scoring, output)
+    is_graded = hasattr(model, "predict_proba") or hasattr(model, "decision_function")
+    if not (is_graded or is_unfitted_stack(model)):
+        return None
+    sizes = pd.Series(np.ravel(y)).value_counts()
+    if (
+        len(sizes) == 2 == len(getattr(model, "classes_", sizes))
+        and groups is None
+        and sizes.min() > 1
+    ):
+        return "roc_auc"  # Every fold has both classes, and this scorer is the faster one.
+    return partial(mean_roc_auc, label=output)
 
 
 def _scores(step: Any) -> Array:

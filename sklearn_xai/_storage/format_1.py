@@ -91,8 +91,11 @@ def _shap_seed(old: Any) -> int:
 
 def _findings(old: Any) -> dict[str, Any]:
     found = old._findings
+    lead = found.lead and found.lead.arguments
     return fields_of(found, "lead") | {
-        "lead_numbers": found.lead and found.lead.arguments,
+        "lead_numbers": lead,
+        "rivals": found.ranking[1:2] if lead and not lead[0] > lead[1] else [],
+        "importance_scorer": found.scores.columns[0],
         "dependences": [dependence.arguments for dependence in found.dependences],
     }
 
@@ -150,6 +153,7 @@ _ATTRIBUTES: dict[str, dict[str, Callable[[Any], Any]]] = {
         "_terms": lambda old: fields_of(old._average, "network", "references"),
         # Format 1 did not test gradients. With no operations to watch, the test does nothing.
         "_check_fields": lambda old: {"outputs": [], "operations": [], "tolerated": 0.02},
+        "_lookup_fields": lambda old: [],
         "_table_state": lambda old: None if old._tables is None else {},
     },
 }

@@ -4,9 +4,9 @@ A row's ICE curve is the model's output as one of its features moves along a gri
 stay. The partial dependence is the mean of those curves over the background.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import combinations
 from math import prod
 from typing import Any, ClassVar
@@ -287,6 +287,20 @@ class PartialDependence(CurveExplainer):
         weights = as_weights(sample_weight, len(table))
         weights = np.ones(len(table)) if weights is None else weights
         return Background(table.take(np.arange(len(table))), weights / weights.sum())
+
+    def _mean_curves(self, axes: Mapping[int, Axis]) -> list[Curves]:
+        """The background's mean curves along many columns, for one check of the parsed model."""
+        rows = self._background
+        grids = [_grid_rows(rows.table, [column], [axis]) for column, axis in axes.items()]
+        alike = [grid for grid in grids if grid.is_like(rows.table)]
+        stacked = [reduce(lambda top, bottom: top.stack(bottom), alike)] if alike else []
+        others = [grid for grid in grids if not grid.is_like(rows.table)]
+        model = self._verified_together([rows.table, *stacked, *others])._perturbed
+        averages, found = Averages(model, rows, [[column] for column in axes]), []
+        for group, (column, axis) in enumerate(axes.items()):
+            average = averages.dependence(model.encode(grids[group]), group, self._workers)
+            found.append(self._curves([column], [axis], average, centered=False, n_rows=len(rows)))
+        return found
 
     def _axis(self, table: Table, column: int) -> Axis:
         resolution, percentiles = self._options["grid_resolution"], self._options["percentiles"]
