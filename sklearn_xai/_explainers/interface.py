@@ -46,6 +46,13 @@ def fit_on(
     return explainer._fit(data, groups)
 
 
+def rough_shap(model: Any, **options: Any) -> SHAPExplainer:
+    """An unfitted SHAP explainer for so few rows that its set-up counts; see `Problem.is_rough`."""
+    explainer = SHAPExplainer(model, **options)
+    explainer._is_rough = True
+    return explainer
+
+
 def with_model(explainer: Explainer, model: Any) -> Explainer:
     """A copy of the explainer whose `fit` takes this model as it is, and never trains it."""
     twin = copy.copy(explainer)

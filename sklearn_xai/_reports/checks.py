@@ -1,6 +1,7 @@
 """The checks of a comparison: faults in the data or the models that its scores do not show."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -97,26 +98,43 @@ def _few_positives(held_out: HeldOutPredictions) -> Iterator[Finding]:
 
 
 def _poor_calibration(held_out: HeldOutPredictions) -> Iterator[Finding]:
-    """Probabilities of the positive class that are off by more than chance, and by much."""
-    rate = np.average(actual_values(held_out), weights=held_out.weights)
-    tolerance = min(0.04, 0.35 * min(rate, 1 - rate))
+    """Probabilities that are off by more than chance, and by much.
+
+    Of many classes, the explained one is tested, and the three most frequent.
+    """
+    classes, positions = held_out.classes or [], [held_out.output]
+    if len(classes) > 2:
+        positions += np.argsort(-np.bincount(held_out.y), kind="stable")[:3].tolist()
     for name in held_out.predictions:
-        bins = prediction_bins(held_out, name, least=20)
-        if not (len(bins.shares) and tolerance):
-            continue
-        gaps = np.abs(bins.actual - bins.predicted)
-        # The last term keeps one surprise, in a bin of near certainty, from deciding the test.
-        variances = (np.abs(bins.predicted * (1 - bins.predicted)) + 1 / bins.sizes) / bins.sizes
-        is_clear = stats.chi2.sf(np.sum(gaps**2 / variances), len(gaps)) < 0.001
-        if is_clear and bins.shares @ np.sqrt(np.maximum(gaps**2 - variances, 0)) > tolerance:
-            worst = np.argmax(bins.shares * gaps)
+        errors = [_calibration_error(replace(held_out, output=k), name) for k in positions]
+        worst = int(np.argmax([error for error, _, _ in errors]))
+        error, predicted, actual = errors[worst]
+        if error:
+            of_class = f" for the class {classes[positions[worst]]}" * (len(classes) > 2)
             message = (
-                f"The probabilities of {name} are off by {100 * bins.shares @ gaps:.1f} percentage "
-                f"points on average: where it says {bins.predicted[worst]:.1%}, the true rate is "
-                f"{bins.actual[worst]:.1%}. If you need probabilities and not only a ranking, wrap "
-                "it in CalibratedClassifierCV."
+                f"The probabilities of {name}{of_class} are off by {100 * error:.1f} percentage "
+                f"points on average: where it says {predicted:.1%}, the true rate is {actual:.1%}. "
+                "If you need probabilities and not only a ranking, wrap it in "
+                "CalibratedClassifierCV."
             )
             yield Finding("calibration", name, None, message)
+
+
+def _calibration_error(held_out: HeldOutPredictions, model: str) -> tuple[float, float, float]:
+    """The bins' mean error, and the worst bin's prediction and rate; zeros if it is tolerable."""
+    rate = np.average(actual_values(held_out), weights=held_out.weights)
+    tolerance = min(0.04, 0.35 * min(rate, 1 - rate))
+    bins = prediction_bins(held_out, model, least=20)
+    if not (len(bins.shares) and tolerance):
+        return 0, 0, 0
+    gaps = np.abs(bins.actual - bins.predicted)
+    # The last term keeps one surprise, in a bin of near certainty, from deciding the test.
+    variances = (np.abs(bins.predicted * (1 - bins.predicted)) + 1 / bins.sizes) / bins.sizes
+    is_clear = stats.chi2.sf(np.sum(gaps**2 / variances), len(gaps)) < 0.001
+    if not (is_clear and bins.shares @ np.sqrt(np.maximum(gaps**2 - variances, 0)) > tolerance):
+        return 0, 0, 0
+    worst = np.argmax(bins.shares * gaps)
+    return bins.shares @ gaps, bins.predicted[worst], bins.actual[worst]
 
 
 def _opposite_effects(

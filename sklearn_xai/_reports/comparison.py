@@ -38,6 +38,7 @@ from sklearn_xai._utils.storage import Storable, stored_as_dict
 from sklearn_xai._utils.types import Rows
 
 _MAX_MODELS = 10
+_BACKGROUND_ROWS = 4000
 
 
 class ModelComparison(Storable, BaseEstimator):
@@ -117,7 +118,7 @@ class ModelComparison(Storable, BaseEstimator):
     explanations_ : dict of Explanation
         Each model's SHAP values of the same rows, each from the fold that held it out.
     background_ : array, sparse matrix or frame
-        The background of all models and folds: up to 20,000 rows. Deep trees and RBF kernels use
+        The background of all models and folds: up to 4,000 rows. Deep trees and RBF kernels use
         100 rows that are matched to it.
 
     References
@@ -207,13 +208,14 @@ class ModelComparison(Storable, BaseEstimator):
         needs_classes = self.scoring is not None or not target.is_multiclass
         folds = make_folds(data, self.cv, self.max_rows, classifies, needs_classes, seed)
         self._check_class_is_known(target, folds)
+        size = min(large_background_size(table), _BACKGROUND_ROWS)
         tests = [fold.test for fold in folds]
         evaluation = Evaluation(
             models=self.estimators,
             data=sets,
             target=target,
             scoring=Scoring.of(self.scoring, target, self.output is not None, tests),
-            background=Background.sample(table, data.weights, large_background_size(table), rng),
+            background=Background.sample(table, data.weights, size, rng),
             clusters=correlated_clusters(table) if table.n_columns <= MAX_CLUSTERED_COLUMNS else [],
             n_folds=len(folds),
             seed=seed,

@@ -21,6 +21,7 @@ from sklearn_xai._explainers.interface import (
     groups_of,
     loss_attributions,
     response_of,
+    rough_shap,
 )
 from sklearn_xai._explainers.permutation.drops import Shuffling
 from sklearn_xai._explainers.shap.explainer import SHAPExplainer
@@ -42,8 +43,8 @@ MAX_CLASSES = 30
 _SHUFFLED_ROWS = 10_000
 _TRAINING_ROWS = 2000
 _USUAL_KURTOSIS = 10
-_SHAP_EVALUATIONS = 1200
-_SAGE_EVALUATIONS = 150_000
+_SHAP_EVALUATIONS = 2400
+_SAGE_EVALUATIONS, _SAGE_CELLS, _MAX_SAGE_FEATURES = 120_000, 500_000, 500
 _FEW_BACKGROUND_ROWS, _GINI_ROWS = 1000, 100
 _KEPT_ROWS = ("support_vectors_", "n_samples_fit_", "X_train_", "X_fit_")
 _SLOWDOWN = 10
@@ -75,7 +76,7 @@ class Outcome(NamedTuple):
     """The permutation importance of each column, and then of each cluster."""
     gini: Array | None
     sage: Any
-    """What `loss_attributions` returns."""
+    """What `loss_attributions` returns, or None on a very wide table."""
     explanation: Explanation
     """Of the fold's `explained` rows, and then of those on which the models differ most."""
     importances: dict[int, Array]
@@ -198,9 +199,9 @@ class Evaluation:
     def _explainer(self, model: Any, size: int | None = None) -> SHAPExplainer:
         """A SHAP explainer, with fewer evaluations and background rows for a slow model."""
         least = least_budget(self.background.table.n_columns, len(self.background)) + 2
-        budget = max(_SHAP_EVALUATIONS // min(_slowdown(model), 3), least)
+        budget = max(_SHAP_EVALUATIONS // min(_slowdown(model), 6), least)
         size = size or (_FEW_BACKGROUND_ROWS if _slowdown(model) > 1 else None)
-        return self.on_background(SHAPExplainer, model, size, max_evals=budget)
+        return self.on_background(rough_shap, model, size, max_evals=budget)
 
     def _predictions(self, explainer: SHAPExplainer, rows: Rows) -> Array:
         response = response_of(explainer)
@@ -290,9 +291,12 @@ class Evaluation:
 
     def _sage(self, explainer: SHAPExplainer, fold: Fold) -> Any:
         """All models get one budget and so the same draws, which makes their gaps precise."""
+        n_features = self.rows.table.n_columns
+        if n_features > _MAX_SAGE_FEATURES:  # The budget would leave nothing but noise.
+            return None
         slowest = max(_slowdown(model) for model, _ in self.last_fits.values())
         budget = _SAGE_EVALUATIONS // self.n_folds // slowest
-        data = self._part(explainer, fold.test)
+        data = self._part(explainer, self._sample(fold.test, _SAGE_CELLS // n_features))
         return loss_attributions(explainer, data, max_evals=budget, seed=self.seed + fold.test[0])
 
     def _sample(self, rows: Array, size: int) -> Array:

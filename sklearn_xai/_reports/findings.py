@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from statistics import fmean
 from typing import Any, Self
 
 import numpy as np
@@ -107,7 +109,7 @@ class Findings:
         importances = _importance_fields(evaluation, outcomes, best)
         explained = _explanation_fields(evaluation, folds, results, outcomes)
 
-        shap = importances["importances"]["shap"]
+        shap = reduce(pd.DataFrame.add, importances["class_importances"].values())
         splits = [(fold.train, fold.test) for fold in folds]
         checks = run_checks(data, held_out, splits, explained["explanations"], shap, seed)
         of_class = [each[:, held_out.output] for each in held_out.predictions.values()]
@@ -177,7 +179,7 @@ def _score_fields(
     for scorer in scorers:
         scores[scorer], scores[f"{scorer}_std"] = means[scorer], by_fold[scorer].std(ddof=0)
 
-    overlap = np.mean([len(f.test) / len(f.train) for f in folds]) if len(folds) > 1 else 0.0
+    overlap = fmean(len(f.test) / len(f.train) for f in folds) if len(folds) > 1 else 0.0
     behind = leads.leads(by_fold[first], means[first], overlap)
     parts = [part for result in results for part in result.baseline[1:] or result.baseline]
     skills = {model: np.array([fold.skills for fold in of[model]]) for model in models}
@@ -234,6 +236,7 @@ def _importance_fields(evaluation: Evaluation, outcomes: Outcomes, best: str) ->
         {model: pd.DataFrame([o.drops for o in each]).mean() for model, each in outcomes.items()}
     )
     sage = {model: [outcome.sage for outcome in each] for model, each in outcomes.items()}
+    sage = {model: each for model, each in sage.items() if each[0] is not None}
     gini = {m: [o.gini for o in each if o.gini is not None] for m, each in outcomes.items()}
     methods = {
         "shap": by_class[evaluation.target.positive],
@@ -251,7 +254,7 @@ def _importance_fields(evaluation: Evaluation, outcomes: Outcomes, best: str) ->
             for position, cluster in enumerate(evaluation.clusters, start=len(features))
         },
         "losses": pd.Series({m: np.mean([f.model_loss for f in sage[m]]) for m in sage}),
-        "loss_gaps": _loss_gaps(sage, best, features),
+        "loss_gaps": _loss_gaps(sage, best, features) if sage else None,
     }
 
 

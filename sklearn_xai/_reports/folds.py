@@ -31,7 +31,12 @@ class Fold(NamedTuple):
 
 
 def make_folds(
-    data: TrainingSet, cv: Any, max_rows: int | None, classifies: bool, needs_classes: bool, seed: int
+    data: TrainingSet,
+    cv: Any,
+    max_rows: int | None,
+    classifies: bool,
+    needs_classes: bool,
+    seed: int,
 ) -> list[Fold]:
     """Check the folds of `cv`, and draw the held-out rows to explain.
 

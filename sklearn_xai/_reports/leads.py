@@ -11,6 +11,8 @@ from sklearn_xai._reports.checks import Finding
 from sklearn_xai._reports.scores import readable
 
 _ALPHA = 0.05
+_CLEAR = 2.8
+"""The checks trust a difference of this many standard errors, as a t test of five folds does."""
 _LEAST_GAP = 0.05
 """A smaller gap between the training and the held-out ROC AUC or R² is not worth a finding."""
 
@@ -24,17 +26,13 @@ class Lead(NamedTuple):
     n_wins: int
 
 
-def margin(gains: pd.Series, overlap: float, alpha: float) -> float:
-    """Half of a two-sided interval for the mean of the folds' differences in a score.
+def _standard_error(gains: pd.Series, overlap: float) -> float:
+    """The standard error of the mean of the folds' differences in a score; NaN for one fold.
 
     Folds that share training rows vary less than independent ones would. Nadeau and Bengio's
     correction adds `overlap`, the number of held-out rows for each training row.
     """
-    gains = gains.dropna()
-    if len(gains) < 2:
-        return np.inf
-    spread = gains.std() * np.sqrt(1 / len(gains) + overlap)
-    return stats.t.isf(alpha / 2, len(gains) - 1) * spread
+    return gains.std() * np.sqrt(1 / max(gains.count(), 1) + overlap)
 
 
 def leads(by_fold: pd.DataFrame, means: pd.Series, overlap: float) -> dict[str, Lead]:
@@ -48,16 +46,19 @@ def leads(by_fold: pd.DataFrame, means: pd.Series, overlap: float) -> dict[str, 
     found = {}
     for other in others:
         gains = by_fold[best] - by_fold[other]
-        width = max(margin(gains, overlap, _ALPHA / len(means)), rounding)
+        width = np.inf
+        if gains.count() > 1:
+            quantile = stats.t.isf(_ALPHA / 2 / len(means), gains.count() - 1)
+            width = max(quantile * _standard_error(gains, overlap), rounding)
         found[other] = Lead(means[best] - means[other], width, int((gains > 0).sum()))
     return found
 
 
 def no_gain(by_fold: pd.DataFrame, baseline: pd.Series, overlap: float) -> Iterator[Finding]:
-    """The models that are not clearly ahead of the baseline in a score, by a one-sided test."""
+    """The models that are not clearly ahead of the baseline in a score."""
     for model in by_fold:
         gains = (by_fold[model] - baseline).dropna()
-        if len(gains) > 1 and gains.mean() <= margin(gains, overlap, 2 * _ALPHA):
+        if len(gains) > 1 and gains.mean() <= _CLEAR * _standard_error(gains, overlap) + 1e-12:
             message = (
                 f"By {readable(str(baseline.name))}, {model} is not clearly better than a baseline "
                 f"without features: it is ahead in {(gains > 0).sum()} of {len(gains)} folds. "
@@ -83,7 +84,7 @@ def overfitting(
         lead = behind.get(model)
         is_beaten = lead is not None and lead.mean > max(lead.margin, _LEAST_GAP / 2)
         is_large = gaps.mean() > max((0.25 if is_beaten else 0.6) * (fitted - chance), _LEAST_GAP)
-        if is_large and (len(gaps) == 1 or gaps.mean() > margin(gaps, 0, 2 * _ALPHA)):
+        if is_large and (len(gaps) == 1 or gaps.mean() > _CLEAR * _standard_error(gaps, 0)):
             message = (
                 f"The {score} of {model} falls from {fitted:.2f} on its training rows to "
                 f"{means[model]:.2f} on held-out rows, so much of what it learns is noise. Try "

@@ -22,7 +22,7 @@ from sklearn_xai._results.performance import LEAST_SHARED
 from sklearn_xai.plots._style import PALETTE
 from sklearn_xai.plots._text import fit, format_amounts, format_value
 
-_WIDTH, _DPI = 4.6, 150
+_WIDTH = 4.6
 _MAX_BYTES = 2_800_000
 _N_REASONS = 6
 
@@ -54,7 +54,8 @@ def render(found: Findings, title: str, labels: Mapping[str, str], include_rows:
         checks=found.checks_with(labels),
         performance={
             position: panels.performance_panel(held_out, position)
-            for position in (classes if held_out and held_out.classes else [])
+            for position in classes
+            if held_out and held_out.classes
         },
         pictures=_performance_pictures(found, include_rows),
         swarms=_swarms(found, labels) if include_rows else {},
@@ -128,22 +129,22 @@ def _classes(found: Findings) -> dict[int, Any]:
 
 
 def _pictures(
-    plot: Callable[..., Any], results: Mapping[str, Any], height: float, shared: str
+    plot: Callable[..., Any], results: Mapping[str, Any], size: tuple[float, float], shared: str
 ) -> dict[str, str]:
     """Plot each result as the data URL of a PNG. The `shared` axes, "x" or "xy", have one range.
 
     Unlike an SVG, a PNG holds no data beyond what it shows, and does not grow with the rows.
     """
-    axes, urls = {}, {}
+    axes, urls, dpi = {}, {}, 150 if len(results) <= 4 else 100
     for name, result in results.items():
-        figure = Figure(figsize=(_WIDTH, height), layout="constrained")
+        figure = Figure(figsize=size, layout="constrained")
         axes[name] = plot(result, ax=figure.subplots())
     for limit in (f"{axis}lim" for axis in shared):
         ends = [getattr(ax, f"get_{limit}")() for ax in axes.values()]
         for ax in axes.values():
             ax.set(**{limit: (np.min(ends), np.max(ends))})
     for name, ax in axes.items():
-        ax.figure.savefig(file := BytesIO(), format="png", dpi=_DPI, facecolor="white")
+        ax.figure.savefig(file := BytesIO(), format="png", dpi=dpi, facecolor="white")
         urls[name] = "data:image/png;base64," + b64encode(file.getvalue()).decode()
     return urls
 
@@ -154,15 +155,19 @@ def _performance_pictures(found: Findings, include_rows: bool) -> dict[str, dict
     if held_out is None or len(held_out.classes or ()) == 2:
         return {}
     if held_out.classes:
+        side = min(_WIDTH + 0.25 * len(held_out.classes), 10)
         plot = partial(plots.confusion_matrix, model=best)
-        return {"confusion": _pictures(plot, {best: held_out}, _WIDTH, "")}
+        return {"confusion": _pictures(plot, {best: held_out}, (side, side), "")}
 
     def draw(plot: Callable[..., Any], model: str, ax: Any) -> Any:
-        return plot(held_out, model=model, include_rows=include_rows, ax=ax)
+        plot(held_out, model=model, include_rows=include_rows, ax=ax)
+        if legend := ax.get_legend():  # The page explains the marks once for all models.
+            legend.remove()
+        return ax
 
     names = {model: model for model in found.ranking}
     return {
-        plot.__name__: _pictures(partial(draw, plot), names, 3.4, "xy")
+        plot.__name__: _pictures(partial(draw, plot), names, (_WIDTH, 3.6), "xy")
         for plot in (plots.predicted_vs_actual, plots.residuals)
     }
 
@@ -176,7 +181,7 @@ def _swarms(found: Findings, labels: Mapping[str, str]) -> dict[str, str]:
     )
     n_categories = cells.infer_objects().select_dtypes(exclude="number").shape[1]
     height = 1.4 + 0.3 * min(len(labels), 11) + 0.35 * n_categories  # Levels' names need room.
-    return _pictures(plot, swarms, height, "x")
+    return _pictures(plot, swarms, (_WIDTH, height), "x")
 
 
 def _disputes(found: Findings) -> Iterator[dict[str, Any]]:

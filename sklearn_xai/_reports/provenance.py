@@ -28,7 +28,7 @@ def provenance(
     for name in libraries:
         if version := getattr(sys.modules.get(name), "__version__", None):
             versions["scikit-learn" if name == "sklearn" else name] = str(version)
-    sizes = np.bincount(target.values, minlength=len(target.classes)) if target.classes else []
+    sizes: Any = np.bincount(target.values, minlength=len(target.classes)) if target.classes else []
     return {
         "models": models,
         "cv": describe(parameters["cv"], {}),

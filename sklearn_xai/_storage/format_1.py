@@ -215,6 +215,7 @@ def _convert_network_tables(explainer: Any, old: Any) -> None:
 
 
 _CONVERSIONS: dict[str, Callable[[Any, Any], None]] = {
+    "ModelComparison": lambda comparison, old: comparison._publish(comparison._findings),
     "TabularExplainer": _convert_tabular,
     "SHAPExplainer": _convert_shap,
     "ShapleyFlow": _convert_flow,

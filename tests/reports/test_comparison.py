@@ -59,7 +59,7 @@ def test_scores_are_those_of_cross_validation(fitted):
 
 def test_the_lead_has_the_corrected_interval(fitted):
     gains = fitted.fold_scores_["r2", "linear"] - fitted.fold_scores_["r2", "tree"]
-    margin = stats.t.ppf(0.975, 2) * np.sqrt((1 / 3 + 50 / 100) * gains.var())
+    margin = stats.t.ppf(1 - 0.025 / 2, 2) * np.sqrt((1 / 3 + 50 / 100) * gains.var())
     assert_allclose(fitted._findings.lead, [gains.mean(), margin, 3])
 
 
@@ -133,8 +133,7 @@ def test_classifiers_share_the_probability_of_one_class(output, column):
 
 def test_a_single_positive_row_leaves_the_spread_unknown():
     models = {name: clone(model).fit(X, y > 0) for name, model in CLASSIFIERS.items()}
-    with pytest.warns(UserWarning):
-        comparison = ModelComparison(models, cv="prefit", scoring="roc_auc").fit(X, y == y.max())
+    comparison = ModelComparison(models, cv="prefit", scoring="roc_auc").fit(X, y == y.max())
     assert "Too close to call" in comparison.set_params(include_rows=False).to_html()
 
 

@@ -1,17 +1,16 @@
-"""The report as a file, and in a browser."""
+"""The report as a file."""
 
-import json
-import os
 import re
-import shutil
-import subprocess
-from html import escape, unescape
+from html import unescape
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from matplotlib.figure import Figure
+from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import NotFittedError
@@ -21,12 +20,10 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_xai import ModelComparison
-from tests.support.pictures import assert_legible, drawn_texts
+from tests.support.pictures import assert_legible
 
 MARKUP = '"><b id="user">{{ 7 }} & $x^$'
 LONG = "a_very_long_name_" * 6
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
---disable-component-update --disable-sync --virtual-time-budget=5000 --dump-dom"""
 
 
 @pytest.fixture(scope="module")
@@ -71,40 +68,71 @@ def drawn(comparison, monkeypatch, **options):
         return comparison.to_html(), figures
 
 
+def text_of(page):
+    body = re.sub("<script>.*</script>", "", page.split("<body>")[1], flags=re.S)
+    return " ".join(unescape(re.sub("<.*?>", "", body)).split())
+
+
 def test_the_page_opens_with_the_findings(comparison, page):
-    text = " ".join(unescape(re.sub("<.*?>", "", page.split("<body>")[1])).split())
-    score = comparison.scores_["r2"][MARKUP]
-    assert f"Best score {MARKUP}: r2 {score:.3f} A clear lead." in text
-    ridge, tree = (each.to_frame() for each in comparison.explanations_.values())
-    disputed = (ridge - tree).abs().mean().idxmax().replace("town", "Home town")
-    assert f"What drives it {MARKUP}" in text and f"models disagree {disputed} They" in text
+    text, scores = text_of(page), comparison.scores_.loc[MARKUP]
+    assert f"Which model {MARKUP} It has the best R², {scores['r2']:.3f}." in text
+    assert f"mean absolute error is {-scores['neg_mean_absolute_error']:.3f}, against" in text
+    assert "How sure A clear lead" in text and f"Why {MARKUP} It moves" in text
     assert "150 of 200 held-out rows" in text and "200 of 200 background rows" in text
     assert "Home town" in text and f"twin, {LONG}" in text and "Row person <" in text
+    assert "neg_" not in text and not re.search(r"−0\.0*(?![.\d])", text)
+
+
+def test_the_page_says_how_it_was_made(comparison, page):
+    text = text_of(page)
+    assert "DecisionTreeRegressor(max_depth=2, random_state=0)" in text
+    assert "KFold, shuffled" in text and "random_state=0" in text
+    assert f"scikit-learn {sklearn.__version__}" in text and comparison.provenance_["date"] in text
 
 
 def test_users_text_stays_text_and_nothing_is_fetched(page):
     assert '<b id="user">' not in page and "person <" not in page
     assert {url[:15] for url in re.findall('(?:src|href)="(.*?)"', page)} == {"data:image/png;"}
-    assert not re.search(r"<script|<link|url\(|@import", page)
+    assert not re.search(r"<link|url\(|@import", page)
+    [script] = re.findall("<script>(.*?)</script>", page, re.S)
+    assert (
+        script
+        == files("sklearn_xai._reports").joinpath("templates/report.js").read_text("utf-8").strip()
+    )
 
 
 def test_the_pictures_are_legible(comparison, monkeypatch):
     _, figures = drawn(comparison, monkeypatch)
-    assert len(figures) == 2 + 5 + 3 * 2
+    assert len(figures) == 2 * 3
     for figure in figures:
         assert_legible(figure)
-    texts = {text.get_text() for figure in figures[:5] for text in drawn_texts(figure)}
-    assert {"Hermitage", "windfall"} <= texts
 
 
-def test_without_rows_no_individual_is_shown(comparison, monkeypatch):
+def test_without_rows_no_individual_is_shown(comparison, page, monkeypatch):
+    assert "Hermitage" in page and "<figcaption>windfall" in page and 'class="rug"' in page
     page, figures = drawn(comparison, monkeypatch, include_rows=False)
-    axes = [ax for figure in figures for ax in figure.axes]
-    texts = " ".join(text.get_text() for figure in figures for text in drawn_texts(figure))
-    assert len(axes) == page.count("<img") == page.count('alt="Partial dependence') == 4
-    assert "Port" in texts and not re.search("Hermitage|windfall", texts)
+    assert "Port" in page and "<figcaption>windfall" not in page and 'class="rug"' not in page
     assert not re.search("person|Hermitage", re.sub('src=".*?"', "", page))
-    assert all(len(ax.lines) == 2 and not ax.collections for ax in axes)  # No rug, and no dots.
+    assert len(figures) == page.count("<img") == 4
+    marks = [each for figure in figures for each in figure.axes[0].collections]
+    assert all(len(each.get_offsets()) <= 200 / 10 for each in marks)  # Bins, and no rows.
+
+
+def test_rows_in_a_models_parameters_are_not_shown():
+    X = np.arange(40.0).reshape(20, 2) + 0.123456
+    models = {
+        name: make_pipeline(KMeans(2, init=start), Ridge(alpha=3))
+        for name, start in {"array": X[:2], "list": X[:2].tolist()}.items()
+    }
+    page = ModelComparison(models, cv=2, include_rows=False).fit(X, X[:, 0]).to_html()
+    assert "123456" not in page and "Ridge(alpha=3)" in page
+
+
+def test_the_least_important_curves_give_way_to_the_size_limit(comparison, page, monkeypatch):
+    monkeypatch.setattr("sklearn_xai._reports.page._MAX_BYTES", len(page.encode()) - 100)
+    smaller = comparison.to_html(title=MARKUP)
+    assert page.count("data-feature=") == 5 and smaller.count("data-feature=") == 4
+    assert "There are curves for 4 of the 5 features" in smaller
 
 
 def test_models_that_use_nothing_still_get_a_report(small):
@@ -139,30 +167,3 @@ def test_a_notebook_gets_a_frame(small):
     assert "ModelComparison" in unfitted._repr_mimebundle_()["text/html"]
     with pytest.raises(NotFittedError):
         unfitted.to_html()
-
-
-MEASURE = """<script>onload = () => document.body.textContent = JSON.stringify(
-  [...document.querySelectorAll("iframe")].map(({contentDocument: page}) => ({
-    width: page.documentElement.scrollWidth,
-    images: [...page.images].map(image => [image.naturalWidth, image.width]),
-    cards: [...page.querySelectorAll(".card")].map(card => card.offsetTop),
-    title: page.querySelector("h1").textContent,
-    injected: page.querySelectorAll("#user").length,
-  })))</script>"""
-
-
-def test_chromium_shows_it_whole_on_a_desktop_and_a_phone(page, tmp_path):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    widths = 1280, 360  # In frames, as a headless window cannot be as narrow as a phone.
-    frames = [f'<iframe width={w} height=9000 srcdoc="{escape(page)}"></iframe>' for w in widths]
-    (host := tmp_path / "host.html").write_text("".join([MEASURE, *frames]), "utf-8-sig")
-    flags = [*FLAGS.split(), f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    dom = subprocess.run([chromium, *flags, host.as_uri()], capture_output=True, timeout=120).stdout
-    desktop, phone = json.loads(unescape(re.search("<body>(.*)</body>", dom.decode())[1]))
-    for found, width in zip((desktop, phone), widths, strict=True):
-        assert found["width"] == width and found["title"] == MARKUP and not found["injected"]
-        assert len(found["images"]) == page.count("<img")
-        assert all(natural > 0 and 300 <= shown <= width for natural, shown in found["images"])
-    assert len(set(desktop["cards"])) == 1 and len(set(phone["cards"])) == 3

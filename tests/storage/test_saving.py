@@ -112,7 +112,9 @@ def test_a_migrated_estimator_can_be_cloned_and_fitted_again(migrated):
 
 def test_a_report_of_format_1_renders_after_it_is_saved_again(migrated):
     report = pickle.loads(pickle.dumps(migrated["report"][0]))
-    assert "Partial dependence" in report.to_html()
+    page = report.to_html()
+    assert "partial dependence" in page and page.count("data-feature=") == 2
+    assert "<h3>Row " in page and "Fit it again" in page and report.checks_ is None
 
 
 def test_a_model_that_fails_does_not_keep_the_file_shut(monkeypatch):

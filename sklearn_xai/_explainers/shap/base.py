@@ -25,6 +25,9 @@ class Problem:
     seed: int
     n_given: int | None = None
     """If the background is the default one, how many rows it stands for."""
+    is_rough: bool = False
+    """Whether sampling trains no surrogates, and spends only a third of `max_evals` where the
+    model's own margins serve as control variates."""
 
 
 class Algorithm(ABC):

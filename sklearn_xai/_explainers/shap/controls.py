@@ -43,7 +43,7 @@ class ControlledModel:
         self._network: Network | None = None
         self._solvers: dict[tuple[int, int], ShapleySolver] = {}
         predictions, *margins = of_background
-        if _has_cheap_margins(model):
+        if has_cheap_margins(model):
             self._controls = model
         elif may_be_imitated:
             arguments = problem.background, predictions, problem.groups.of_column, problem.seed
@@ -121,7 +121,8 @@ class ControlledModel:
         return np.concatenate([values, skipped[:, None]], axis=1)
 
 
-def _has_cheap_margins(mixer: Mixer) -> bool:
+def has_cheap_margins(mixer: Mixer) -> bool:
+    """Whether the model's own margins have exact values that are quick to compute."""
     parts = leaves(mixer.model)
     are_few = sum(part.component.n_outputs for part in parts) <= _MOST_MARGINS
     return are_few and all(part.component.background_size(part.sources) for part in parts)

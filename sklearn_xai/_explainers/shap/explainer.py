@@ -119,6 +119,8 @@ class SHAPExplainer(TabularExplainer):
     _method = "SHAP"
     _prefers_additive_scale = True
 
+    _is_rough = False
+
     def __init__(
         self,
         estimator: Any,
@@ -257,6 +259,7 @@ class SHAPExplainer(TabularExplainer):
             None if options["max_evals"] == "auto" else options["max_evals"],
             self._seed,
             self._n_given if options["max_background"] == "auto" else None,
+            self._is_rough,
         )
 
     @derived

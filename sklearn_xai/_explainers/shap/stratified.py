@@ -10,7 +10,7 @@ from sklearn_xai._data.background import order_by_prediction
 from sklearn_xai._data.groups import SKIPPED
 from sklearn_xai._data.table import Table
 from sklearn_xai._explainers.shap.base import Algorithm, Problem
-from sklearn_xai._explainers.shap.controls import ControlledModel
+from sklearn_xai._explainers.shap.controls import ControlledModel, has_cheap_margins
 from sklearn_xai._models.fitted import CHECKED_ROWS
 from sklearn_xai._models.mixer import Mixer, Mixes
 from sklearn_xai._models.parsed import ParsedModel
@@ -85,16 +85,18 @@ class StratifiedAlgorithm(Algorithm):
         self._problem, self._has_start = problem, bool(SKIPPED in groups.of_column)
         self._budget = (problem.max_evals or default_evaluations(len(groups))) - 1 - CHECKED_ROWS
         self._draw_cost = max(2 * len(groups) - 2 + self._has_start, 1)
+        mixer = Mixer(model, background.table, groups.of_column)
+        if problem.is_rough and has_cheap_margins(mixer):
+            self._budget = max(self._budget // 3, min(self._budget, _LEAST_DRAWS * self._draw_cost))
         n_draws = self._budget // self._draw_cost
 
-        mixer = Mixer(model, background.table, groups.of_column)
         of_background = mixer.predict(None)
         predictions = of_background[0]
         self._mean = background.weights @ predictions
         n_strata = int(np.clip(n_draws // _LEAST_ROUNDS, 1, _MOST_STRATA))
         order = order_by_prediction(predictions)
         self._strata = Strata(order, predictions, background.weights, n_strata)
-        may_be_imitated = n_draws >= _LEAST_DRAWS_FOR_SURROGATES
+        may_be_imitated = n_draws >= _LEAST_DRAWS_FOR_SURROGATES and not problem.is_rough
         self._model = ControlledModel(problem, mixer, of_background, self._strata, may_be_imitated)
         with_controls = self._model.of_background
         self._cells_per_mix = 2 + 2 * with_controls.shape[1] + len(groups) / 8
