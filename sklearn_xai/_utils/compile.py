@@ -20,8 +20,12 @@ from typing import Any
 
 from numba import config, njit
 
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
-_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
 
 _PACKAGE = Path(__file__).parents[__name__.count(".") - 1]
 # Parsing the files with `ast` would add tenths of a second to the import.
@@ -41,7 +45,7 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call, and inline it into them."""
     # Read the source now: an upgrade may replace it before a kernel's module is imported.
     _source_digest(function.__code__.co_filename)
-    return njit(forceinline=True, **_NO_WRAPPERS, **_OPTIONS)(function)
+    return njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 @cache

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from scipy.special import beta, roots_legendre
 
-from sklearn_xai._utils.simd import NARROW, aligned_zeros, padded
+from sklearn_xai._utils.simd import aligned_zeros, padded
 from sklearn_xai._utils.types import Array
 
 
@@ -21,10 +21,10 @@ def gauss_legendre(n_points: int) -> tuple[Array, Array]:
     return (points + 1) / 2, weights / 2
 
 
-def rules_up_to(n_groups: int) -> Array:
+def rules_up_to(n_groups: int, lanes: int) -> Array:
     """`[n, 0]` holds the n-point rule's points and `[n, 1]` its weights, padded with weight 0."""
     most = (n_groups + 1) // 2
-    rules = aligned_zeros((most + 1, 2, padded(max(most, 1), NARROW)))
+    rules = aligned_zeros((most + 1, 2, padded(max(most, 1), lanes)))
     rules[:, 0] = 0.5
     for n_points in range(1, most + 1):
         rules[n_points, :, :n_points] = gauss_legendre(n_points)

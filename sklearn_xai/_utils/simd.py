@@ -1,8 +1,10 @@
-"""Vectors of float64 for kernels whose sums should stay in registers.
+"""Vectors of numbers for kernels whose sums should stay in registers.
 
 LLVM maps a vector of any width onto what the processor has, so nothing here is tied to one.
-Vectors add, subtract, multiply and divide with each other and with numbers. Offsets count the
-elements of a C-contiguous array, whatever its shape, and are checked when numba checks bounds.
+Vectors of float64 add, subtract, multiply and divide with each other and with numbers. Vectors of
+unsigned integers add, multiply and have `&` and `|`. A condition on the lanes is an int64 with a
+bit for each. Offsets count the elements of a C-contiguous array, whatever its shape, and are
+checked when numba checks bounds.
 """
 
 import operator
@@ -21,21 +23,24 @@ from sklearn_xai._utils.types import Array
 NARROW = 8
 WIDE = 32
 """Four independent AVX-512 registers, which hide the latency of a chain of products."""
+WORD = 64
+"""The most lanes that one condition covers."""
 
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _intrinsic(prefer_literal=True)
-_DOUBLE, _INT32 = ir.DoubleType(), ir.IntType(32)
+_DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 
 
 class Vector(types.Type):
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        super().__init__(f"Vector({lanes})")
+    def __init__(self, lanes: int, dtype: Any = types.float64) -> None:
+        self.lanes, self.dtype = lanes, dtype
+        super().__init__(f"Vector({lanes}, {dtype})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(_DOUBLE, vector.lanes))
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
@@ -71,42 +76,59 @@ def _splat(builder: Any, value: Any, lanes: int) -> Any:
     return _shuffle(builder, vector, vector, [0] * lanes)
 
 
-def _ones_where(builder: Any, mask: Any) -> Any:
-    vector = ir.VectorType(_DOUBLE, mask.type.count)
-    return builder.select(mask, vector([1.0] * vector.count), vector(None))
+def _condition(builder: Any, word: Any, lanes: int) -> Any:
+    bits = builder.trunc(word, ir.IntType(lanes))
+    return builder.bitcast(bits, ir.VectorType(ir.IntType(1), lanes))
 
 
-def _disjoint(context: Any, builder: Any, signature: Any, arguments: Any, lanes: int) -> Any:
-    words, offset, bits = arguments[:3]
-    loaded = builder.load(
-        _address(context, builder, signature.args[0], words, offset, lanes), align=4
-    )
-    shared = builder.and_(loaded, _splat(builder, bits, lanes))
-    return builder.icmp_unsigned("==", shared, shared.type(None))
+def _word(builder: Any, condition: Any) -> Any:
+    return builder.zext(builder.bitcast(condition, ir.IntType(condition.type.count)), _INT64)
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    """A vector as it is, and a number in every lane."""
+    if isinstance(kind, Vector):
+        return value
+    return _splat(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
 
 
 @intrinsic
 def splat(typing: Any, value: Any, lanes: Any) -> Any:
+    """A number in every lane. An unsigned integer keeps its type, and all else becomes float64."""
+    dtype = value if value in types.unsigned_domain else types.float64
+
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _splat(builder, arguments[0], lanes.literal_value)
 
-    return Vector(lanes.literal_value)(types.float64, lanes), build
+    return Vector(lanes.literal_value, dtype)(dtype, lanes), build
 
 
 @intrinsic
 def load(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, array, arguments[0], arguments[1], lanes.literal_value)
-        return builder.load(address, align=8)
+        return builder.load(address, align=array.dtype.bitwidth // 8)
 
-    return Vector(lanes.literal_value)(array, types.intp, lanes), build
+    return Vector(lanes.literal_value, array.dtype)(array, types.intp, lanes), build
+
+
+@intrinsic
+def item(typing: Any, array: Any, offset: Any) -> Any:
+    """One element, without the test for a negative index that `array[offset]` costs."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = builder.load(_address(context, builder, array, *arguments, 1))
+        return builder.extract_element(vector, _INT32(0))
+
+    return array.dtype(array, types.intp), build
 
 
 @intrinsic
 def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data, position, value = arguments
-        builder.store(value, _address(context, builder, array, data, position, vector.lanes), 8)
+        address = _address(context, builder, array, data, position, vector.lanes)
+        builder.store(value, address, array.dtype.bitwidth // 8)
 
     return types.none(array, types.intp, vector), build
 
@@ -120,6 +142,17 @@ def add_to(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
         builder.store(total, address, 8)
 
     return types.none(array, types.intp, vector), build
+
+
+@intrinsic
+def where(typing: Any, word: Any, chosen: Any, others: Any) -> Any:
+    """The lanes of the vector `chosen` whose bits are set, and elsewhere a vector or a number."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        rest = _as_vector(context, builder, arguments[2], others, chosen)
+        return builder.select(_condition(builder, arguments[0], chosen.lanes), arguments[1], rest)
+
+    return chosen(types.int64, chosen, others), build
 
 
 @intrinsic
@@ -172,25 +205,28 @@ def load_columns(typing: Any, array: Any, offset: Any, rows: Any, first: Any) ->
 
 
 @intrinsic
-def ones_where_clear(typing: Any, words: Any, offset: Any, bits: Any, lanes: Any) -> Any:
-    """For some uint32 words: 1.0 where none of `bits` is set, else 0.0."""
+def bits_above(typing: Any, vector: Any, threshold: Any, without_nan: Any) -> Any:
+    """A bit for each lane that is above a threshold, and for each NaN unless `without_nan`."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        mask = _disjoint(context, builder, signature, arguments, lanes.literal_value)
-        return _ones_where(builder, mask)
+        thresholds = _splat(builder, arguments[1], vector.lanes)
+        words = (
+            _word(builder, compare(">", arguments[0], thresholds))
+            for compare in (builder.fcmp_ordered, builder.fcmp_unordered)
+        )
+        return builder.select(arguments[2], *words)
 
-    return Vector(lanes.literal_value)(words, types.intp, types.uint32, lanes), build
+    return types.int64(vector, types.float64, types.boolean), build
 
 
 @intrinsic
-def mask_where_clear(typing: Any, words: Any, offset: Any, bits: Any) -> Any:
-    """For 64 uint32 words: an int64 with a bit for each in which none of `bits` is set."""
+def nonzero_bits(typing: Any, vector: Any) -> Any:
+    """A bit for each lane of integers that is not zero."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        mask = _disjoint(context, builder, signature, arguments, 64)
-        return builder.bitcast(mask, ir.IntType(64))
+        return _word(builder, builder.icmp_unsigned("!=", arguments[0], arguments[0].type(None)))
 
-    return types.int64(words, types.intp, types.uint32), build
+    return types.int64(vector), build
 
 
 @intrinsic
@@ -198,9 +234,9 @@ def unpack_bits(typing: Any, word: Any, lanes: Any) -> Any:
     """The lowest bits of a word, as 0.0 and 1.0."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        bits = builder.trunc(arguments[0], ir.IntType(lanes.literal_value))
-        mask = builder.bitcast(bits, ir.VectorType(ir.IntType(1), lanes.literal_value))
-        return _ones_where(builder, mask)
+        vector = ir.VectorType(_DOUBLE, lanes.literal_value)
+        condition = _condition(builder, arguments[0], vector.count)
+        return builder.select(condition, vector([1.0] * vector.count), vector(None))
 
     return Vector(lanes.literal_value)(types.int64, lanes), build
 
@@ -234,25 +270,29 @@ def lowest_bit(typing: Any, word: Any) -> Any:
     return types.int64(types.int64), build
 
 
-def _define(function: Any, instruction: str) -> None:
+def _define(function: Any, of_floats: str | None, of_integers: str | None) -> None:
+    """Give vectors an operator, by the names of the instructions in llvmlite."""
+
     @type_callable(function)
     def infer(typing: Any) -> Any:
         return lambda left, right: next((x for x in (left, right) if isinstance(x, Vector)), None)
 
     @lower_builtin(function, Vector, Vector)
-    @lower_builtin(function, Vector, types.Float)
-    @lower_builtin(function, types.Float, Vector)
+    @lower_builtin(function, Vector, types.Number)
+    @lower_builtin(function, types.Number, Vector)
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         operands = (
-            value
-            if isinstance(kind, Vector)
-            else _splat(builder, value, signature.return_type.lanes)
+            _as_vector(context, builder, value, kind, signature.return_type)
             for kind, value in zip(signature.args, arguments, strict=True)
         )
-        return getattr(builder, instruction)(*operands, flags=["contract"])
+        if signature.return_type.dtype == types.float64:
+            return getattr(builder, str(of_floats))(*operands, flags=["contract"])
+        return getattr(builder, str(of_integers))(*operands)
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")
+_define(operator.add, "fadd", "add")
+_define(operator.sub, "fsub", "sub")
+_define(operator.mul, "fmul", "mul")
+_define(operator.truediv, "fdiv", None)
+_define(operator.and_, None, "and_")
+_define(operator.or_, None, "or_")

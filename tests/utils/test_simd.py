@@ -8,14 +8,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn_xai._utils.simd import (
     NARROW,
     WIDE,
+    WORD,
     add_to,
     aligned_zeros,
+    bits_above,
     count_bits,
+    item,
     load,
     load_columns,
     lowest_bit,
-    mask_where_clear,
-    ones_where_clear,
+    nonzero_bits,
     padded,
     prefetch,
     rectify,
@@ -23,6 +25,7 @@ from sklearn_xai._utils.simd import (
     store,
     total,
     unpack_bits,
+    where,
 )
 
 NUMBERS = np.random.default_rng(0).normal(size=200)
@@ -78,17 +81,32 @@ def test_a_block_of_scattered_rows_is_transposed():
     assert_array_equal(out, NUMBERS[5 + starts[2:, None] + np.arange(NARROW)].T)
 
 
-def test_words_are_tested_for_bits():
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32, np.uint64])
+def test_integer_lanes_are_combined_chosen_and_tested(dtype):
     @njit
-    def test(words, bits, out):
-        store(out, 0, ones_where_clear(words, 3, bits, WIDE))
-        return mask_where_clear(words, 3, bits)
+    def compute(numbers, word, out):
+        a, b = load(numbers, 3, WORD), load(numbers, 70, WORD)
+        results = (a + b, a * 3, a & b, a | 5, where(word, a, b), where(word, a, 7))
+        for row in range(len(results)):
+            store(out, row * WORD, results[row])
+        store(out, len(results) * WORD, splat(item(numbers, 4), WORD))
+        return nonzero_bits(a & 3)
 
-    words, out = np.random.default_rng(0).integers(2**32, size=67, dtype=np.uint32), np.empty(WIDE)
-    for bits in np.array([0, 1, 0b1010, 2**31, 2**32 - 1], dtype=np.uint32):
-        is_clear = (words[3:] & bits) == 0
-        assert_array_equal(bits_of(test(words, bits, out)), is_clear)
-        assert_array_equal(out, is_clear[:WIDE])
+    numbers = np.random.default_rng(0).integers(np.iinfo(dtype).max, size=140, dtype=dtype)
+    a, b, out = numbers[3:67], numbers[70:134], np.empty((7, WORD), dtype)
+    for word in WORDS:
+        assert_array_equal(bits_of(compute(numbers, word, out)), a & 3 != 0)
+        chosen = [np.where(bits_of(word), a, other) for other in (b, 7)]
+        assert_array_equal(out, [a + b, a * 3, a & b, a | 5, *chosen, np.full(WORD, numbers[4])])
+
+
+@pytest.mark.parametrize("lanes", [NARROW, WORD])
+def test_lanes_above_a_threshold_include_nan_on_request(lanes):
+    compare = njit(lambda numbers, *rule: bits_above(load(numbers, 0, lanes), rule[0], rule[1]))
+    numbers = np.concatenate([[np.nan, np.inf, -np.inf, 0.25], NUMBERS])[:lanes]
+    padding = [0] * (WORD - lanes)
+    assert bits_of(compare(numbers, 0.25, True)) == [*(numbers > 0.25), *padding]
+    assert bits_of(compare(numbers, 0.25, False)) == [*~(numbers <= 0.25), *padding]
 
 
 @pytest.mark.parametrize("lanes", [NARROW, 16, WIDE])

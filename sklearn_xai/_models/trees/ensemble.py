@@ -13,6 +13,9 @@ from sklearn_xai._utils.batches import BATCH_CELLS, CACHE_CELLS, batch_size, bat
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
 
+_SMALL_JOB = 50_000
+"""Rows times trees, up to which the faster loops save far less time than they take to compile."""
+
 
 @dataclass(frozen=True)
 class Ensemble:
@@ -110,9 +113,10 @@ class Ensemble:
         out = np.tile(self.intercept, (encoded.shape[0], 1))
         # Few enough rows that a block's columns stay in the cache from one tree to the next.
         size = min(CACHE_CELLS // 64, batch_size(len(self.used_columns), 4 * BATCH_CELLS))
+        is_large = len(out) * self.n_trees > _SMALL_JOB or None
         for block in batches(len(out), size):
             scratch = np.empty((2, len(out[block])), dtype=np.uint32)
-            add_leaf_values(self.nodes, self.columns(encoded[block]), scratch, out[block])
+            add_leaf_values(self.nodes, self.columns(encoded[block]), is_large, scratch, out[block])
         return out
 
     def take_outputs(self, outputs: Array) -> "Ensemble":

@@ -63,18 +63,6 @@ def goes_right(nodes: Nodes, node: int, value: float) -> bool:
 
 
 @helper
-def apply_split(nodes: Nodes, node: int, values: Array, right: Array) -> None:
-    """Apply a node's split to many values. The loop over numbers compiles to SIMD."""
-    if is_categorical(nodes, node):
-        for row in range(len(values)):
-            right[row] = goes_right(nodes, node, values[row])
-    else:
-        threshold, missing_left = nodes.threshold[node], nodes.missing_left[node]
-        for row in range(len(values)):
-            right[row] = number_goes_right(values[row], threshold, missing_left)
-
-
-@helper
 def find_leaves(nodes: Nodes, tree: int, columns: Array, scratch: Array) -> None:
     """Put each row's leaf in one tree into the first row of `scratch`, uint32 (2, n_rows)."""
     root, end, place = nodes.roots[tree], nodes.roots[tree + 1], scratch[0]
@@ -126,11 +114,19 @@ def _descend(nodes: Nodes, root: int, is_numeric: bool, columns: Array, scratch:
 
 
 @kernel
-def add_leaf_values(nodes: Nodes, columns: Array, scratch: Array, out: Array) -> None:
-    """Add each row's leaves to `out` (n_rows, n_outputs); `columns` is (n_features, n_rows)."""
+def add_leaf_values(
+    nodes: Nodes, columns: Array, is_large: bool | None, scratch: Array, out: Array
+) -> None:
+    """Add each row's leaves to `out` (n_rows, n_outputs); `columns` is (n_features, n_rows).
+
+    For a small job `is_large` is None, and numba compiles only the loop that suits any tree.
+    """
     leaves = scratch[0]
     for tree in range(len(nodes.first_output)):
-        find_leaves(nodes, tree, columns, scratch)
+        if is_large is None:
+            _descend(nodes, nodes.roots[tree], False, columns, scratch)
+        else:
+            find_leaves(nodes, tree, columns, scratch)
         for k in range(nodes.value.shape[1]):
             values, sums = nodes.value[:, k], out[:, nodes.first_output[tree] + k]
             for row in range(len(leaves)):

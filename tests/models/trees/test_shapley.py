@@ -82,6 +82,40 @@ def test_random_trees_equal_enumeration(each_kernel, value_function, seed):
         assert_allclose(explanation.base_values[row], worth[0].squeeze(), atol=1e-9)
 
 
+@VALUE_FUNCTIONS
+@pytest.mark.parametrize("n_outputs", [1, 3])
+def test_many_rows_and_a_large_background_equal_enumeration(each_kernel, value_function, n_outputs):
+    """Both fill several of the kernels' blocks, and end in a part of one."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1100, 6))
+    y = rng.normal(size=(300, n_outputs)) * (rng.random((300, n_outputs)) < 0.6)
+    model = ExtraTreeRegressor(random_state=0).fit(X[:300], y)
+    explainer = SHAPExplainer(model, value_function=value_function, max_background=None)
+    explainer.fit(X[:601])
+    values, interactions = explainer.explain(X).values, explainer.interactions(X).values
+    for row in (0, 63, 64, 255, 256, 1023, 1024, 1099):
+        if value_function == "marginal":
+            worth = marginal_worth(model.predict, X[[row]], X[:601])
+        else:
+            worth = tree_path_worth(model.tree_, X[row], [[j] for j in range(6)])
+        assert_allclose(values[row].ravel(), shapley_values(worth).ravel(), atol=1e-9)
+        assert_allclose(interactions[row].ravel(), shapley_interactions(worth).ravel(), atol=1e-9)
+
+
+@VALUE_FUNCTIONS
+def test_each_output_of_a_deep_tree_equals_that_output_alone(value_function):
+    """Several outputs are summed in another way than one. Paths here have over 32 features."""
+    rng = np.random.default_rng(0)
+    X = (rng.random((200, 60)) < 0.03).astype(float)
+    model = DecisionTreeClassifier(random_state=0).fit(X, rng.integers(3, size=200))
+    assert model.get_depth() > 32
+    together = SHAPExplainer(model, value_function=value_function).fit(X[:20])
+    alone = SHAPExplainer(model, value_function=value_function, output=1).fit(X[:20])
+    assert_allclose(together.explain(X).values[..., 1], alone.explain(X).values, atol=1e-12)
+    pairs = together.interactions(X[:9]).values[..., 1]
+    assert_allclose(pairs, alone.interactions(X[:9]).values, atol=1e-12)
+
+
 def test_the_worked_example():
     samples = {(0, 0, 50): 2, (0, 1, 30): 2, (1, 0, 20): 1, (2, 0, 10): 5}
     table = np.repeat(list(samples), list(samples.values()), axis=0)

@@ -9,11 +9,9 @@ the bits of a mask, until a split parts them.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba.core import types
 from scipy import sparse
 
 from sklearn_xai._models.trees.ensemble import Ensemble
@@ -34,15 +32,7 @@ from sklearn_xai._models.trees.perturbation.walkers import (
 )
 from sklearn_xai._utils.batches import batches, stop_if_abandoned
 from sklearn_xai._utils.compile import helper, kernel
-from sklearn_xai._utils.simd import (
-    NARROW,
-    add_to,
-    aligned_zeros,
-    intrinsic,
-    load,
-    lowest_bit,
-    splat,
-)
+from sklearn_xai._utils.simd import NARROW, add_to, aligned_zeros, bits_above, load, lowest_bit
 from sklearn_xai._utils.types import Array, Rows
 
 LANES = NARROW
@@ -143,27 +133,12 @@ def _fill_lanes(values: Array, group: Array, lanes: Array, replacements: Array) 
                 lanes[column, row, lane] = values[column, replacements[group[column], lane, row]]
 
 
-@intrinsic
-def _numbers_going_right(typing: Any, values: Any, thresholds: Any, missing_left: Any) -> Any:
-    """`number_goes_right` for a vector, as a bit mask."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        masks = (
-            builder.bitcast(compare(">", *arguments[:2]), ir.IntType(LANES))
-            for compare in (builder.fcmp_ordered, builder.fcmp_unordered)
-        )
-        return builder.zext(builder.select(arguments[2], *masks), ir.IntType(64))
-
-    return types.int64(values, thresholds, types.boolean), build
-
-
 @helper
 def _lanes_going_right(nodes: Nodes, node: int, lanes: Array, column: int, row: int) -> int:
     """The mask of a row's replacements that go right at a split."""
     if not is_categorical(nodes, node):
         values = load(lanes, (column * lanes.shape[1] + row) * LANES, LANES)
-        thresholds = splat(nodes.threshold[node], LANES)
-        return _numbers_going_right(values, thresholds, nodes.missing_left[node])
+        return bits_above(values, nodes.threshold[node], nodes.missing_left[node])
     mask = 0
     for lane in range(LANES):
         mask |= goes_right(nodes, node, lanes[column, row, lane]) << lane

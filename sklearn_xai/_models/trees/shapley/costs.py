@@ -12,9 +12,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sklearn_xai._models.trees.nodes import Nodes
-from sklearn_xai._models.trees.shapley import tables
+from sklearn_xai._models.trees.nodes import LEAF, Nodes
+from sklearn_xai._models.trees.shapley.layout import Layout
 from sklearn_xai._models.trees.shapley.paths import Paths
+from sklearn_xai._models.trees.shapley.tables import MAX_BITS
 from sklearn_xai._utils.batches import BATCH_CELLS, MAX_BATCH_ROWS, batch_size, batches
 from sklearn_xai._utils.simd import NARROW, WIDE
 from sklearn_xai._utils.types import Array
@@ -23,7 +24,10 @@ _RESIDENT_ENTRIES = 24_000_000
 _RESIDENT_ROWS = 1000
 """Tables are kept if they pay off within this many rows."""
 _TASK_ENTRIES = 4_000_000
+_BLOCK_ROWS = 4096
 _TASK_CYCLES = (5e7, 1e9)
+_SECOND_KERNEL = 1.25
+"""The gain for which trees are shared between two kernels, both of which must be compiled."""
 
 
 class TreeBatch(NamedTuple):
@@ -41,10 +45,7 @@ class TreeBatch(NamedTuple):
 class Costs:
     """The sizes of the tables and the costs of the kernels, as arrays over the trees."""
 
-    is_oblivious: Array
-    n_bits: Array
-    n_indices: Array
-    n_entries: Array
+    layout: Layout
     build: Array
     """To build the tables once; infinite where they would be too large."""
     look_up: Array
@@ -60,40 +61,38 @@ class Costs:
     @classmethod
     def of(cls, nodes: Nodes, paths: Paths, pairs: bool, n_background: int) -> Self:
         """Estimate the costs, and keep the tables that pay off soonest, as far as memory allows."""
-        n_nodes = np.diff(nodes.roots)
-        is_oblivious = np.zeros(len(n_nodes), dtype=bool)
-        sizes = np.zeros((6, len(n_nodes)), dtype=np.int64)
-        tables.measure(nodes, paths, pairs, is_oblivious, sizes)
-        n_bits, n_indices, n_entries, n_written, n_vectors, leaf_slots = sizes
-        n_leaves = (n_nodes + 1) / 2
-        n_slots = leaf_slots / n_leaves
-        n_cells = n_slots * (n_slots + 1) / 2 if pairs else n_slots
-        walk = np.where(is_oblivious, n_bits, n_leaves)
+        n_leaves = (np.diff(nodes.roots) + 1) / 2
+        n_slots = np.add.reduceat(paths.n_slots * (nodes.feature == LEAF), nodes.roots[:-1])
+        n_slots = n_slots / n_leaves
+        n_values = np.count_nonzero(nodes.value) / n_leaves.sum()  # Of a leaf, without zeros.
+        width, n_lines = nodes.value.shape[1], n_slots / 2 if pairs else 1
+        n_credits = (width > 1) * n_values * n_slots * n_lines / 4
+        row_by_row = np.full(len(n_leaves), np.inf)
         if n_background:
-            meeting = n_background * (0.1 + 8 * 0.72**n_slots * (n_slots if pairs else 1))
-            direct = n_leaves * (10 + n_cells + meeting)
+            meeting = n_background * (0.03 + 5 * 0.68**n_slots * n_lines)
+            direct = n_leaves * (3 + 2 * n_lines + meeting + n_credits)
         else:
-            direct = n_leaves * (1 + (n_cells + n_slots) * (n_slots + 4) / 16)
-        fits = (n_bits <= tables.MAX_BITS) & (n_entries <= _TASK_ENTRIES) & (n_entries > 0)
-        build = np.where(fits, 3.0 * n_written + 2 * walk * n_background, np.inf)
-        look_up = 0.6 * walk + 2.5 * n_vectors
+            n_points = paths.tree_slots / 2
+            n_integrals = pairs * n_slots if width == 1 else n_slots * n_lines
+            direct = n_leaves * (1.5 + n_points * (0.7 + n_integrals / 10) + n_credits)
+            if not pairs:
+                row_by_row = n_leaves * (35 + 15 * width) * np.ceil((n_points + 0.1) / NARROW)
 
-        payoff = build / np.maximum(direct - look_up, 1e-9)
+        for merge in (False,) if pairs else (True, False):
+            layout = Layout.of(nodes, paths, pairs, merge)
+            fits = (layout.n_entries > 0) & (layout.n_entries <= _TASK_ENTRIES)
+            steps = np.minimum(n_leaves, MAX_BITS * layout.n_tables)
+            look_up = 0.25 * steps + 0.3 * layout.n_tables + 2.8 * layout.n_vectors
+            build = layout.n_written + (0.3 * steps + 3 * layout.n_tables) * n_background
+            build = np.where(fits, build, np.inf)
+            payoff = build / np.maximum(direct - look_up, 1e-9)
+            all_pay_off = build.sum() <= _RESIDENT_ROWS * (direct - look_up).sum()
+            is_resident = ((payoff <= _RESIDENT_ROWS) | all_pay_off) & (not pairs)
+            if layout.n_entries[is_resident].sum() <= _RESIDENT_ENTRIES:
+                break
         order = np.argsort(payoff, kind="stable")
-        is_resident = (payoff <= _RESIDENT_ROWS) & (not pairs)
-        is_resident[order] &= np.cumsum(n_entries[order]) <= _RESIDENT_ENTRIES
-        row_by_row = n_leaves * (25 + 15 * nodes.value.shape[1]) * np.ceil((n_bits + 1) / 16)
-        row_by_row[:] = np.inf if pairs or n_background else row_by_row
-        per_row = look_up, direct, row_by_row
-        return cls(is_oblivious, n_bits, n_indices, n_entries, build, *per_row, walk, is_resident)
-
-    def empty_tables(self, trees: Array, with_mass: bool) -> tables.Tables:
-        """Allocate the tables of some trees."""
-        starts = np.zeros((2, len(self.n_bits)), dtype=np.int64)
-        sizes = np.array([self.n_entries[trees], self.n_indices[trees] * with_mass])
-        starts[:, trees] = sizes.cumsum(axis=1) - sizes
-        entries, mass = np.zeros(sizes[0].sum() + NARROW), np.zeros(sizes[1].sum())
-        return tables.Tables(self.is_oblivious, starts[0], entries, starts[1], mass)
+        is_resident[order] &= np.cumsum(layout.n_entries[order]) <= _RESIDENT_ENTRIES
+        return cls(layout, build, look_up, direct, row_by_row, steps, is_resident)
 
     def schedule(self, n_rows: int, cells_per_row: int) -> tuple[list[slice], list[TreeBatch]]:
         """Choose each tree's kernel for these rows, and make tasks of about equal cost.
@@ -102,24 +101,25 @@ class Costs:
         """
         block = min(batch_size(cells_per_row, BATCH_CELLS), n_rows, MAX_BATCH_ROWS)
         looking_up = block * self.look_up + 120 * self.steps
-        options = [
-            np.where(self.is_resident, looking_up, np.inf),
-            looking_up + self.build,
-            np.where(self.is_resident, np.inf, (block + WIDE) * self.direct),
-            block * self.row_by_row,
-        ]
-        kind = np.argmin(options, axis=0)
+        kept, built = np.where(self.is_resident, looking_up, np.inf), looking_up + self.build
+        walking = np.array([(block + WIDE) * self.direct, block * self.row_by_row])
+        options = np.array([kept, built, *np.where(self.is_resident, np.inf, walking)])
+        kind, bearable = options.argmin(axis=0), _SECOND_KERNEL * options.min(axis=0).sum()
+        if walking.sum(axis=1).min() <= bearable:
+            kind[:] = 2 + walking.sum(axis=1).argmin()
+        elif options[:2].min(axis=0).sum() <= bearable:
+            kind = options[:2].argmin(axis=0)
         is_tabled = kind == 1
         per_row = np.choose(kind, [self.look_up, self.look_up, self.direct, self.row_by_row])
         building = np.where(is_tabled, self.build, 0)
         if building.sum() < 200 * per_row.sum():  # Else large blocks must spread the cost.
-            block = min(block, 4096)
+            block = min(block, _BLOCK_ROWS)
         task_cycles = np.clip(n_rows * per_row.sum() / 16, *_TASK_CYCLES)
         block = min(block, max(int(_TASK_CYCLES[1] / per_row.max()), WIDE))
         row_blocks = batches(n_rows, block)
 
         load = (row_blocks[0].stop * per_row + building) / task_cycles
-        load = np.maximum(load, is_tabled * self.n_entries / _TASK_ENTRIES)
+        load = np.maximum(load, is_tabled * self.layout.n_entries / _TASK_ENTRIES)
         batch = (np.cumsum(load) - load).astype(int)
         cuts = [0, *(np.flatnonzero(batch[1:] != batch[:-1]) + 1), len(batch)]
         tree_batches = [

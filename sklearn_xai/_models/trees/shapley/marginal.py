@@ -1,11 +1,17 @@
 """The "marginal" value function for trees of any depth, by pairing rows with background rows.
 
 Take a leaf and its slots (see `paths`). If both rows of a pair fail the same slot, no mix of the
-two reaches the leaf. That is so for most pairs, and bit masks discard them quickly. Otherwise a mix
-reaches it if it takes from the row all A slots that the background row fails (the *needed* ones),
-and none of the B slots that the row fails. Each needed slot then gets the chance of coming last
-among them and before the others, (A−1)! B! / (A+B)!, and each of the others loses A! (B−1)! /
-(A+B)!.
+two reaches the leaf. That is so for most pairs, and each row carries the background rows that are
+left to it down the tree, as a bit set. For those, a mix reaches the leaf if it takes from the row
+all A slots that the background row fails, and none of the B slots that the row fails. Each of the A
+then gains the chance of coming last among them and before the others, (A−1)! B! / (A+B)!, and each
+of the B loses A! (B−1)! / (A+B)!.
+
+A slot's interactions follow from the same formula, with that slot left out of A or B and, for one
+of the B, the opposite sign.
+
+A row's credits are summed by slot, with the slots in the vector lanes. A slot stands for the same
+group in a whole subtree, so its sums move to `out` only when the walk leaves that subtree.
 """
 
 from typing import NamedTuple
@@ -13,187 +19,83 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_xai._models.trees.nodes import LEAF, Nodes
-from sklearn_xai._models.trees.shapley.paths import (
-    Paths,
-    Walk,
-    arrive,
-    cell,
-    credit_rows,
-    fails,
-    nonzero_outputs,
-    split,
-)
+from sklearn_xai._models.trees.shapley.paths import Block, Paths, cell, split_rows
 from sklearn_xai._utils.compile import helper, kernel
 from sklearn_xai._utils.simd import (
     NARROW,
+    WORD,
     add_to,
     aligned_zeros,
-    count_bits,
+    item,
     load,
     load_columns,
     lowest_bit,
-    mask_where_clear,
-    ones_where_clear,
+    nonzero_bits,
     padded,
     splat,
     store,
-    unpack_bits,
+    where,
 )
 from sklearn_xai._utils.types import Array
 
-BATCH = 64
-"""Background rows are tested this many at a time."""
+ROWS = 256
+BACKGROUND_ROWS = 256
+"""The most rows of each kind in one walk."""
+_BOTH = ROWS + BACKGROUND_ROWS
+_WORDS, _ROW_WORDS = _BOTH // WORD, ROWS // WORD
 _SLOTS = 16
-_index = np.uint64  # Spares numba's test for negative indices in the innermost loop.
+_index = np.uint64  # Spares numba's test for negative indices in the innermost loops.
 
 
-class Reference(NamedTuple):
-    """A block of background rows, and their walk through the tree."""
+class Walk(NamedTuple):
+    """Where a walk stands. The background's rows follow the `ROWS` places of the explained ones."""
 
-    columns: Array
-    """Padded to whole batches, as `walk` is."""
+    ancestors: Array
+    right: Array
+    """(depths * _WORDS,): the rows that go right."""
+    failing: Array
+    """The same: the rows that fail a split on the parent's group on the way to a node."""
+    failed: Array
+    """uint16 (depths, lines, _BOTH): how many slots each row fails, then which, 16 to a line."""
+    alive: Array
+    """uint64 (depths, background words, ROWS): the background rows that are left to each row."""
+
+
+class Sums(NamedTuple):
+    groups: Array
+    """The group of each slot."""
+    queue: Array
+    """Masks and their origins, in turns. A mask is a word of `Walk.alive` that is not zero at a
+    leaf, and its origin is its row plus `ROWS` times its first background row."""
     weights: Array
-    walk: Walk
-
-
-class Scratch(NamedTuple):
-    outputs: Array
-    masks: Array
-    """For each meeting of a row with a batch, the background rows that are still to be weighed."""
-    meetings: Array
-    """(2, meetings): the row, and the batch's first background row."""
-    needed: Array
-    """(rows, lines, slots): a needed slot's credit. Line 0 is its value; for interactions, line 1
-    is its credit with a slot that the row fails, and line 2 + s that with the needed slot s."""
-    lost: Array
-    """(2, rows): the credit of a slot that the row fails, and of a pair of them."""
+    """The background's weights times the leaf's value."""
+    credits: Array
+    """(lines, vectors of slots, rows, _SLOTS). Line 0 has the values, and line 1 + s the
+    interactions of slot s with the slots before it."""
     row_starts: Array
-    by_slot: Array
-    """(lines, slots, NARROW): `needed`, transposed for a vector of rows."""
+    turned: Array
+    """(NARROW, ROWS): some slots' credits, on their way to `out`."""
 
 
-def n_lines(n_slots: int, pairs: bool) -> int:
-    return 2 + n_slots if pairs else 1
-
-
-def new_scratch(n_rows: int, n_references: int, n_slots: int, width: int, pairs: bool) -> Scratch:
-    shape = n_lines(n_slots, pairs), padded(max(n_slots, 1), _SLOTS)
-    n_meetings = n_rows * -(-n_references // BATCH) + 1
-    return Scratch(
-        np.zeros(width + 1, dtype=np.intp),
-        np.zeros(n_meetings, dtype=np.int64),
-        np.zeros((2, n_meetings), dtype=np.uint32),
-        aligned_zeros((n_rows, *shape)),
-        aligned_zeros((2, n_rows)),
-        np.arange(NARROW, dtype=np.uint32) * np.uint32(shape[0] * shape[1]),
-        aligned_zeros((*shape, NARROW)),
+def new_walk(n_depths: int, n_slots: int) -> Walk:
+    return Walk(
+        np.zeros(n_depths, dtype=np.int64),
+        *np.zeros((2, n_depths * _WORDS), dtype=np.int64),
+        aligned_zeros((n_depths, 1 + padded(n_slots, _SLOTS) // _SLOTS, _BOTH), np.uint16),
+        aligned_zeros((n_depths, BACKGROUND_ROWS // WORD, ROWS), np.uint64),
     )
 
 
-@helper
-def _meet(
-    gate: int, failed: Array, n_rows: int, theirs: Array, count: int, most: int, scratch: Scratch
-) -> int:
-    """List the background rows that fail no slot that a row fails, until `most` are found."""
-    found = 0
-    for first in range(0, count, BATCH):
-        real = -1 if count - first >= BATCH else (1 << (count - first)) - 1
-        for row in range(n_rows):
-            mask = mask_where_clear(theirs, first, failed[0, row]) & real
-            mask &= (failed[0, row] & gate) - 1
-            for word in range(1, len(failed)):
-                mask &= mask_where_clear(theirs[word], first, failed[word, row])
-            at = _index(found)
-            scratch.masks[at], scratch.meetings[0, at], scratch.meetings[1, at] = mask, row, first
-            found += mask != 0
-            if found == most:
-                return found
-    return found
-
-
-@helper
-def _add_needed(
-    needed: Array, at: int, theirs: Array, other: int, n_slots: int, credit: float
-) -> None:
-    """Add `credit` to one line of `needed`, at each slot that the background row `other` fails."""
-    add_to(needed, at, unpack_bits(theirs[0, other], _SLOTS) * credit)
-    for slot in range(_SLOTS, n_slots, _SLOTS):
-        bits = theirs[slot >> 5, other] >> (slot & 31)
-        add_to(needed, at + slot, unpack_bits(bits, _SLOTS) * credit)
-
-
-@helper
-def _weigh_pairs(
-    paths: Paths,
-    leaf: int,
-    failed: Array,
-    reference: Reference,
-    chances: Array,
-    pairs: bool,
-    n_meetings: int,
-    scratch: Scratch,
-) -> None:
-    """Add the chances of the pairs that `_meet` listed to `needed` and `lost`.
-
-    Each round takes one background row of every meeting, so no branch depends on the data.
-    """
-    depth, n_slots = paths.depth[leaf], paths.n_slots[leaf]
-    theirs, needed, room = reference.walk.failed[depth], scratch.needed, scratch.needed.shape[2]
-    while n_meetings:
-        kept = 0
-        for meeting in range(n_meetings):
-            mask = scratch.masks[meeting]
-            row, first = scratch.meetings[0, meeting], scratch.meetings[1, meeting]
-            other, rest, at = _index(first + lowest_bit(mask)), mask & (mask - 1), _index(kept)
-            scratch.masks[at], scratch.meetings[0, at], scratch.meetings[1, at] = rest, row, first
-            kept += rest != 0
-
-            a, b = count_bits(theirs[0, other] >> paths.gate) + 2, count_bits(failed[0, row]) + 2
-            for word in range(1, len(failed)):
-                a, b = a + count_bits(theirs[word, other]), b + count_bits(failed[word, row])
-            weight, line = reference.weights[other], row * needed.shape[1] * room
-            scratch.lost[0, row] -= weight * chances[_index(a), _index(b - 1)]
-            gain = weight * chances[_index(a - 1), _index(b)]
-            _add_needed(needed, line, theirs, other, n_slots, gain)
-            if pairs:
-                scratch.lost[1, row] += weight * chances[a, b - 2]
-                mixed, both = -weight * chances[a - 1, b - 1], weight * chances[a - 2, b]
-                _add_needed(needed, line + room, theirs, other, n_slots, mixed)
-                for slot in range(n_slots):
-                    credit = both * fails(reference.walk, depth, slot, other)
-                    _add_needed(needed, line + (2 + slot) * room, theirs, other, n_slots, credit)
-        n_meetings = kept
-
-
-@helper
-def _transpose(scratch: Scratch, row: int, n_lines: int, n_slots: int) -> None:
-    """Move a vector of rows from `needed` to `by_slot`, leaving zeros."""
-    _, lines, room = scratch.needed.shape
-    for line in range(n_lines):
-        for slot in range(0, n_slots, NARROW):
-            at = (row * lines + line) * room + slot
-            found = load_columns(scratch.needed, at, scratch.row_starts, 0)
-            for i in range(NARROW):
-                store(scratch.by_slot, (line * room + slot + i) * NARROW, found[i])
-                store(scratch.needed, at + i * lines * room, splat(0.0, NARROW))
-
-
-@helper
-def _fail(failed: Array, slot: int, row: int) -> Array:
-    """For a vector of rows, 1.0 where the row fails the slot, and else 0.0."""
-    return 1.0 - ones_where_clear(failed[slot >> 5], row, np.uint32(1 << (slot & 31)), NARROW)
-
-
-@helper
-def _credit(scratch: Scratch, failed: Array, row: int, slot: int, other: int) -> Array:
-    """For a vector of rows, a slot's share of the leaf, or that of a pair of slots."""
-    room, own = scratch.by_slot.shape[1], _fail(failed, slot, row)
-    if slot == other:
-        return load(scratch.by_slot, slot * NARROW, NARROW) + own * load(scratch.lost, row, NARROW)
-    credit = load(scratch.by_slot, (room + slot) * NARROW, NARROW)
-    credit = _fail(failed, other, row) * (credit + own * load(scratch.lost[1], row, NARROW))
-    credit = credit + own * load(scratch.by_slot, (room + other) * NARROW, NARROW)
-    return credit + load(scratch.by_slot, ((2 + slot) * room + other) * NARROW, NARROW)
+def new_sums(n_rows: int, n_slots: int, pairs: bool) -> Sums:
+    n_rows = min(padded(n_rows, NARROW), ROWS)
+    return Sums(
+        np.zeros(n_slots, dtype=np.int64),
+        np.empty(2 * (n_rows * BACKGROUND_ROWS + 1), dtype=np.int64),
+        np.empty(BACKGROUND_ROWS),
+        aligned_zeros((1 + n_slots * pairs, padded(n_slots, _SLOTS) // _SLOTS, n_rows, _SLOTS)),
+        np.arange(NARROW, dtype=np.uint32) * np.uint32(_SLOTS),
+        aligned_zeros((NARROW, ROWS)),
+    )
 
 
 @kernel
@@ -201,48 +103,175 @@ def add_rows(
     nodes: Nodes,
     paths: Paths,
     trees: Array,
-    columns: Array,
-    pairs: bool,
+    block: Block,
+    background: Block,
+    weights: Array,
+    pairs: bool | None,
     chances: Array,
-    reference: Reference,
     walk: Walk,
-    scratch: Scratch,
+    sums: Sums,
     out: Array,
 ) -> None:
-    """Add the values of the rows in `columns` to `out`, skipping subtrees that no pair reaches."""
-    block, count = walk.right.shape[1], len(reference.weights)
-    room = reference.columns.shape[1]
+    """Add the values of a block of rows to `out`, skipping subtrees that no pair reaches.
+
+    `weights` is padded to whole vectors. `pairs` is True for interactions and else None, for which
+    numba compiles none of their code.
+    """
+    width, n_others = nodes.value.shape[1], background.count
     for tree in trees:
-        for start in range(0, columns.shape[1], block):
-            n_rows, dead_below = min(block, columns.shape[1] - start), len(walk.ancestors)
-            for node in range(nodes.roots[tree] + 0, nodes.roots[tree + 1]):
-                depth, n_slots = paths.depth[node], paths.n_slots[node]
-                if depth > dead_below:
+        for start in range(0, block.count, ROWS):
+            n_rows = min(ROWS, block.count - start)
+            for first in range(0, n_others, WORD):
+                everyone = -1 if n_others - first >= WORD else (1 << n_others - first) - 1
+                for row in range(ROWS):
+                    walk.alive[0, first >> 6, row] = everyone if row < n_rows else 0
+            node, end, n_summed = nodes.roots[tree] + 0, nodes.roots[tree + 1], 0
+            while node < end:
+                depth, feature = item(paths.depth, node) + 0, item(nodes.feature, node)
+                walk.ancestors[depth] = node
+                is_wanted = feature != LEAF or width > 1 or item(nodes.value, node) != 0
+                is_reached = is_wanted and _arrive(paths, walk, depth, n_rows, n_others)
+                if is_reached and feature != LEAF:
+                    sums.groups[item(paths.slot, node)] = item(paths.group, feature)
+                    at = depth * _WORDS
+                    split_rows(nodes, node, block, start, n_rows, walk.right, at)
+                    split_rows(nodes, node, background, 0, n_others, walk.right, at + _ROW_WORDS)
+                    node += 1
                     continue
-                dead_below, is_leaf = len(walk.ancestors), nodes.feature[node] == LEAF
-                outputs = scratch.outputs[: nonzero_outputs(nodes, node, scratch.outputs)]
-                if is_leaf and not len(outputs):
-                    continue
-                arrive(nodes, paths, walk, node, n_rows)
-                arrive(nodes, paths, reference.walk, node, room)
-                failed, theirs = walk.failed[depth], reference.walk.failed[depth]
-                most = -1 if is_leaf else 1
-                found = _meet(paths.gate, failed, n_rows, theirs, count, most, scratch)
-                if not found:
-                    dead_below = depth
-                    continue
-                if not is_leaf:
-                    split(nodes, paths, walk, node, columns, start, n_rows)
-                    split(nodes, paths, reference.walk, node, reference.columns, 0, room)
-                    continue
-                _weigh_pairs(paths, node, failed, reference, chances, pairs, found, scratch)
-                for row in range(0, n_rows, NARROW):
-                    _transpose(scratch, row, 2 + n_slots if pairs else 1, n_slots)
-                    for slot in range(paths.gate, n_slots):
-                        for other in range(paths.gate if pairs else slot, slot + 1):
-                            first = cell(walk, slot, other, pairs) * paths.n_outputs
-                            first += nodes.first_output[tree]
-                            credit = _credit(scratch, failed, row, slot, other)
-                            credit_rows(nodes, node, outputs, out, first, start + row, credit)
-                    store(scratch.lost[0], row, splat(0.0, NARROW))
-                    store(scratch.lost[1], row, splat(0.0, NARROW))
+                # With several outputs, the values are applied when the sums move, after each leaf.
+                if is_reached:
+                    value = item(nodes.value, node) if width == 1 else 1.0
+                    for other in range(0, n_others, NARROW):
+                        store(sums.weights, other, load(weights, other, NARROW) * value)
+                    count = _queue_masks(walk.alive, depth, n_rows, n_others, sums)
+                    n_summed = item(paths.n_slots, node) + 0
+                    _weigh_pairs(walk.failed[depth], n_summed, count, pairs, chances, sums)
+                leaf, node = node, item(paths.end, node) + 0
+                n_kept = item(paths.n_slots, node) + 0 if node < end and width == 1 else paths.gate
+                if n_summed > n_kept:
+                    at = nodes.first_output[tree] * out.shape[1] + start
+                    _move(sums, paths, n_kept, n_summed, n_rows, nodes.value[leaf], out, at)
+                    n_summed = n_kept
+
+
+@helper
+def _arrive(paths: Paths, walk: Walk, depth: int, n_rows: int, n_others: int) -> bool:
+    """Follow the edge to the node at `depth`, and say whether any pair of rows is left."""
+    if depth == 0:
+        return True
+    _, right, failing, failed, alive = walk
+    parent = item(walk.ancestors, depth - 1)
+    wrong = -np.int64(item(walk.ancestors, depth) != parent + 1)
+    slot, earlier = item(paths.slot, parent), item(paths.previous, parent) * _WORDS
+    is_gate, n_lines = slot < paths.gate, failed.shape[1]
+    for first, count in ((0, n_rows), (ROWS + 0, n_others)):
+        for row in range(first, first + count, WORD):
+            before = item(failing, earlier + (row >> 6))
+            now = before | (item(right, (depth - 1) * _WORDS + (row >> 6)) ^ wrong)
+            failing[_index(depth * _WORDS + (row >> 6))] = now
+            new = 0 if is_gate else now ^ before
+            for line in range(n_lines):
+                step = (line == 0) | (line == 1 + (slot >> 4)) << (slot & 15)
+                at = (depth * n_lines + line) * _BOTH + row
+                above = load(failed, at - n_lines * _BOTH, WORD)
+                store(failed, at, where(new, above + step, above))
+
+    found = 0
+    for word in range((n_others + WORD - 1) >> 6):
+        passing = 0 if is_gate else ~item(failing, depth * _WORDS + _ROW_WORDS + word)
+        for row in range(0, n_rows, WORD):
+            at = (depth * alive.shape[1] + word) * ROWS + row
+            above = load(alive, at - alive.shape[1] * ROWS, WORD)
+            left = where(item(failing, depth * _WORDS + (row >> 6)), above & passing, above)
+            store(alive, at, left)
+            found |= nonzero_bits(left)
+    return found != 0
+
+
+@helper
+def _queue_masks(alive: Array, depth: int, n_rows: int, n_others: int, sums: Sums) -> int:
+    """Start the queue with a leaf's words, and return its length."""
+    count = 0
+    for word in range((n_others + WORD - 1) >> 6):
+        at = (depth * alive.shape[1] + word) * ROWS
+        for first in range(0, n_rows, WORD):
+            rows = nonzero_bits(load(alive, at + first, WORD))
+            while rows:
+                row = first + lowest_bit(rows)
+                sums.queue[_index(count)] = item(alive, at + row)
+                sums.queue[_index(count + 1)] = word * WORD * ROWS + row
+                rows &= rows - 1
+                count += 2
+    return count
+
+
+@helper
+def _weigh_pairs(
+    failed: Array, n_slots: int, count: int, pairs: bool | None, chances: Array, sums: Sums
+) -> None:
+    """Add the credits of all pairs in the queue, of length `count`, to `sums.credits`.
+
+    A mask gives up its lowest bit and joins the queue again, so no branch depends on the data.
+    """
+    queue, size = sums.queue, chances.shape[1]
+    for line in range(1 if pairs is None else 1 + n_slots):
+        own, shift = (1 + ((line - 1) >> 4)) * _BOTH, (line - 1) & 15
+        for vector in range(((line - 1 if line else n_slots) + _SLOTS - 1) >> 4):
+            bits, credits = failed[1 + vector], sums.credits[line, vector]
+            head, tail = 0, count
+            while head < tail:
+                mask, origin = item(queue, head), item(queue, head + 1)
+                row, other = origin & (ROWS - 1), origin // ROWS + lowest_bit(mask)
+                mask &= mask - 1
+                queue[_index(tail)], queue[_index(tail + 1)] = mask, origin
+                head, tail = head + 2, tail + 2 * (mask != 0)
+
+                weight = item(sums.weights, other)
+                a, b = item(failed, ROWS + other) + 2, item(failed, row) + 2
+                if pairs is not None and line:
+                    in_a = (item(failed, own + ROWS + other) >> shift) & 1
+                    in_b = (item(failed, own + row) >> shift) & 1
+                    a, b, weight = a - in_a, b - in_b, weight * (in_a - in_b)
+                at = (a - 1) * size + b
+                gain, loss = weight * item(chances, at), weight * item(chances, at + size - 1)
+                change = where(item(bits, ROWS + other), splat(gain, _SLOTS), 0.0)
+                add_to(credits, row * _SLOTS, where(item(bits, row), change - loss, change))
+
+
+@helper
+def _move(
+    sums: Sums,
+    paths: Paths,
+    n_kept: int,
+    n_slots: int,
+    n_rows: int,
+    values: Array,
+    out: Array,
+    offset: int,
+) -> None:
+    """Move the credits of the slots from `n_kept` on to `out`, whose rows start at `offset`."""
+    credits, pairs = sums.credits, len(sums.credits) > 1
+    for line in range(min(len(credits), 1 + n_slots)):
+        low, high = (paths.gate, line - 1) if line else (n_kept, n_slots)
+        if 0 < line <= n_kept:
+            continue
+        for slot in range(low & -NARROW, high, NARROW):
+            first = (line * credits.shape[1] + (slot >> 4)) * credits.shape[2] * _SLOTS + (
+                slot & 15
+            )
+            kept = (1 << max(low - slot, 0)) - 1
+            for row in range(0, n_rows, NARROW):  # Turn rows of slots into slots of rows.
+                at = first + row * _SLOTS
+                columns = load_columns(credits, at, sums.row_starts, 0)
+                for i in range(NARROW):
+                    store(sums.turned, i * ROWS + row, columns[i])
+                    store(credits, at, where(kept, load(credits, at, NARROW), 0.0))
+                    at += _SLOTS
+            for other in range(max(low, slot), min(high, slot + NARROW)):
+                target = cell(sums.groups[other], sums.groups[line - 1 if line else other], pairs)
+                for k in range(len(values)):
+                    value = values[k] if len(values) > 1 else 1.0
+                    at = (target * paths.n_outputs + k) * out.shape[1] + offset
+                    for row in range(0, n_rows if value else 0, NARROW):
+                        credit = load(sums.turned, (other - slot) * ROWS + row, NARROW)
+                        add_to(out, at + row, credit * value)

@@ -1,9 +1,7 @@
-"""The "tree_path" value function for very few rows, in time linear in the size of a tree.
+"""The "tree_path" value function for very few rows.
 
-`path_dependent` derives the integral, and fills the vector lanes with rows. Here they hold its
-quadrature points. The product P(t) is carried down the tree: an edge multiplies its group's factor
-in and divides the earlier one out. The leaves' P are then summed on the way up, and each edge
-credits its group with the change in u.
+`path_dependent` derives the formulas, and fills the vector lanes with rows. Here they hold the
+quadrature points, and no branch depends on the shape of the tree.
 """
 
 from typing import NamedTuple
@@ -11,109 +9,139 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_xai._models.trees.nodes import LEAF, Nodes, goes_right
-from sklearn_xai._models.trees.shapley.paths import Paths
+from sklearn_xai._models.trees.shapley.paths import Block, Paths, left_share
 from sklearn_xai._utils.compile import helper, kernel
-from sklearn_xai._utils.simd import NARROW, add_to, aligned_zeros, load, splat, store, total
+from sklearn_xai._utils.simd import (
+    NARROW,
+    add_to,
+    aligned_zeros,
+    item,
+    load,
+    splat,
+    store,
+    total,
+    where,
+)
 from sklearn_xai._utils.types import Array
 
-_PRODUCT, _INVERSE, _SUM, _NODE = 0, NARROW, 2 * NARROW, 3 * NARROW
-_TINY = 1e-150  # A factor is zero only where the product is; this keeps 0 / 0 away.
+_REACH_OR_MEAN, _CHANCE, _WEIGHT, _NODE = 0, NARROW, 2 * NARROW, 3 * NARROW
+_index = np.uint64  # Spares numba's test for negative indices.
 
 
 class Scratch(NamedTuple):
-    """All but `credits` are indexed from a tree's root."""
+    """Nodes are counted from a tree's root."""
 
     splits: Array
-    passes: Array
-    """Whether the row passes all of the parent's group's splits on the way to a node."""
+    of_nodes: Array
+    """(nodes, 2): whether the row passes all of the parent's group's splits on the way to a node,
+    and the share of the cover that does."""
+    of_path: Array
+    """The same for the current node's ancestors, by depth."""
     vectors: Array
-    """For each node: P, one over its group's factor, and the sum over its leaves."""
+    """For each node: P and later H, then f, and what H(left) − H(right) is multiplied by."""
     credits: Array
 
 
-def new_scratch(n_nodes: int, n_cells: int) -> Scratch:
-    vectors = aligned_zeros((n_nodes + n_cells, _NODE)).ravel()
-    of_nodes, credits = vectors[: n_nodes * _NODE], vectors[n_nodes * _NODE :]
-    return Scratch(np.empty(n_nodes, dtype=np.uint32), np.empty(n_nodes), of_nodes, credits)
-
-
-@helper
-def _descend(
-    nodes: Nodes, paths: Paths, root: int, n_splits: int, values: Array, t: Array, scratch: Scratch
-) -> None:
-    """Carry P from the root to every node, at the points `t`."""
-    vectors = scratch.vectors
-    for split in scratch.splits[:n_splits]:
-        node = np.uint64(root + split)
-        feature, before = np.uint64(nodes.feature[node]), np.uint64(paths.previous[node] - root)
-        right = np.float64(goes_right(nodes, root + split, values[feature]))
-        product = load(vectors, split * _NODE + _PRODUCT, NARROW)
-        is_skipped = paths.group[feature] < 0
-        if not is_skipped:
-            product = product * load(vectors, np.int64(before) * _NODE + _INVERSE, NARROW)
-        for child, goes in ((split + 1, 1 - right), (np.int64(nodes.right[node]) - root, right)):
-            passes = scratch.passes[np.uint64(child)] = goes * scratch.passes[before]
-            share = passes if is_skipped else paths.share[np.uint64(root + child)]
-            factor = t * (passes - share) + share
-            store(vectors, child * _NODE + _PRODUCT, product * factor)
-            store(vectors, child * _NODE + _INVERSE, 1.0 / (factor + _TINY))
-
-
-@helper
-def _slope(paths: Paths, root: int, node: int, scratch: Scratch) -> Array:
-    """u of the group whose split leads to a node."""
-    gap = scratch.passes[np.uint64(node)] - paths.share[np.uint64(root + node)]
-    return load(scratch.vectors, node * _NODE + _INVERSE, NARROW) * gap
-
-
-@helper
-def _ascend(
-    nodes: Nodes, paths: Paths, root: int, n_splits: int, k: int, output: int, scratch: Scratch
-) -> None:
-    """Sum P times the leaves' k-th values upwards, and credit each split's group."""
-    vectors = scratch.vectors
-    for split in scratch.splits[:n_splits][::-1]:
-        node = np.uint64(root + split)
-        both, credit = splat(0.0, NARROW), splat(0.0, NARROW)
-        for child in (split + 1, np.int64(nodes.right[node]) - root):
-            at = np.uint64(root + child)
-            is_leaf = nodes.feature[at] == LEAF
-            below = load(vectors, child * _NODE + (_PRODUCT if is_leaf else _SUM), NARROW)
-            below = below * (nodes.value[at, np.uint64(k)] + (not is_leaf))
-            both, credit = both + below, credit + below * _slope(paths, root, child, scratch)
-        store(vectors, split * _NODE + _SUM, both)
-        group = paths.group[np.uint64(nodes.feature[node])]
-        if group >= 0:
-            credit = credit - both * _slope(paths, root, paths.previous[node] - root, scratch)
-            add_to(scratch.credits, (group * paths.n_outputs + output) * NARROW, credit)
+def new_scratch(n_nodes: int, n_depths: int, n_cells: int) -> Scratch:
+    return Scratch(
+        np.empty(n_nodes, dtype=np.int32),
+        np.ones((n_nodes, 2)),
+        np.empty((n_depths, 2)),
+        aligned_zeros((n_nodes, _NODE)),
+        aligned_zeros((n_cells, NARROW)),
+    )
 
 
 @kernel
 def add_rows(
     nodes: Nodes,
     paths: Paths,
+    cover: Array,
     trees: Array,
-    rows: Array,
+    block: Block,
     rules: Array,
     scratch: Scratch,
     out: Array,
 ) -> None:
-    """Add the values of `rows` (n_rows, n_features) to `out`."""
-    for row in range(len(rows)):
+    """Add the values of a block of rows to `out`."""
+    for row in range(block.count):
         for tree in trees:
-            root, n_splits, n_slots = nodes.roots[tree] + 0, 0, 0
-            for node in range(np.uint64(root), np.uint64(nodes.roots[tree + 1])):
-                scratch.splits[np.uint64(n_splits)] = np.int64(node) - root
-                n_splits += nodes.feature[node] != LEAF
-                n_slots = max(n_slots, paths.n_slots[node] - paths.gate)
-            rule, scratch.passes[0] = rules[(n_slots + 1) >> 1], 1.0
-            store(scratch.vectors, _INVERSE, splat(1.0, NARROW))
-            for point in range(0, (n_slots + 1) >> 1, NARROW):
-                store(scratch.vectors, _PRODUCT, load(rule[1], point, NARROW))
-                t = load(rule, point, NARROW)
-                _descend(nodes, paths, root, n_splits, rows[row], t, scratch)
+            root, n_splits = nodes.roots[tree] + 0, 0
+            for node in range(root, nodes.roots[tree + 1]):
+                scratch.splits[_index(n_splits)] = node - root
+                n_splits += item(nodes.feature, node) != LEAF
+            n_points = (paths.tree_slots[tree] - paths.gate + 1) >> 1
+            for point in range(0, n_points, NARROW):
+                at = 2 * n_points * rules.shape[2] + point
+                store(scratch.vectors, _REACH_OR_MEAN, load(rules, at + rules.shape[2], NARROW))
+                t = load(rules, at, NARROW)
+                _descend(nodes, paths, cover, root, n_splits, block.values, row, t, scratch)
                 for k in range(nodes.value.shape[1]):
                     _ascend(nodes, paths, root, n_splits, k, nodes.first_output[tree] + k, scratch)
         for cell in range(len(out)):
             out[cell, row] += total(load(scratch.credits, cell * NARROW, NARROW))
             store(scratch.credits, cell * NARROW, splat(0.0, NARROW))
+
+
+@helper
+def _descend(
+    nodes: Nodes,
+    paths: Paths,
+    cover: Array,
+    root: int,
+    n_splits: int,
+    columns: Array,
+    row: int,
+    t: Array,
+    scratch: Scratch,
+) -> None:
+    """Carry P from the root to every node, at the points `t`."""
+    splits, of_nodes, of_path, vectors, _ = scratch
+    for i in range(n_splits):
+        split = item(splits, i)
+        node = root + split
+        feature, earlier = item(nodes.feature, node), 2 * item(paths.previous, node)
+        store(of_path, 2 * item(paths.depth, node), load(of_nodes, 2 * split, 2))
+        passed, s = item(of_path, earlier), item(of_path, earlier + 1)
+        value, r = (
+            item(columns, feature * columns.shape[1] + row),
+            left_share(nodes.right, cover, node),
+        )
+        passed_left = passed * (1 - goes_right(nodes, node, value))
+        left, right = _index(split + 1), _index(item(nodes.right, node) - root)
+        of_nodes[left, 0], of_nodes[right, 0] = passed_left, passed - passed_left
+        of_nodes[left, 1], of_nodes[right, 1] = s * r, s * (1 - r)
+
+        gap, s = passed_left - passed * r, s * (item(paths.group, feature) >= 0)
+        inverse = 1.0 / (t + (1.0 - t) * s)
+        reach, chance = load(vectors, split * _NODE + _REACH_OR_MEAN, NARROW), t * inverse * gap + r
+        store(vectors, split * _NODE + _CHANCE, chance)
+        store(vectors, split * _NODE + _WEIGHT, reach * (inverse * inverse * (gap * s)))
+        store(vectors, np.int64(left) * _NODE + _REACH_OR_MEAN, reach * chance)
+        store(vectors, np.int64(right) * _NODE + _REACH_OR_MEAN, reach * (1.0 - chance))
+
+
+@helper
+def _ascend(
+    nodes: Nodes, paths: Paths, root: int, n_splits: int, k: int, output: int, scratch: Scratch
+) -> None:
+    """Average the leaves' k-th values upwards, and credit each split's group."""
+    vectors = scratch.vectors
+    for i in range(n_splits - 1, -1, -1):
+        split = item(scratch.splits, i)
+        on_right = _mean(nodes, vectors, root, item(nodes.right, root + split) + 0, k)
+        change = _mean(nodes, vectors, root, root + split + 1, k) - on_right
+        chance = load(vectors, split * _NODE + _CHANCE, NARROW)
+        store(vectors, split * _NODE + _REACH_OR_MEAN, on_right + chance * change)
+        group = item(paths.group, item(nodes.feature, root + split))
+        if group >= 0:
+            credit = load(vectors, split * _NODE + _WEIGHT, NARROW) * change
+            add_to(scratch.credits, (group * paths.n_outputs + output) * NARROW, credit)
+
+
+@helper
+def _mean(nodes: Nodes, vectors: Array, root: int, node: int, k: int) -> Array:
+    """H of a node. A leaf's is its value."""
+    stored = load(vectors, (node - root) * _NODE + _REACH_OR_MEAN, NARROW)
+    is_split = np.int64(item(nodes.feature, node) != LEAF)
+    return where(-is_split, stored, item(nodes.value, node * nodes.value.shape[1] + k))

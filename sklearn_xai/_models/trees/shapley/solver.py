@@ -13,11 +13,10 @@ import numpy as np
 from sklearn_xai._models.trees.ensemble import Ensemble
 from sklearn_xai._models.trees.shapley import entries, marginal, one_row, path_dependent, tables
 from sklearn_xai._models.trees.shapley.costs import Costs, TreeBatch
-from sklearn_xai._models.trees.shapley.paths import Walk, add_cover_mean, find_paths, new_walk
+from sklearn_xai._models.trees.shapley.paths import Block, add_cover_mean, find_paths, row_stride
 from sklearn_xai._shapley.game import interaction_matrices
 from sklearn_xai._utils.batches import (
     BATCH_CELLS,
-    CACHE_CELLS,
     batch_size,
     batches,
     stop_if_abandoned,
@@ -25,12 +24,10 @@ from sklearn_xai._utils.batches import (
 from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.lazy import Lazy
 from sklearn_xai._utils.quadrature import order_chances, rules_up_to
-from sklearn_xai._utils.simd import NARROW, WIDE, aligned_zeros, padded
+from sklearn_xai._utils.simd import NARROW, WORD, aligned_zeros
 from sklearn_xai._utils.types import Array, Rows
 
-_WALK_ROWS = 512
-_REFERENCE_ROWS = 1024
-"""The widths of the kernels' scratch space, for explained rows and for background rows."""
+_TABLED_BACKGROUND_ROWS = 2048
 
 
 class TreeShapley:
@@ -46,11 +43,11 @@ class TreeShapley:
         self.ensemble = ensemble
         self.groups, self.paths = find_paths(ensemble, group_of_column)
         self.n_depths = int(self.paths.depth.max(initial=0)) + 1
-        self.n_slots = int(self.paths.n_slots.max(initial=0))
+        self.n_slots = int(self.paths.tree_slots.max(initial=0))
         self.most_nodes = int(np.diff(ensemble.nodes.roots).max(initial=0))
         self.chances = order_chances(self.n_slots)
         if background is None:
-            self.weights, self.rules = np.zeros(0), rules_up_to(self.n_slots)
+            self.weights, self.rules = np.zeros(0), rules_up_to(self.n_slots, path_dependent.POINTS)
         else:
             self.background, self.weights = background
         self._costs: list[Lazy[Costs]] = [Lazy(), Lazy()]
@@ -60,7 +57,7 @@ class TreeShapley:
     def kept_cells(self) -> int:
         """The size of the tables that stay in memory between calls."""
         costs = self.costs(pairs=False)
-        return int(costs.n_entries[costs.is_resident].sum())
+        return int(costs.layout.n_entries[costs.is_resident].sum())
 
     def cover_mean(self) -> Array:
         """The base value of "tree_path"."""
@@ -104,25 +101,23 @@ class TreeShapley:
 
     def _run(self, pairs: bool, task: tuple[Array, TreeBatch]) -> Array:
         """One task's share of the values or interactions, for the groups that the trees use."""
-        columns, trees = task
-        n_rows = columns.shape[1]
-        room = padded(n_rows, NARROW if n_rows <= WIDE - NARROW else WIDE)
-        # A stride of a large power of two would map all of a row's cells to one cache set.
-        room += NARROW * (room % 128 == 0)
+        block, trees = Block.of(task[0]), task[1]
+        n_rows = block.count
+        room = row_stride(n_rows, NARROW if n_rows <= WORD else WORD)
         out = aligned_zeros((self._n_cells(pairs) * self.paths.n_outputs, room))
         if len(trees.resident):
             resident = np.flatnonzero(self.costs(pairs).is_resident)
             kept = self._resident.get(lambda: self._build(resident, pairs))
-            self._look_up(trees.resident, columns, pairs, kept, np.zeros(0), out)
+            self._look_up(trees.resident, block, pairs, kept, np.zeros(0), out)
         if len(trees.tabled):
             built = self._build(trees.tabled, pairs)
-            self._look_up(trees.tabled, columns, pairs, built, np.zeros(0), out)
+            self._look_up(trees.tabled, block, pairs, built, np.zeros(0), out)
         if len(trees.direct):
             add = self._add_marginal if len(self.weights) else self._add_tree_path
-            add(trees.direct, columns, pairs, out)
+            add(trees.direct, block, pairs, out)
         if len(trees.row_by_row):
-            scratch = one_row.new_scratch(self.most_nodes, len(out))
-            arguments = trees.row_by_row, np.ascontiguousarray(columns.T), self.rules, scratch
+            scratch = one_row.new_scratch(self.most_nodes, self.n_depths, len(out))
+            arguments = self.ensemble.cover, trees.row_by_row, block, self.rules, scratch
             one_row.add_rows(self.ensemble.nodes, self.paths, *arguments, out)
         cells = out[:, :n_rows].T.reshape(n_rows, -1, self.paths.n_outputs)
         return interaction_matrices(cells, len(self.groups)) if pairs else cells
@@ -131,60 +126,49 @@ class TreeShapley:
         count = len(self.groups)
         return count * (count + 1) // 2 if pairs else count
 
-    def _walk(self, n_rows: int) -> Walk:
-        return new_walk(self.n_depths, self.n_slots, min(padded(n_rows, WIDE), _WALK_ROWS))
+    def _add_tree_path(self, trees: Array, block: Block, pairs: bool, out: Array) -> None:
+        nodes, paths, cover = self.ensemble.nodes, self.paths, self.ensemble.cover
+        walk, width = path_dependent.new_walk(self.n_depths), nodes.value.shape[1]
+        slots = path_dependent.new_slots(self.n_slots, width) if pairs or width > 1 else None
+        arguments = trees, block, pairs, self.rules, walk, slots
+        path_dependent.add_rows(nodes, paths, cover, *arguments, out)
 
-    def _add_tree_path(self, trees: Array, columns: Array, pairs: bool, out: Array) -> None:
-        nodes, walk = self.ensemble.nodes, self._walk(columns.shape[1])
-        width = nodes.value.shape[1]
-        scratch = path_dependent.new_scratch(self.n_slots, self.rules.shape[2], width)
-        arguments = trees, columns, pairs, self.rules, walk, scratch
-        path_dependent.add_rows(nodes, self.paths, *arguments, out)
-
-    def _add_marginal(self, trees: Array, columns: Array, pairs: bool, out: Array) -> None:
+    def _add_marginal(self, trees: Array, block: Block, pairs: bool, out: Array) -> None:
         """Add the "marginal" values of deep trees, for one block of the background at a time."""
-        per_row = marginal.n_lines(self.n_slots, pairs) * self.n_slots
-        n_rows = min(columns.shape[1], batch_size(per_row + 1, 2 * CACHE_CELLS) + 1)
-        nodes, walk = self.ensemble.nodes, self._walk(n_rows)
-        sizes = walk.right.shape[1], _REFERENCE_ROWS, self.n_slots, nodes.value.shape[1]
-        scratch = marginal.new_scratch(*sizes, pairs)
-        for others, weights in self._background_blocks():
-            room = padded(len(weights), marginal.BATCH)
-            others = others.take(np.arange(room), axis=1, mode="clip")
-            their_walk = new_walk(self.n_depths, self.n_slots, room)
-            reference = marginal.Reference(others, weights, their_walk)
-            arguments = trees, columns, pairs, self.chances, reference, walk, scratch
-            marginal.add_rows(nodes, self.paths, *arguments, out)
+        walk = marginal.new_walk(self.n_depths, self.n_slots)
+        sums = marginal.new_sums(block.count, self.n_slots, pairs)
+        for others, weights in self._background_blocks(marginal.BACKGROUND_ROWS):
+            weights = np.append(weights, np.zeros(NARROW))
+            arguments = trees, block, others, weights, pairs or None, self.chances, walk, sums
+            marginal.add_rows(self.ensemble.nodes, self.paths, *arguments, out)
 
-    def _background_blocks(self) -> Iterator[tuple[Array, Array]]:
-        for rows in batches(len(self.weights), _REFERENCE_ROWS):
+    def _background_blocks(self, size: int) -> Iterator[tuple[Block, Array]]:
+        for rows in batches(len(self.weights), size):
             stop_if_abandoned()
-            yield self.ensemble.columns(self.background[rows]), self.weights[rows]
+            yield Block.of(self.ensemble.columns(self.background[rows])), self.weights[rows]
 
     def _build(self, trees: Array, pairs: bool) -> tables.Tables:
         """Build some trees' tables: sum the background's weights, then compute the entries."""
-        costs = self.costs(pairs)
-        built = costs.empty_tables(trees, with_mass=len(self.weights) > 0)
-        for others, weights in self._background_blocks():
+        nodes, layout = self.ensemble.nodes, self.costs(pairs).layout
+        built = layout.empty_tables(trees, with_mass=len(self.weights) > 0)
+        for others, weights in self._background_blocks(_TABLED_BACKGROUND_ROWS):
             self._look_up(trees, others, pairs, built, weights, np.zeros((0, 0)))
-        scratch = entries.new_scratch(int(costs.n_bits[trees].max()))
-        nodes, walk = self.ensemble.nodes, self._walk(1)
-        entries.fill(nodes, self.paths, trees, pairs, self.chances, built, walk, scratch)
+        sizes = int(self.paths.tree_slots[trees].max()), int(layout.longest[trees].max())
+        scratch = entries.new_scratch(self.n_depths, *sizes)
+        arguments = trees, pairs or None, entries.weightings(self.chances), built, scratch
+        entries.fill(nodes, self.paths, self.ensemble.cover, *arguments)
         return built
 
     def _look_up(
         self,
         trees: Array,
-        columns: Array,
+        block: Block,
         pairs: bool,
         built: tables.Tables,
         weights: Array,
         out: Array,
     ) -> None:
         """Call `tables.look_up` with fresh scratch space."""
-        nodes, walk = self.ensemble.nodes, self._walk(columns.shape[1])
-        index = np.empty(_WALK_ROWS, dtype=np.uint32)
-        targets = np.empty(tables.MAX_BITS**2 * nodes.value.shape[1], dtype=np.int64)
-        tables.look_up(
-            nodes, self.paths, trees, columns, pairs, built, weights, walk, index, targets, out
-        )
+        nodes = self.ensemble.nodes
+        walk = tables.new_walk(self.n_depths, nodes.value.shape[1])
+        tables.look_up(nodes, self.paths, trees, block, pairs, built, weights, walk, out)

@@ -1,9 +1,10 @@
 """SHAP values of shallow trees, by looking each row up in tables that are computed beforehand.
 
 A leaf's values depend only on which of its slots a row fails (see `paths`), and a short path has
-few such patterns. A table belongs to a split with a leaf for a child, and holds both its leaves'
-values. Its index is the slots that a row fails above the split, and then the side that it takes
-there. A symmetric (oblivious) tree has one table, whose index is the side taken at each level.
+few such patterns. A table covers some splits and the leaves just below them: a whole subtree if
+that is small, and else one split. Its index is the slots that a row fails above the first split,
+and then the side that it takes at each. A symmetric (oblivious) tree has one table, whose index is
+the side taken at each level.
 
 The background enters only as its weight on each index, so the cost is rows plus background and not
 their product.
@@ -13,21 +14,35 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_xai._models.trees.nodes import LEAF, Nodes, is_categorical
-from sklearn_xai._models.trees.shapley.paths import Paths, Walk, cell, enter
+from sklearn_xai._models.trees.nodes import LEAF, Nodes
+from sklearn_xai._models.trees.shapley.paths import Block, Paths, cell, split_rows
 from sklearn_xai._utils.compile import helper, kernel
-from sklearn_xai._utils.simd import NARROW, add_to, load_columns, prefetch
+from sklearn_xai._utils.simd import (
+    NARROW,
+    WORD,
+    add_to,
+    aligned_zeros,
+    item,
+    load_columns,
+    prefetch,
+    splat,
+    store,
+    where,
+)
 from sklearn_xai._utils.types import Array
 
 MAX_BITS = 18
-_AHEAD = 1024
+_ROWS = 1024
+_WORDS = _ROWS // WORD
 
 
 class Tables(NamedTuple):
     """The tables of some trees, in the order of their nodes."""
 
-    is_oblivious: Array
-    """bool (n_trees,)."""
+    n_splits: Array
+    """uint8 (n_nodes,): how many splits from a node on its table covers; 0 if none starts there."""
+    length: Array
+    """int32 (n_nodes,): the numbers in that table's entry for each index."""
     entry_start: Array
     """int64 (n_trees,): where a tree's tables begin in `entries`."""
     entries: Array
@@ -37,90 +52,48 @@ class Tables(NamedTuple):
     """The background's weight on each table's indices; empty for "tree_path"."""
 
 
-@helper
-def has_leaf_child(nodes: Nodes, node: int) -> bool:
-    is_split = nodes.feature[node] != LEAF
-    return is_split and (
-        nodes.feature[node + 1] == LEAF or nodes.feature[nodes.right[node]] == LEAF
+class Walk(NamedTuple):
+    """Where a walk stands. A table's splits follow the ancestors of its first one."""
+
+    splits: Array
+    groups: Array
+    """The groups of the slots above a table, and then the others that it splits on."""
+    right: Array
+    """(splits * _WORDS,): the rows that go right."""
+    terms: Array
+    """(splits, 2): all ones if the rows that go left get a bit in their index, and that bit."""
+    index: Array
+    targets: Array
+    """For each column of a table, the offset of its row of `out`."""
+
+
+def new_walk(n_depths: int, width: int) -> Walk:
+    n_splits = n_depths + MAX_BITS
+    return Walk(
+        *np.zeros((2, n_splits), dtype=np.int64),
+        np.zeros(n_splits * _WORDS, dtype=np.int64),
+        np.zeros((n_splits, 2), dtype=np.int64),
+        aligned_zeros((_ROWS,), np.uint32),
+        np.zeros(MAX_BITS**2 * width, dtype=np.int64),
     )
 
 
 @helper
-def row_length(nodes: Nodes, paths: Paths, leaf: int, pairs: bool) -> int:
-    """How many numbers a leaf's table holds for each index."""
-    count = paths.n_slots[leaf] - paths.gate
-    return (count * (count + 1) >> 1 if pairs else count) * nodes.value.shape[1]
-
-
-@helper
-def _first_leaf(nodes: Nodes, node: int) -> int:
-    while nodes.feature[node] != LEAF:
-        node += 1
-    return node
-
-
-@helper
-def is_symmetric(nodes: Nodes, paths: Paths, tree: int) -> bool:
-    """Whether all nodes of each level have the same split, as in CatBoost."""
-    root = nodes.roots[tree] + 0
-    n_levels = _first_leaf(nodes, root) - root
-    for node in range(root, nodes.roots[tree + 1]):
-        twin = root + min(paths.depth[node], n_levels)
-        if nodes.feature[node] != nodes.feature[twin]:
-            return False
-        if nodes.feature[node] != LEAF and not _same_split(nodes, node, twin):
-            return False
-    return n_levels > 0
-
-
-@helper
-def _same_split(nodes: Nodes, one: int, other: int) -> bool:
-    a, b = nodes.category_start[one], nodes.category_start[other]
-    n_words = nodes.category_start[one + 1] - a
-    same = n_words == nodes.category_start[other + 1] - b
-    for word in range(n_words if same else 0):
-        same &= nodes.category_bits[a + word] == nodes.category_bits[b + word]
-    same &= is_categorical(nodes, one) or nodes.threshold[one] == nodes.threshold[other]
-    return same and nodes.missing_left[one] == nodes.missing_left[other]
-
-
-@kernel
-def measure(nodes: Nodes, paths: Paths, pairs: bool, is_oblivious: Array, sizes: Array) -> None:
-    """Measure the tables that each tree would need.
-
-    The rows of `sizes` get the most bits of an index, and the counts of indices, of entries, of
-    entries written while building, of vectors read per row, and of all leaves' slots.
-    """
-    for tree in range(len(is_oblivious)):
-        root = nodes.roots[tree] + 0
-        is_oblivious[tree] = is_symmetric(nodes, paths, tree)
-        for node in range(root, nodes.roots[tree + 1]):
-            sizes[5, tree] += paths.n_slots[node] * (nodes.feature[node] == LEAF)
-            if has_leaf_child(nodes, node):
-                n_bits = (paths.depth[node] if is_oblivious[tree] else paths.n_slots[node]) + 1
-                n_indices = 1 << min(n_bits, MAX_BITS)
-                length = row_length(nodes, paths, node + 1, pairs)
-                sizes[3, tree] += 2 * n_indices * (length + NARROW)
-                if not is_oblivious[tree] or sizes[1, tree] == 0:
-                    sizes[0, tree] = max(sizes[0, tree], n_bits)
-                    sizes[1, tree] += n_indices
-                    sizes[2, tree] += n_indices * length
-                    sizes[4, tree] += (length + NARROW - 1) // NARROW
-
-
-@helper
-def _list_columns(
-    nodes: Nodes, paths: Paths, walk: Walk, tree: int, leaf: int, pairs: bool, targets: Array
+def list_splits(
+    feature: Array, paths: Paths, node: int, n_splits: int, splits: Array, groups: Array
 ) -> int:
-    """The row of `out` for each column of a leaf's table."""
-    count = 0
-    for slot in range(paths.gate, paths.n_slots[leaf]):
-        for other in range(paths.gate if pairs else slot, slot + 1):
-            first = cell(walk, slot, other, pairs) * paths.n_outputs + nodes.first_output[tree]
-            for k in range(nodes.value.shape[1]):
-                targets[count] = first + k
-                count += 1
-    return count
+    """Put `n_splits` splits from `node` on into a walk's lists, and return the count of groups."""
+    depth, n_groups = item(paths.depth, node), item(paths.n_slots, node) + 0
+    for place in range(depth, depth + n_splits):
+        while item(feature, node) == LEAF:
+            node += 1
+        splits[place], group = node, item(paths.group, item(feature, node))
+        groups[n_groups], column = group, paths.gate
+        while group >= 0 and item(groups, column) != group:
+            column += 1
+        n_groups += group >= 0 and column == n_groups
+        node += 1
+    return n_groups
 
 
 @kernel
@@ -128,72 +101,66 @@ def look_up(
     nodes: Nodes,
     paths: Paths,
     trees: Array,
-    columns: Array,
+    block: Block,
     pairs: bool,
     tables: Tables,
     weights: Array,
     walk: Walk,
-    index: Array,
-    targets: Array,
     out: Array,
 ) -> None:
     """Add the rows' entries to `out`; or, given their `weights`, add those to `tables.mass`."""
-    block = walk.right.shape[1]
+    splits, groups, right, terms, index, targets = walk
     for tree in trees:
-        root, is_oblivious = nodes.roots[tree] + 0, tables.is_oblivious[tree]
-        stop = _first_leaf(nodes, root) if is_oblivious else nodes.roots[tree + 1]
-        for start in range(0, columns.shape[1], block):
-            n_rows = min(block, columns.shape[1] - start)
+        for start in range(0, block.count, _ROWS):
+            n_rows, node = min(_ROWS, block.count - start), nodes.roots[tree] + 0
             entry_at, mass_at = tables.entry_start[tree], tables.mass_start[tree]
-            for node in range(root, stop):
-                if nodes.feature[node] == LEAF:
+            while node < nodes.roots[tree + 1]:
+                if item(nodes.feature, node) == LEAF:
+                    node += 1
                     continue
-                enter(nodes, paths, walk, node, columns, start, n_rows)
-                if not has_leaf_child(nodes, node):
+                depth, n_above = item(paths.depth, node), item(paths.n_slots, node)
+                n_splits, length = np.int64(item(tables.n_splits, node)), item(tables.length, node)
+                n_listed = n_splits + (n_splits == 0)
+                n_groups = list_splits(nodes.feature, paths, node, n_listed, splits, groups)
+                for place in range(depth, depth + n_listed):
+                    split_rows(
+                        nodes, item(splits, place), block, start, n_rows, right, place * _WORDS
+                    )
+                    terms[place, 0], terms[place, 1] = 0, 1 << n_above + place - depth
+                node = item(paths.end, node) if n_splits > 1 else node + 1
+                if not n_splits:
                     continue
-                length = _list_columns(nodes, paths, walk, tree, node + 1, pairs, targets)
-                step = 1 if len(weights) else length
-                n_bits = _index_rows(paths, walk, node, is_oblivious, n_rows, step, index)
-                # Kept tables are far larger than the cache; fetch ahead where most will be read.
-                is_first_pass = start == 0 and n_rows << 1 > 1 << n_bits
-                for ahead in range(0, length << n_bits if is_first_pass else 0, NARROW):
-                    prefetch(tables.entries, entry_at + _AHEAD + ahead)
+
+                for place in range(depth):
+                    terms[place, 0] = -np.int64(item(splits, place + 1) != item(splits, place) + 1)
+                    terms[place, 1] = 1 << item(paths.slot, item(splits, place))
+                for word in range((n_rows + WORD - 1) >> 6):
+                    found = splat(np.uint32(0), WORD)
+                    for place in range(depth + n_splits):
+                        rows = item(right, place * _WORDS + word) ^ item(terms, 2 * place)
+                        found = where(rows, found | item(terms, 2 * place + 1), found)
+                    store(index, word * WORD, found * (1 if len(weights) else length))
+
+                n_indices, count = 1 << n_above + n_splits, 0
                 for row in range(n_rows if len(weights) else 0):
                     tables.mass[mass_at + index[row]] += weights[start + row]
-                for column in range(0, 0 if len(weights) else length, NARROW):
-                    some = targets[column:length]
-                    _add_entries(tables.entries, entry_at + column, index, n_rows, some, out, start)
-                entry_at += length << n_bits
-                mass_at += 1 << n_bits
-
-
-@helper
-def _index_rows(
-    paths: Paths, walk: Walk, node: int, is_oblivious: bool, n_rows: int, step: int, index: Array
-) -> int:
-    """Each row's index times `step`. Returns the count of bits."""
-    depth = paths.depth[node]
-    top = depth if is_oblivious else paths.n_slots[node]
-    above, right = walk.failed[depth, 0], walk.right[depth]
-    low, high = np.uint32(0 if is_oblivious else step), np.uint32(step << top)
-    for row in range(n_rows):
-        index[row] = above[row] * low + right[row] * high
-    for level in range(depth if is_oblivious else 0):
-        right, high = walk.right[level], np.uint32(step << level)
-        for row in range(n_rows):
-            index[row] += right[row] * high
-    for row in range(n_rows, (n_rows + NARROW - 1) & -NARROW):
-        index[row] = 0
-    return top + 1
-
-
-@helper
-def _add_entries(
-    entries: Array, offset: int, index: Array, n_rows: int, targets: Array, out: Array, start: int
-) -> None:
-    """Add up to `NARROW` columns of each row's entry to the rows `targets` of `out`."""
-    for row in range(0, n_rows, NARROW):
-        found = load_columns(entries, offset, index, row)
-        for column in range(NARROW):
-            if column < len(targets):
-                add_to(out, targets[column] * out.shape[1] + start + row, found[column])
+                for column in range(paths.gate, 0 if len(weights) else n_groups):
+                    for other in range(paths.gate if pairs else column, column + 1):
+                        first = cell(item(groups, column), item(groups, other), pairs)
+                        first = first * paths.n_outputs + nodes.first_output[tree]
+                        for k in range(nodes.value.shape[1]):
+                            targets[count] = (first + k) * out.shape[1] + start
+                            count += 1
+                ahead = entry_at + length * n_indices
+                for first in range(0, count, NARROW):
+                    for row in range(0, n_rows, NARROW):
+                        # The tables are far larger than the cache, so fetch the next meanwhile.
+                        prefetch(tables.entries, ahead)
+                        prefetch(tables.entries, ahead + NARROW)
+                        ahead += 2 * NARROW
+                        columns = load_columns(tables.entries, entry_at + first, index, row)
+                        for i in range(NARROW):
+                            if first + i < count:
+                                add_to(out, item(targets, first + i) + row, columns[i])
+                entry_at += length * n_indices
+                mass_at += n_indices
