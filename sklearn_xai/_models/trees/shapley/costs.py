@@ -64,7 +64,7 @@ class Costs:
         n_leaves = (np.diff(nodes.roots) + 1) / 2
         n_slots = np.add.reduceat(paths.n_slots * (nodes.feature == LEAF), nodes.roots[:-1])
         n_slots = n_slots / n_leaves
-        n_values = np.count_nonzero(nodes.value) / n_leaves.sum()  # Of a leaf, without zeros.
+        n_values = np.count_nonzero(nodes.value) / max(n_leaves.sum(), 1)  # Of a leaf.
         width, n_lines = nodes.value.shape[1], n_slots / 2 if pairs else 1
         n_credits = (width > 1) * n_values * n_slots * n_lines / 4
         row_by_row = np.full(len(n_leaves), np.inf)
@@ -78,9 +78,10 @@ class Costs:
             if not pairs:
                 row_by_row = n_leaves * (35 + 15 * width) * np.ceil((n_points + 0.1) / NARROW)
 
+        # Merged tables are quicker, but more trees can keep theirs without them.
         for merge in (False,) if pairs else (True, False):
             layout = Layout.of(nodes, paths, pairs, merge)
-            fits = (layout.n_entries > 0) & (layout.n_entries <= _TASK_ENTRIES)
+            fits = ((layout.n_tables > 0) | (n_leaves == 1)) & (layout.n_entries <= _TASK_ENTRIES)
             steps = np.minimum(n_leaves, MAX_BITS * layout.n_tables)
             look_up = 0.25 * steps + 0.3 * layout.n_tables + 2.8 * layout.n_vectors
             build = layout.n_written + (0.3 * steps + 3 * layout.n_tables) * n_background
@@ -105,7 +106,7 @@ class Costs:
         walking = np.array([(block + WIDE) * self.direct, block * self.row_by_row])
         options = np.array([kept, built, *np.where(self.is_resident, np.inf, walking)])
         kind, bearable = options.argmin(axis=0), _SECOND_KERNEL * options.min(axis=0).sum()
-        if walking.sum(axis=1).min() <= bearable:
+        if walking.sum(axis=1).min() <= bearable:  # Prefer one kernel for all trees.
             kind[:] = 2 + walking.sum(axis=1).argmin()
         elif options[:2].min(axis=0).sum() <= bearable:
             kind = options[:2].argmin(axis=0)

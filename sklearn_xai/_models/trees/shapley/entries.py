@@ -40,9 +40,12 @@ class Scratch(NamedTuple):
     """As in the walk of `tables`."""
     columns: Array
     """The table's column for each of a leaf's slots."""
-    slots_of_bit: Array
-    slots_of_index: Array
+    meanings: Array
+    """(bits, 2): the slot that a row fails if a bit of its index is clear, and if it is set."""
+    failed: Array
+    """For each index, the slots that a row fails."""
     shares: Array
+    """For each slot, the share of the cover that passes its splits."""
     reach: Array
     """For each set of present slots, the chance that the absent ones let a row through."""
     sums: Array
@@ -54,7 +57,8 @@ class Scratch(NamedTuple):
 def new_scratch(n_depths: int, n_slots: int, length: int) -> Scratch:
     """Room for tables whose leaves have at most `n_slots`, and whose entries `length` numbers."""
     return Scratch(
-        *np.zeros((5, n_depths + MAX_BITS), dtype=np.int64),
+        *np.zeros((4, n_depths + MAX_BITS), dtype=np.int64),
+        np.zeros((MAX_BITS, 2), dtype=np.int64),
         np.empty(1 << MAX_BITS, dtype=np.int64),
         np.zeros(MAX_BITS + 1),
         np.zeros(1 << n_slots),
@@ -88,90 +92,106 @@ def fill(
     tables: Tables,
     scratch: Scratch,
 ) -> None:
-    """Compute the entries, which start at zero, from `tables.mass` or else from the covers."""
-    ancestors, bits, groups, columns, slots_of_bit, slots_of_index, shares, reach, sums, own = (
-        scratch
-    )
+    """Compute the entries, which start at zero, from `tables.mass` or else from the covers.
+
+    `pairs` is True for interactions and else None, for which numba compiles none of their code.
+    """
+    feature, ancestors = nodes.feature, scratch.ancestors
     for tree in trees:
         entry_at, mass_at = tables.entry_start[tree], tables.mass_start[tree]
         for first in range(nodes.roots[tree] + 0, nodes.roots[tree + 1]):
-            top, n_above = item(paths.depth, first), item(paths.n_slots, first)
-            n_splits, length = np.int64(item(tables.n_splits, first)), item(tables.length, first)
-            if item(nodes.feature, first) == LEAF:
+            if item(feature, first) == LEAF:
                 continue
-            n_listed, end = n_splits + (n_splits == 0), item(paths.end, first)
-            n_groups = list_splits(nodes.feature, paths, first, n_listed, ancestors, groups)
+            n_splits, length = np.int64(item(tables.n_splits, first)), item(tables.length, first)
+            list_splits(feature, paths, first, n_splits, ancestors, scratch.groups)
             if not n_splits:
                 continue
-            n_bits, n_seen, node = n_above + n_splits, 0, first
+            top, end = item(paths.depth, first), item(paths.end, first)
+            n_above, n_seen, node = item(paths.n_slots, first), 0, first
+            n_bits, room = n_above + n_splits, (length + NARROW - 1) & -NARROW
+            has_shared_bits = end - first > 2 * n_splits + 1  # A symmetric tree's levels do.
             while node < end:
                 depth = item(paths.depth, node)
                 ancestors[depth] = node
-                if item(nodes.feature, node) != LEAF:
-                    # Only a symmetric tree has more splits than bits: a level shares one.
-                    bits[depth] = n_above + (
-                        depth - top if end - first > 2 * n_splits + 1 else n_seen
-                    )
+                if item(feature, node) != LEAF:
+                    scratch.bits[depth] = n_above + (depth - top if has_shared_bits else n_seen)
                     n_seen += 1
                     node = item(paths.end, node) if n_splits == 1 and node > first else node + 1
                     continue
-
-                # A row fails `slots_of_index[index ^ code]`, where `code` is the leaf's own index.
-                n_slots, code = item(paths.n_slots, node) - paths.gate, 0
-                for bit in range(n_bits):
-                    slots_of_bit[bit], columns[bit], shares[bit] = (bit < n_above) << bit, bit, 1.0
-                for level in range(depth):
-                    split = item(ancestors, level)
-                    slot, is_right = (
-                        item(paths.slot, split),
-                        item(ancestors, level + 1) != split + 1,
-                    )
-                    share = left_share(nodes.right, cover, split)
-                    shares[slot] *= 1 - share if is_right else share
-                    if level >= top:
-                        slots_of_bit[item(bits, level)] = 1 << slot
-                        code |= is_right << item(bits, level)
-                        for column in range(paths.gate, n_groups):
-                            if item(groups, column) == item(
-                                paths.group, item(nodes.feature, split)
-                            ):
-                                columns[slot] = column
-                slots_of_index[0] = 0
-                for bit in range(n_bits):
-                    for index in range(1 << bit):
-                        failed = item(slots_of_index, index) | item(slots_of_bit, bit)
-                        slots_of_index[_index(index + (1 << bit))] = failed
-
-                if len(tables.mass):
-                    for subset in range(1 << n_slots):
-                        reach[_index(subset)] = 0.0
-                    for index in range(1 << n_bits):
-                        failed = item(slots_of_index, index ^ code) >> paths.gate
-                        reach[_index(failed)] += item(tables.mass, mass_at + index)
-                    for slot in range(n_slots):
-                        for rest in range(1 << n_slots >> 1):
-                            without = rest + (rest >> slot << slot)
-                            reach[_index(without + (1 << slot))] += item(reach, without)
-                else:
-                    reach[0] = 1.0
-                    for slot in range(n_slots):
-                        for subset in range(1 << slot):
-                            reach[_index(subset + (1 << slot))] = item(reach, subset)
-                            reach[_index(subset)] *= item(shares, slot + paths.gate)
-                _sum_subsets(n_slots, weights, reach, sums)
-                room = (length + NARROW - 1) & -NARROW
-                _find_credits(
-                    nodes.value[node], n_slots, paths.gate, pairs, columns, sums, room, own
+                n_slots = item(paths.n_slots, node) - paths.gate
+                _read_path(feature, nodes.right, paths, cover, top, depth, n_bits, scratch)
+                mass = tables.mass[mass_at : mass_at + (1 << n_bits)]
+                _find_reach(
+                    n_slots, paths.gate, mass, scratch.failed, scratch.shares, scratch.reach
                 )
+                _sum_subsets(n_slots, weights, scratch.reach, scratch.sums)
+                _find_credits(nodes.value[node], n_slots, paths.gate, pairs, room, scratch)
                 for column in range(0, length, NARROW):
                     for index in range(1 << n_bits):
-                        failed = item(slots_of_index, index ^ code)
+                        failed = item(scratch.failed, index)
                         if not failed & paths.gate:
-                            entry = load(own, (failed >> paths.gate) * room + column, NARROW)
-                            add_to(tables.entries, entry_at + index * length + column, entry)
+                            own = load(scratch.own, (failed >> paths.gate) * room + column, NARROW)
+                            add_to(tables.entries, entry_at + index * length + column, own)
                 node += 1
             entry_at += length << n_bits
             mass_at += 1 << n_bits
+
+
+@helper
+def _read_path(
+    feature: Array,
+    right: Array,
+    paths: Paths,
+    cover: Array,
+    top: int,
+    depth: int,
+    n_bits: int,
+    scratch: Scratch,
+) -> None:
+    """Fill in `shares`, `columns` and `failed` for the leaf at `depth` of the table from `top`."""
+    ancestors, failed, meanings = scratch.ancestors, scratch.failed, scratch.meanings
+    n_above = item(paths.n_slots, item(ancestors, top))
+    for bit in range(n_bits):
+        meanings[bit, 0], meanings[bit, 1] = 0, (bit < n_above) << bit
+        scratch.columns[bit], scratch.shares[bit] = bit, 1.0
+    for level in range(depth):
+        split = item(ancestors, level)
+        slot, is_right = item(paths.slot, split), item(ancestors, level + 1) != split + 1
+        share = left_share(right, cover, split)
+        scratch.shares[slot] *= 1 - share if is_right else share
+        if level >= top:
+            meanings[item(scratch.bits, level), 1 - is_right] = 1 << slot
+            group, column = item(paths.group, item(feature, split)), paths.gate
+            while group >= 0 and item(scratch.groups, column) != group:
+                column += 1
+            scratch.columns[slot] = column
+    failed[0] = 0
+    for bit in range(n_bits):
+        for index in range(1 << bit):
+            failed[_index(index + (1 << bit))] = item(failed, index) | item(meanings, 2 * bit + 1)
+            failed[_index(index)] |= item(meanings, 2 * bit)
+
+
+@helper
+def _find_reach(
+    n_slots: int, gate: int, mass: Array, failed: Array, shares: Array, reach: Array
+) -> None:
+    """Fill in `reach`, from the background's `mass` or, if that is empty, the covers."""
+    if not len(mass):
+        reach[0] = 1.0
+        for slot in range(n_slots):
+            for subset in range(1 << slot):
+                reach[_index(subset + (1 << slot))] = item(reach, subset)
+                reach[_index(subset)] *= item(shares, slot + gate)
+        return
+    for subset in range(1 << n_slots):
+        reach[_index(subset)] = 0.0
+    for index in range(len(mass)):
+        reach[_index(item(failed, index) >> gate)] += item(mass, index)
+    for slot in range(n_slots):
+        for rest in range(1 << n_slots >> 1):
+            without = rest + (rest >> slot << slot)
+            reach[_index(without + (1 << slot))] += item(reach, without)
 
 
 @helper
@@ -188,25 +208,18 @@ def _sum_subsets(n_slots: int, weights: Array, reach: Array, sums: Array) -> Non
 
 @helper
 def _find_credits(
-    values: Array,
-    n_slots: int,
-    gate: int,
-    pairs: bool | None,
-    columns: Array,
-    sums: Array,
-    room: int,
-    own: Array,
+    values: Array, n_slots: int, gate: int, pairs: bool | None, room: int, scratch: Scratch
 ) -> None:
     """Fill in `own`, with `room` numbers for each set of failed slots.
 
     Only sets of passed slots reach the leaf. Differences of sums pick those that hold a slot.
     """
-    everything = (1 << n_slots) - 1
+    sums, own, everything = scratch.sums, scratch.own, (1 << n_slots) - 1
     for at in range(0, room << n_slots, NARROW):
         store(own, at, splat(0.0, NARROW))
     for slot in range(n_slots):
         for other in range(slot if pairs is None else 0, slot + 1):
-            column = item(columns, slot + gate) - gate
+            column = item(scratch.columns, slot + gate) - gate
             if pairs is not None:
                 column = (slot * (slot + 1) >> 1) + other
             for k in range(len(values)):
@@ -216,11 +229,9 @@ def _find_credits(
                     credit = item(sums, all_) - item(sums, first) - item(sums, first + 1)
                     if pairs is not None and other != slot:
                         second, neither = all_ & ~(NARROW << other), first & ~(NARROW << other)
-                        credit = (
-                            item(sums, all_ + 2) - item(sums, first + 2) - item(sums, second + 2)
-                        )
+                        credit = item(sums, all_ + 2) + item(sums, neither + 4)
+                        credit -= item(sums, first + 2) + item(sums, second + 2)
                         credit -= item(sums, first + 3) + item(sums, second + 3)
                         credit += item(sums, neither + 2) + 2 * item(sums, neither + 3)
-                        credit += item(sums, neither + 4)
                     at = (everything - passed) * room + column * len(values) + k
                     own[_index(at)] = credit * value

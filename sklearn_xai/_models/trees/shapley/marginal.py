@@ -43,7 +43,7 @@ BACKGROUND_ROWS = 256
 """The most rows of each kind in one walk."""
 _BOTH = ROWS + BACKGROUND_ROWS
 _WORDS, _ROW_WORDS = _BOTH // WORD, ROWS // WORD
-_SLOTS = 16
+_SLOTS = _LANES = 16
 _index = np.uint64  # Spares numba's test for negative indices in the innermost loops.
 
 
@@ -122,7 +122,7 @@ def add_rows(
         for start in range(0, block.count, ROWS):
             n_rows = min(ROWS, block.count - start)
             for first in range(0, n_others, WORD):
-                everyone = -1 if n_others - first >= WORD else (1 << n_others - first) - 1
+                everyone = _first_bits(n_others - first)
                 for row in range(ROWS):
                     walk.alive[0, first >> 6, row] = everyone if row < n_rows else 0
             node, end, n_summed = nodes.roots[tree] + 0, nodes.roots[tree + 1], 0
@@ -155,6 +155,11 @@ def add_rows(
 
 
 @helper
+def _first_bits(count: int) -> int:
+    return -1 if count >= WORD else (1 << count) - 1
+
+
+@helper
 def _arrive(paths: Paths, walk: Walk, depth: int, n_rows: int, n_others: int) -> bool:
     """Follow the edge to the node at `depth`, and say whether any pair of rows is left."""
     if depth == 0:
@@ -176,16 +181,17 @@ def _arrive(paths: Paths, walk: Walk, depth: int, n_rows: int, n_others: int) ->
                 above = load(failed, at - n_lines * _BOTH, WORD)
                 store(failed, at, where(new, above + step, above))
 
-    found = 0
+    found = splat(np.uint64(0), _LANES)
     for word in range((n_others + WORD - 1) >> 6):
         passing = 0 if is_gate else ~item(failing, depth * _WORDS + _ROW_WORDS + word)
-        for row in range(0, n_rows, WORD):
+        for row in range(0, n_rows, _LANES):
             at = (depth * alive.shape[1] + word) * ROWS + row
-            above = load(alive, at - alive.shape[1] * ROWS, WORD)
-            left = where(item(failing, depth * _WORDS + (row >> 6)), above & passing, above)
-            store(alive, at, left)
-            found |= nonzero_bits(left)
-    return found != 0
+            above = load(alive, at - alive.shape[1] * ROWS, _LANES)
+            rows = item(failing, depth * _WORDS + (row >> 6)) >> (row & 63)
+            here = where(rows, above & passing, above)
+            store(alive, at, here)
+            found = found | here
+    return nonzero_bits(found) != 0
 
 
 @helper
@@ -195,7 +201,7 @@ def _queue_masks(alive: Array, depth: int, n_rows: int, n_others: int, sums: Sum
     for word in range((n_others + WORD - 1) >> 6):
         at = (depth * alive.shape[1] + word) * ROWS
         for first in range(0, n_rows, WORD):
-            rows = nonzero_bits(load(alive, at + first, WORD))
+            rows = nonzero_bits(load(alive, at + first, WORD)) & _first_bits(n_rows - first)
             while rows:
                 row = first + lowest_bit(rows)
                 sums.queue[_index(count)] = item(alive, at + row)

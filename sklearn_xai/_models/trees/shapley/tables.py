@@ -63,6 +63,7 @@ class Walk(NamedTuple):
     terms: Array
     """(splits, 2): all ones if the rows that go left get a bit in their index, and that bit."""
     index: Array
+    """uint32 (_ROWS,)."""
     targets: Array
     """For each column of a table, the offset of its row of `out`."""
 
@@ -82,9 +83,12 @@ def new_walk(n_depths: int, width: int) -> Walk:
 def list_splits(
     feature: Array, paths: Paths, node: int, n_splits: int, splits: Array, groups: Array
 ) -> int:
-    """Put `n_splits` splits from `node` on into a walk's lists, and return the count of groups."""
+    """Put a table's splits, or the one split that has none, into a walk's lists.
+
+    Returns the count of groups.
+    """
     depth, n_groups = item(paths.depth, node), item(paths.n_slots, node) + 0
-    for place in range(depth, depth + n_splits):
+    for place in range(depth, depth + n_splits + (n_splits == 0)):
         while item(feature, node) == LEAF:
             node += 1
         splits[place], group = node, item(paths.group, item(feature, node))
@@ -109,7 +113,6 @@ def look_up(
     out: Array,
 ) -> None:
     """Add the rows' entries to `out`; or, given their `weights`, add those to `tables.mass`."""
-    splits, groups, right, terms, index, targets = walk
     for tree in trees:
         for start in range(0, block.count, _ROWS):
             n_rows, node = min(_ROWS, block.count - start), nodes.roots[tree] + 0
@@ -120,47 +123,70 @@ def look_up(
                     continue
                 depth, n_above = item(paths.depth, node), item(paths.n_slots, node)
                 n_splits, length = np.int64(item(tables.n_splits, node)), item(tables.length, node)
-                n_listed = n_splits + (n_splits == 0)
-                n_groups = list_splits(nodes.feature, paths, node, n_listed, splits, groups)
-                for place in range(depth, depth + n_listed):
-                    split_rows(
-                        nodes, item(splits, place), block, start, n_rows, right, place * _WORDS
-                    )
-                    terms[place, 0], terms[place, 1] = 0, 1 << n_above + place - depth
+                n_groups = list_splits(
+                    nodes.feature, paths, node, n_splits, walk.splits, walk.groups
+                )
+                for place in range(depth, depth + n_splits + (n_splits == 0)):
+                    split = item(walk.splits, place)
+                    split_rows(nodes, split, block, start, n_rows, walk.right, place * _WORDS)
                 node = item(paths.end, node) if n_splits > 1 else node + 1
                 if not n_splits:
                     continue
 
-                for place in range(depth):
-                    terms[place, 0] = -np.int64(item(splits, place + 1) != item(splits, place) + 1)
-                    terms[place, 1] = 1 << item(paths.slot, item(splits, place))
-                for word in range((n_rows + WORD - 1) >> 6):
-                    found = splat(np.uint32(0), WORD)
-                    for place in range(depth + n_splits):
-                        rows = item(right, place * _WORDS + word) ^ item(terms, 2 * place)
-                        found = where(rows, found | item(terms, 2 * place + 1), found)
-                    store(index, word * WORD, found * (1 if len(weights) else length))
-
-                n_indices, count = 1 << n_above + n_splits, 0
-                for row in range(n_rows if len(weights) else 0):
-                    tables.mass[mass_at + index[row]] += weights[start + row]
-                for column in range(paths.gate, 0 if len(weights) else n_groups):
-                    for other in range(paths.gate if pairs else column, column + 1):
-                        first = cell(item(groups, column), item(groups, other), pairs)
-                        first = first * paths.n_outputs + nodes.first_output[tree]
-                        for k in range(nodes.value.shape[1]):
-                            targets[count] = (first + k) * out.shape[1] + start
-                            count += 1
-                ahead = entry_at + length * n_indices
-                for first in range(0, count, NARROW):
-                    for row in range(0, n_rows, NARROW):
-                        # The tables are far larger than the cache, so fetch the next meanwhile.
-                        prefetch(tables.entries, ahead)
-                        prefetch(tables.entries, ahead + NARROW)
-                        ahead += 2 * NARROW
-                        columns = load_columns(tables.entries, entry_at + first, index, row)
-                        for i in range(NARROW):
-                            if first + i < count:
-                                add_to(out, item(targets, first + i) + row, columns[i])
+                step, n_indices = 1 if len(weights) else length, 1 << (n_above + n_splits)
+                _index_rows(paths.slot, depth, n_above, n_splits, n_rows, step, walk)
+                if len(weights):
+                    for row in range(n_rows):
+                        tables.mass[mass_at + item(walk.index, row)] += item(weights, start + row)
+                else:
+                    count = 0
+                    for column in range(paths.gate, n_groups):
+                        for other in range(paths.gate if pairs else column, column + 1):
+                            first = cell(item(walk.groups, column), item(walk.groups, other), pairs)
+                            first = first * paths.n_outputs + nodes.first_output[tree]
+                            for k in range(nodes.value.shape[1]):
+                                walk.targets[count] = (first + k) * out.shape[1] + start
+                                count += 1
+                    _add_entries(
+                        tables.entries, entry_at, length * n_indices, count, n_rows, walk, out
+                    )
                 entry_at += length * n_indices
                 mass_at += n_indices
+
+
+@helper
+def _index_rows(
+    slot: Array, depth: int, n_above: int, n_splits: int, n_rows: int, step: int, walk: Walk
+) -> None:
+    """Fill in each row's index in the table at `depth`, times `step`."""
+    splits, terms = walk.splits, walk.terms
+    for place in range(depth + n_splits):
+        flip, bit = 0, n_above + place - depth
+        if place < depth:  # Above the table, the bit is for the rows that go the wrong way.
+            flip = -np.int64(item(splits, place + 1) != item(splits, place) + 1)
+            bit = item(slot, item(splits, place))
+        terms[place, 0], terms[place, 1] = flip, 1 << bit
+    for word in range((n_rows + WORD - 1) >> 6):
+        index = splat(np.uint32(0), WORD)
+        for place in range(depth + n_splits):
+            rows = item(walk.right, place * _WORDS + word) ^ item(terms, 2 * place)
+            index = where(rows, index | item(terms, 2 * place + 1), index)
+        store(walk.index, word * WORD, index * step)
+
+
+@helper
+def _add_entries(
+    entries: Array, offset: int, size: int, n_columns: int, n_rows: int, walk: Walk, out: Array
+) -> None:
+    """Add each row's entry, in the table of `size` numbers at `offset`, to `walk.targets`."""
+    ahead = offset + size
+    for first in range(0, n_columns, NARROW):
+        for row in range(0, n_rows, NARROW):
+            # Together the tables are far larger than the cache, so fetch the next one meanwhile.
+            prefetch(entries, ahead)
+            prefetch(entries, ahead + NARROW)
+            ahead += 2 * NARROW
+            columns = load_columns(entries, offset + first, walk.index, row)
+            for i in range(NARROW):
+                if first + i < n_columns:
+                    add_to(out, item(walk.targets, first + i) + row, columns[i])
