@@ -13,7 +13,7 @@ import pandas as pd
 import shap
 import shapiq
 import xgboost
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from woodelf.explainer import WoodelfExplainer
 
 from benchmarks.data import correlated
@@ -23,9 +23,17 @@ from sklearn_xai import SHAPExplainer
 TRAIN, TARGET = correlated(20_000)
 BACKGROUND, ROWS = TRAIN[:100], correlated(100_000, seed=1)[0]
 
+FORESTS = ("forest", "forest with max_features=0.4", "forest classifier")
+
 
 @cache
 def model(name, threads):
+    if name == "forest with max_features=0.4":
+        forest = RandomForestRegressor(20, max_features=0.4, n_jobs=threads, random_state=0)
+        return forest.fit(TRAIN[:5000], TARGET[:5000])
+    if name == "forest classifier":
+        forest = RandomForestClassifier(20, n_jobs=threads, random_state=0)
+        return forest.fit(TRAIN[:5000], TARGET[:5000] > 0)
     if name == "forest":
         return RandomForestRegressor(50, n_jobs=threads, random_state=0).fit(
             TRAIN[:6000], TARGET[:6000]
@@ -62,6 +70,8 @@ def woodelf_values(fitted, background, pairs, X):
 @cache
 def built_shap(name, threads, is_marginal):
     explainer = shap.TreeExplainer(model(name, threads), BACKGROUND if is_marginal else None)
+    if name == "forest classifier":  # We explain the positive class.
+        return lambda X: explainer.shap_values(X, check_additivity=False)[..., 1]
     return partial(explainer.shap_values, check_additivity=False)
 
 
@@ -78,16 +88,16 @@ def peers(name, threads, is_marginal, pairs, X):
         return Peer(partial(call, X[:n_rows]), min(n_rows / len(X), 1))
 
     fitted, found = model(name, threads), {}
-    if name != "forest" and not is_marginal:  # shap calls the boosters' own code here.
+    if name not in FORESTS and not is_marginal:  # shap calls the boosters' own code here.
         n_rows = 100 if pairs else len(X) if name == "CatBoost" else 1000
         found[name] = on_share(partial(own_values, fitted, threads, pairs), n_rows)
     elif not pairs:
         found["shap"] = on_share(
-            built_shap(name, threads, is_marginal), 10 if name == "forest" else 100
+            built_shap(name, threads, is_marginal), 20 if name in FORESTS else 100
         )
     if not pairs:
         found["shapiq"] = on_share(built_shapiq(name, threads, is_marginal), 20)
-    if name != "forest" and len(X) >= 1000:  # Its tables grow as 2^depth.
+    if name not in FORESTS and len(X) >= 1000:  # Its tables grow as 2^depth.
         background = BACKGROUND if is_marginal else None
         found["Woodelf"] = partial(woodelf_values, fitted, background, pairs, X)
     if name == "CatBoost" and not is_marginal:  # These two differ from CatBoost's own values.
@@ -127,9 +137,10 @@ def race(bench, name, value_function, n_rows, target, pairs=False):
 def run(bench):
     for value_function in ("tree_path", "marginal"):
         race(bench, "XGBoost", value_function, 10_000, 10)
-        race(bench, "XGBoost", value_function, 100_000, 5)
+        race(bench, "XGBoost", value_function, 100_000, 15)
         race(bench, "XGBoost", value_function, 1000, 10, pairs=True)
-        race(bench, "forest", value_function, 1000, 10 if value_function == "tree_path" else 4)
+        for name in FORESTS:
+            race(bench, name, value_function, 1000, 15 if value_function == "tree_path" else 20)
         race(bench, "CatBoost", value_function, 10_000, 3)
         race(bench, "LightGBM", value_function, 10_000, 2)
         for name in ("XGBoost", "LightGBM", "forest"):

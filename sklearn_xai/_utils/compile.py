@@ -26,6 +26,7 @@ _OPTIONS: dict[str, Any] = {
     "_nrt": False,
     "no_cfunc_wrapper": True,
 }
+_INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 
 _PACKAGE = Path(__file__).parents[__name__.count(".") - 1]
 # Parsing the files with `ast` would add tenths of a second to the import.
@@ -45,7 +46,7 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call, and inline it into them."""
     # Read the source now: an upgrade may replace it before a kernel's module is imported.
     _source_digest(function.__code__.co_filename)
-    return njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return njit(**_INLINED, **_OPTIONS)(function)
 
 
 @cache

@@ -117,7 +117,7 @@ def item(typing: Any, array: Any, offset: Any) -> Any:
     """One element, without the test for a negative index that `array[offset]` costs."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = builder.load(_address(context, builder, array, *arguments, 1))
+        vector = builder.load(_address(context, builder, array, arguments[0], arguments[1], 1))
         return builder.extract_element(vector, _INT32(0))
 
     return array.dtype(array, types.intp), build

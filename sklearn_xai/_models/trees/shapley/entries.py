@@ -57,7 +57,10 @@ class Scratch(NamedTuple):
 def new_scratch(n_depths: int, n_slots: int, length: int) -> Scratch:
     """Room for tables whose leaves have at most `n_slots`, and whose entries `length` numbers."""
     return Scratch(
-        *np.zeros((4, n_depths + MAX_BITS), dtype=np.int64),
+        np.zeros(n_depths + MAX_BITS, dtype=np.int64),
+        np.zeros(n_depths + MAX_BITS, dtype=np.int64),
+        np.zeros(n_depths + MAX_BITS, dtype=np.int64),
+        np.zeros(n_depths + MAX_BITS, dtype=np.int64),
         np.zeros((MAX_BITS, 2), dtype=np.int64),
         np.empty(1 << MAX_BITS, dtype=np.int64),
         np.zeros(MAX_BITS + 1),

@@ -48,6 +48,7 @@ class Layout:
         roots, last_leaves = nodes.roots[:-1][is_symmetric], nodes.roots[1:][is_symmetric] - 1
         n_splits[roots] = paths.depth[last_leaves] * (paths.depth[last_leaves] < MAX_BITS)
 
+        # The arrays from here on are over the tables. A subtree has room for a group at each split.
         firsts = np.flatnonzero(n_splits)
         tree = np.searchsorted(nodes.roots, firsts, side="right") - 1
         n_bits = paths.n_slots[firsts] + n_splits[firsts]

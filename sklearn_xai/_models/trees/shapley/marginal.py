@@ -73,6 +73,7 @@ class Sums(NamedTuple):
     """(lines, vectors of slots, rows, _SLOTS). Line 0 has the values, and line 1 + s the
     interactions of slot s with the slots before it."""
     row_starts: Array
+    """The offsets of a vector of rows in `credits`."""
     turned: Array
     """(NARROW, ROWS): some slots' credits, on their way to `out`."""
 
@@ -80,7 +81,8 @@ class Sums(NamedTuple):
 def new_walk(n_depths: int, n_slots: int) -> Walk:
     return Walk(
         np.zeros(n_depths, dtype=np.int64),
-        *np.zeros((2, n_depths * _WORDS), dtype=np.int64),
+        np.zeros(n_depths * _WORDS, dtype=np.int64),
+        np.zeros(n_depths * _WORDS, dtype=np.int64),
         aligned_zeros((n_depths, 1 + padded(n_slots, _SLOTS) // _SLOTS, _BOTH), np.uint16),
         aligned_zeros((n_depths, BACKGROUND_ROWS // WORD, ROWS), np.uint64),
     )
@@ -117,10 +119,10 @@ def add_rows(
     `weights` is padded to whole vectors. `pairs` is True for interactions and else None, for which
     numba compiles none of their code.
     """
-    width, n_others = nodes.value.shape[1], background.count
+    width, n_others = nodes.value.shape[1], background.n_rows
     for tree in trees:
-        for start in range(0, block.count, ROWS):
-            n_rows = min(ROWS, block.count - start)
+        for start in range(0, block.n_rows, ROWS):
+            n_rows = min(ROWS, block.n_rows - start)
             for first in range(0, n_others, WORD):
                 everyone = _first_bits(n_others - first)
                 for row in range(ROWS):
@@ -166,21 +168,22 @@ def _arrive(paths: Paths, walk: Walk, depth: int, n_rows: int, n_others: int) ->
         return True
     _, right, failing, failed, alive = walk
     parent = item(walk.ancestors, depth - 1)
-    wrong = -np.int64(item(walk.ancestors, depth) != parent + 1)
+    flip = (item(walk.ancestors, depth) == parent + 1) - 1  # All ones at a right child.
     slot, earlier = item(paths.slot, parent), item(paths.previous, parent) * _WORDS
     is_gate, n_lines = slot < paths.gate, failed.shape[1]
     for first, count in ((0, n_rows), (ROWS + 0, n_others)):
         for row in range(first, first + count, WORD):
             before = item(failing, earlier + (row >> 6))
-            now = before | (item(right, (depth - 1) * _WORDS + (row >> 6)) ^ wrong)
+            now = before | (item(right, (depth - 1) * _WORDS + (row >> 6)) ^ flip)
             failing[_index(depth * _WORDS + (row >> 6))] = now
             new = 0 if is_gate else now ^ before
-            for line in range(n_lines):
+            for line in range(n_lines):  # Rows that fail the slot anew count it and set its bit.
                 step = (line == 0) | (line == 1 + (slot >> 4)) << (slot & 15)
                 at = (depth * n_lines + line) * _BOTH + row
                 above = load(failed, at - n_lines * _BOTH, WORD)
                 store(failed, at, where(new, above + step, above))
 
+    # A row that fails the slot keeps the background rows that pass it; none, if it is the gate.
     found = splat(np.uint64(0), _LANES)
     for word in range((n_others + WORD - 1) >> 6):
         passing = 0 if is_gate else ~item(failing, depth * _WORDS + _ROW_WORDS + word)

@@ -64,7 +64,7 @@ def add_rows(
     out: Array,
 ) -> None:
     """Add the values of a block of rows to `out`."""
-    for row in range(block.count):
+    for row in range(block.n_rows):
         for tree in trees:
             root, n_splits = nodes.roots[tree] + 0, 0
             for node in range(root, nodes.roots[tree + 1]):

@@ -96,7 +96,9 @@ class Slots(NamedTuple):
 
 def new_walk(n_depths: int) -> Walk:
     return Walk(
-        *np.zeros((3, n_depths), dtype=np.int64),
+        np.zeros(n_depths, dtype=np.int64),
+        np.zeros(n_depths, dtype=np.int64),
+        np.zeros(n_depths, dtype=np.int64),
         np.zeros(n_depths),
         aligned_zeros((n_depths, POINTS)),
         np.zeros(n_depths),
@@ -110,7 +112,9 @@ def new_walk(n_depths: int) -> Walk:
 
 def new_slots(n_slots: int, width: int) -> Slots:
     return Slots(
-        *np.zeros((3, max(n_slots, width + 1)), dtype=np.int64),
+        np.zeros(max(n_slots, width + 1), dtype=np.int64),
+        np.zeros(max(n_slots, width + 1), dtype=np.int64),
+        np.zeros(max(n_slots, width + 1), dtype=np.int64),
         aligned_zeros((POINTS, WORD)),
         aligned_zeros((POINTS,)),
     )
@@ -145,8 +149,8 @@ def add_rows(
                 store(walk.reach, i * WORD, splat(weight, WORD))
             if slots is not None:
                 store(slots.scales, 0, 1.0 / (1.0 - t))
-            for start in range(0, block.count, WORD):
-                n_rows = min(WORD, block.count - start)
+            for start in range(0, block.n_rows, WORD):
+                n_rows = min(WORD, block.n_rows - start)
                 sizes, at = (n_points, n_rows), nodes.first_output[tree] * out.shape[1] + start
                 for node in range(nodes.roots[tree] + 0, nodes.roots[tree + 1]):
                     depth, is_leaf = item(paths.depth, node) + 0, item(nodes.feature, node) == LEAF

@@ -48,7 +48,7 @@ class Block(NamedTuple):
     """Rows by column, with room to load a whole word of values at any row."""
 
     values: Array
-    count: int
+    n_rows: int
 
     @classmethod
     def of(cls, columns: Array) -> "Block":

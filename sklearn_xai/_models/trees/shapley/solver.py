@@ -28,6 +28,7 @@ from sklearn_xai._utils.simd import NARROW, WORD, aligned_zeros
 from sklearn_xai._utils.types import Array, Rows
 
 _TABLED_BACKGROUND_ROWS = 2048
+"""How many background rows are encoded and looked up at once while tables are built."""
 
 
 class TreeShapley:
@@ -102,7 +103,7 @@ class TreeShapley:
     def _run(self, pairs: bool, task: tuple[Array, TreeBatch]) -> Array:
         """One task's share of the values or interactions, for the groups that the trees use."""
         block, trees = Block.of(task[0]), task[1]
-        n_rows = block.count
+        n_rows = block.n_rows
         room = row_stride(n_rows, NARROW if n_rows <= WORD else WORD)
         out = aligned_zeros((self._n_cells(pairs) * self.paths.n_outputs, room))
         if len(trees.resident):
@@ -136,7 +137,7 @@ class TreeShapley:
     def _add_marginal(self, trees: Array, block: Block, pairs: bool, out: Array) -> None:
         """Add the "marginal" values of deep trees, for one block of the background at a time."""
         walk = marginal.new_walk(self.n_depths, self.n_slots)
-        sums = marginal.new_sums(block.count, self.n_slots, pairs)
+        sums = marginal.new_sums(block.n_rows, self.n_slots, pairs)
         for others, weights in self._background_blocks(marginal.BACKGROUND_ROWS):
             weights = np.append(weights, np.zeros(NARROW))
             arguments = trees, block, others, weights, pairs or None, self.chances, walk, sums

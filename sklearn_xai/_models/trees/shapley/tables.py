@@ -62,7 +62,7 @@ class Walk(NamedTuple):
     """(splits * _WORDS,): the rows that go right."""
     terms: Array
     """(splits, 2): all ones if the rows that go left get a bit in their index, and that bit."""
-    index: Array
+    indices: Array
     """uint32 (_ROWS,)."""
     targets: Array
     """For each column of a table, the offset of its row of `out`."""
@@ -71,7 +71,8 @@ class Walk(NamedTuple):
 def new_walk(n_depths: int, width: int) -> Walk:
     n_splits = n_depths + MAX_BITS
     return Walk(
-        *np.zeros((2, n_splits), dtype=np.int64),
+        np.zeros(n_splits, dtype=np.int64),
+        np.zeros(n_splits, dtype=np.int64),
         np.zeros(n_splits * _WORDS, dtype=np.int64),
         np.zeros((n_splits, 2), dtype=np.int64),
         aligned_zeros((_ROWS,), np.uint32),
@@ -114,8 +115,8 @@ def look_up(
 ) -> None:
     """Add the rows' entries to `out`; or, given their `weights`, add those to `tables.mass`."""
     for tree in trees:
-        for start in range(0, block.count, _ROWS):
-            n_rows, node = min(_ROWS, block.count - start), nodes.roots[tree] + 0
+        for start in range(0, block.n_rows, _ROWS):
+            n_rows, node = min(_ROWS, block.n_rows - start), nodes.roots[tree] + 0
             entry_at, mass_at = tables.entry_start[tree], tables.mass_start[tree]
             while node < nodes.roots[tree + 1]:
                 if item(nodes.feature, node) == LEAF:
@@ -137,7 +138,7 @@ def look_up(
                 _index_rows(paths.slot, depth, n_above, n_splits, n_rows, step, walk)
                 if len(weights):
                     for row in range(n_rows):
-                        tables.mass[mass_at + item(walk.index, row)] += item(weights, start + row)
+                        tables.mass[mass_at + item(walk.indices, row)] += item(weights, start + row)
                 else:
                     count = 0
                     for column in range(paths.gate, n_groups):
@@ -163,7 +164,7 @@ def _index_rows(
     for place in range(depth + n_splits):
         flip, bit = 0, n_above + place - depth
         if place < depth:  # Above the table, the bit is for the rows that go the wrong way.
-            flip = -np.int64(item(splits, place + 1) != item(splits, place) + 1)
+            flip = (item(splits, place + 1) == item(splits, place) + 1) - 1
             bit = item(slot, item(splits, place))
         terms[place, 0], terms[place, 1] = flip, 1 << bit
     for word in range((n_rows + WORD - 1) >> 6):
@@ -171,7 +172,7 @@ def _index_rows(
         for place in range(depth + n_splits):
             rows = item(walk.right, place * _WORDS + word) ^ item(terms, 2 * place)
             index = where(rows, index | item(terms, 2 * place + 1), index)
-        store(walk.index, word * WORD, index * step)
+        store(walk.indices, word * WORD, index * step)
 
 
 @helper
@@ -186,7 +187,7 @@ def _add_entries(
             prefetch(entries, ahead)
             prefetch(entries, ahead + NARROW)
             ahead += 2 * NARROW
-            columns = load_columns(entries, offset + first, walk.index, row)
+            columns = load_columns(entries, offset + first, walk.indices, row)
             for i in range(NARROW):
                 if first + i < n_columns:
                     add_to(out, item(walk.targets, first + i) + row, columns[i])
