@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from sklearn_xai._data.validation import check_count
-from sklearn_xai._models.network import to_numpy
+from sklearn_xai._models.frameworks.base import Tensor
+from sklearn_xai._models.network import Network
+from sklearn_xai._utils.batches import TASK_CELLS
 from sklearn_xai._utils.types import Array
 from sklearn_xai.neural._averaging import Average, Batch, Sums
 from sklearn_xai.neural._background import BackgroundExplainer
-from sklearn_xai.neural._base import gradients
+from sklearn_xai.neural._base import backward, seeds
+
+_MOST_OPTIMISED_OUTPUTS = 16
 
 
 class GradientSHAPExplainer(BackgroundExplainer):
@@ -20,11 +23,12 @@ class GradientSHAPExplainer(BackgroundExplainer):
 
     A value is the mean, over background rows z and points on the line from z to x, of the
     gradient there times x − z. The values add up to f(x) − mean f(z) within their sampling error.
-    A network whose output jumps with an input, as through an embedding, is refused.
+    A token id or a category code moves along the line between the vectors of its embedding. A
+    network whose output jumps with an input in another way, as through rounding, is refused.
 
     Parameters
     ----------
-    estimator : torch.nn.Module, Keras model on the torch backend, or function of tensors
+    estimator : torch.nn.Module, Keras model or function of tensors
         The trained network. It is left as it is.
     n_samples : int, default=200
         Gradients per explained row, rounded up to an equal, even number per background row.
@@ -139,18 +143,46 @@ class _PathAverage(Average):
         return self._sum
 
     def _sum(self, batch: Batch) -> Sums:
-        network, ones = self.network, (1,) * (batch.inputs.ndim - 1)
+        network, ops, ones = self.network, self.network.framework, (1,) * (batch.inputs.ndim - 1)
+        fractions = self.fractions[batch.terms]
+        columns = batch.columns.repeat(fractions.size, axis=0)
+        # Optimising takes a moment, which only full batches of images repay.
+        is_heavy = batch.inputs.ndim > 3 and len(columns) * network.largest > TASK_CELLS / 4
         with network.in_evaluation_mode():
             origins = network.tensor(self.references[self.origins[batch.terms]])
-            steps = network.tensor(batch.inputs)[:, None] - origins
-            fractions = origins.new_tensor(self.fractions[batch.terms]).reshape(-1, 2, *ones)
-            points = torch.addcmul(origins[:, None], fractions, steps[:, :, None])
-            flat = network.arranged(points.flatten(0, 2)).requires_grad_()
-            steps *= origins.new_tensor(self.weights[batch.terms] / 2).reshape(-1, *ones)
-            columns = batch.columns.repeat(2 * len(origins), axis=0)
-            values, variances = [], []
-            for (gradient,) in gradients(network(flat), columns, [flat]):
-                first, second = gradient.unflatten(0, points.shape[:3]).unbind(2)
-                values.append(((first + second) * steps).sum(1))
-                variances.append(((first - second) * steps).square().sum(1))
-        return to_numpy(torch.stack(values, -1)), to_numpy(torch.stack(variances, -1))
+            weights = self.weights[batch.terms].reshape(-1, *ones) / 2
+            others = fractions.reshape(-1, 2, *ones), weights, *seeds(columns, network.n_columns)
+            tensors = [network.tensor(batch.inputs), origins]
+            tensors += [ops.tensor(each, like=origins) for each in others]
+            if is_heavy and columns.shape[1] <= _MOST_OPTIMISED_OUTPUTS:
+                sums = ops.run_optimised(_sums_along_lines, network, *tensors)
+            else:
+                sums = _sums_along_lines(network, *tensors)
+        return tuple(map(ops.to_numpy, sums))
+
+
+def _sums_along_lines(
+    network: Network,
+    inputs: Tensor,
+    origins: Tensor,
+    fractions: Tensor,
+    weights: Tensor,
+    *seeds: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """The values and their variances, with a last axis for the outputs that the `seeds` mark."""
+    ops, steps = network.framework, inputs[:, None] - origins
+    points = fractions * steps[:, :, None]
+    points += origins[:, None]
+    with ops.recording() as recording:
+        flat = recording.watch(network.arranged(ops.reshape(points, (-1, *inputs.shape[1:]))))
+        output = network(flat)
+    steps *= weights
+    values, variances = [], []
+    for seed in seeds:
+        (gradient,) = backward(recording, output, seed, [flat], "its input")
+        gradient = ops.reshape(gradient, points.shape)
+        first, second = gradient[:, :, 0], gradient[:, :, 1]
+        values.append(network.by_cell(ops.sum((first + second) * steps, 1)))
+        differences = network.by_cell((first - second) * steps)
+        variances.append(ops.sum(differences * differences, 1))
+    return ops.stack(values, -1), ops.stack(variances, -1)

@@ -1,25 +1,29 @@
 """Bars: mean attributions, or one row's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
+from sklearn.base import BaseEstimator
 
+from sklearn_xai._results.differences import check_comparable
 from sklearn_xai._results.explanation import Explanation, output_label
+from sklearn_xai._results.images import ImageExplanation
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
-from sklearn_xai.plots._select import Leading, check_explanation, largest, value_label
-from sklearn_xai.plots._text import format_amounts
-
-THICKNESS = 0.68
+from sklearn_xai.plots._importances import importances
+from sklearn_xai.plots._marks import THICKNESS, whiskers, write_amounts
+from sklearn_xai.plots._select import Leading, for_display, largest, value_label
 
 
 def bar(
-    explanation: Explanation,
+    explanation: Explanation | ImageExplanation | Mapping[Any, Explanation] | BaseEstimator,
     *,
     max_features: int | None = 15,
     output: Any = None,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Each feature's mean absolute attribution, stacked by class where there are several.
@@ -28,12 +32,17 @@ def bar(
 
     Parameters
     ----------
-    explanation : Explanation
-        Any number of rows.
+    explanation : Explanation or dict of Explanation
+        Any number of rows. A dict, such as one of groups or of models, gives each feature a bar for
+        each key, on one axis. Its explanations must be on the same scale. A network's values for
+        sequences are summed over the steps, by `ImageExplanation.to_table`. A fitted
+        `SAGEImportance` or `PermutationImportance` is drawn as by `importances`.
     max_features : int or None, default=15
         How many features to name. The others' attributions are summed into one grey bar.
     output : label, optional
         The class or target to show alone.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -49,8 +58,20 @@ def bar(
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
     >>> ax = plots.bar(SHAPExplainer(DecisionTreeClassifier()).fit(X, y).explain(X))
     """
-    check_explanation(explanation)
-    explanation = explanation if output is None else explanation.for_output(output)
+
+    def shown(each: Explanation | ImageExplanation) -> Explanation:
+        each = each.to_table() if isinstance(each, ImageExplanation) else each
+        each = for_display(each, display_names)
+        return each if output is None else each.for_output(output)
+
+    if hasattr(type(explanation), "importances_mean_"):
+        if output is not None:
+            raise ValueError("An explainer's importances have no outputs. Set its own output=.")
+        options = {"max_features": max_features, "display_names": display_names, "ax": ax}
+        return importances(explanation, **options)
+    if isinstance(explanation, Mapping):
+        return _side_by_side(ax, {k: shown(each) for k, each in explanation.items()}, max_features)
+    explanation = shown(explanation)
     leading = Leading.of(explanation, max_features)
     if len(explanation) == 1 and explanation.n_outputs == 1:
         return signed_bars(ax, leading, leading.row_labels(), value_label(explanation))
@@ -89,16 +110,33 @@ def draw_errors(ax: Axes, leading: Leading, ends: Array) -> Array:
     return lengths
 
 
-def whiskers(ax: Axes, centers: Array, lengths: Array) -> None:
-    ax.errorbar(centers, range(len(centers)), xerr=lengths, fmt="none", ecolor=style.INK, lw=1)
+def _side_by_side(
+    ax: Axes | None, explanations: dict[Any, Explanation], max_features: int | None
+) -> Axes:
+    """A bar for each feature and explanation. Several outputs add up, as in a stacked bar."""
+    count, sides = len(explanations), list(explanations.values())
+    if not 1 <= count <= len(style.PALETTE):
+        raise ValueError(f"A dict must hold 1 to {len(style.PALETTE)} explanations; got {count}.")
+    check_comparable(sides)
+    table = pd.concat([each.importances() * each.n_outputs for each in sides], axis=1).fillna(0)
+    shown = table.iloc[largest(table.mean(axis=1).to_numpy(), max_features)]
+    names, sizes = shown.index.tolist(), shown.to_numpy()
+    if len(shown) < len(table):
+        rests = (each._by_feature()[:, ~np.isin(each.feature_names, names)] for each in sides)
+        sizes = np.vstack([sizes, [np.abs(rest.sum(axis=1)).mean(axis=0).sum() for rest in rests]])
+        names.append(f"{len(table) - len(shown):,} other features")
 
-
-def write_amounts(ax: Axes, amounts: Array, right_ends: Array, *, signed: bool = False) -> None:
-    """Each bar's number, always to its right, where it cannot run into a name."""
-    for row, text in enumerate(format_amounts(amounts, signed=signed)):
-        style.write(ax, text, (right_ends[row], row), (4, 0), color=style.MUTED)
-    left, right = ax.get_xlim()
-    ax.set_xlim(left, right + 0.5 / style.plot_width(ax) * (right - left))
+    ax = style.prepare_rows(ax, names, pitch=0.12 + 0.15 * count)
+    thickness, colors = 0.8 / count, style.PALETTE[:count]
+    rows = np.arange(len(names))[:, None] + thickness * (np.arange(count) - (count - 1) / 2)
+    for side, color in enumerate(colors):
+        ax.barh(rows[:, side], sizes[:, side], thickness, color=color)
+    if thickness * (style.room(ax)[1] - 0.8) / len(names) > 0.115:  # The numbers fit.
+        write_amounts(ax, sizes.ravel(), sizes.ravel(), rows=rows.ravel())
+    style.legend(ax, [str(key) for key in explanations], [style.dot(c, "s") for c in colors])
+    methods = " or ".join(dict.fromkeys(each.method for each in sides))
+    style.name_axes(ax, f"mean |{methods} value| ({sides[0].scale_label})")
+    return ax
 
 
 def _stack(ax: Axes, sizes: Array, explanation: Explanation) -> None:

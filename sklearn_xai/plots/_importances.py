@@ -7,9 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_xai._results.names import renamed
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
-from sklearn_xai.plots._bars import THICKNESS, whiskers, write_amounts
+from sklearn_xai.plots._marks import THICKNESS, whiskers, write_amounts
 from sklearn_xai.plots._select import largest
 
 
@@ -17,6 +18,7 @@ class _Scores(NamedTuple):
     means: pd.Series
     label: str
     spreads: Any = None
+    spread_name: str = "standard deviation"
 
 
 def importances(
@@ -25,12 +27,13 @@ def importances(
     errors: Any = None,
     scoring: str | None = None,
     max_features: int | None = 15,
+    display_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Importances as bars, largest first, with error bars where the method repeats itself.
 
-    The error bars are one standard deviation over repeats and folds. A group of
-    columns has one bar. What a selector drops is grey.
+    The error bars are one standard deviation over repeats and folds, or for `SAGEImportance` one
+    standard error. A group of columns has one bar. What a selector drops is grey.
 
     Parameters
     ----------
@@ -43,6 +46,8 @@ def importances(
         Which scorer to show, if a `PermutationImportance` has several; by default the first.
     max_features : int or None, default=15
         How many features to show.
+    display_names : dict, list or function, optional
+        Names to show in place of the features' own, as in `Explanation.rename`.
     ax : matplotlib Axes, optional
         Where to draw; a new figure by default.
 
@@ -68,7 +73,8 @@ def importances(
     is_kept = is_kept[one_per_group(source)][shown]
     lengths = np.zeros(len(shown)) if spreads is None else np.nan_to_num(spreads[shown])
 
-    ax = style.prepare_rows(ax, [str(name) for name in scores.means.index[shown]])
+    names = renamed(scores.means.index, display_names)
+    ax = style.prepare_rows(ax, [names[feature] for feature in shown])
     widths = np.nan_to_num(means[shown])
     colors = np.where(is_kept, style.BLUE, style.NEUTRAL)
     ax.barh(range(len(shown)), widths, THICKNESS, color=colors)
@@ -79,7 +85,7 @@ def importances(
     style.name_axes(ax, scores.label)
     style.note(
         ax,
-        "± 1 standard deviation" * (errors is None and spreads is not None),
+        f"± 1 {scores.spread_name}" * (errors is None and spreads is not None),
         "grey: not selected" * (not is_kept.all()),
         style.share(len(shown), len(means), "features"),
     )
@@ -106,6 +112,9 @@ def _read(source: Any, scoring: str | None) -> _Scores:
         return _Scores(source, "importance" if source.name is None else str(source.name))
     if hasattr(source, "fit"):
         check_is_fitted(source)
+    if hasattr(source, "loss_name_"):
+        means, label = _named(source, source.importances_mean_), f"{source.loss_name_} saved"
+        return _Scores(means, f"SAGE value ({label})", source.standard_errors_, "standard error")
     if hasattr(source, "importances_mean_"):
         return _score_drops(source, scoring)
     columns = one_per_group(source)

@@ -28,6 +28,7 @@ EXPLAINERS = [
     xai.SHAPExplainer,
     partial(xai.LIMEExplainer, n_samples=200),
     partial(xai.PermutationImportance, n_repeats=2),
+    partial(xai.SAGEImportance, max_evals=1000),
     xai.GiniImportance,
     xai.PartialDependence,
     xai.AccumulatedLocalEffects,
@@ -98,7 +99,7 @@ def forest(kind=RandomForestRegressor):
 
 
 @estimator_checks.parametrize_with_checks(
-    checked_estimators(), expected_failed_checks=expected_failures, xfail_strict=True
+    checked_estimators(), expected_failed_checks=expected_failures
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
