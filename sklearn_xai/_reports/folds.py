@@ -22,7 +22,7 @@ class Fold(NamedTuple):
     explained: Array
     """The rows of `test` whose SHAP values are kept and plotted."""
     parts: list[Array]
-    """Positions within `test` of its parts, which show the scores' spread if it is the only fold."""
+    """Positions within `test` of its parts, which show the spread if it is the only fold."""
     is_last: bool
     sampled: Array = np.arange(0)
     """The rows of `test` that the SHAP importances are averaged over."""
