@@ -160,7 +160,7 @@ def predict_in_batches(predict: Callable[[Rows], Any], X: Rows, width: int = 1) 
     size = min(batch_size(width), MAX_BATCH_ROWS)
     if (n_rows := _shape(X)[0]) <= size:
         return predict(X)
-    by_position = getattr(X, "iloc", X)
+    by_position: Any = getattr(X, "iloc", X)
     return in_batches(lambda rows: np.asarray(predict(by_position[rows])), n_rows, size)
 
 

@@ -158,7 +158,7 @@ class Workers:
         # Some libraries have a limit for each thread, which `run` lowers. Others have one for the
         # whole process, which only this thread may be allowed to set.
         sharing, pool = partial(_lowered_to, shared, pools), ThreadPoolExecutor(count)
-        submit = partial(pool.submit, run, shared)
+        submit = partial(pool.submit, partial(run, shared))
         try:
             if type(backend) is not ThreadingBackend:  # Only then: joblib's polling adds 10 ms.
                 with sharing():
@@ -167,7 +167,7 @@ class Workers:
             if pace.is_new:
                 first, *others = islice(items, count)
                 with _lowered_to(at_first, pools):
-                    submit_early = partial(pool.submit, run, at_first)
+                    submit_early = partial(pool.submit, partial(run, at_first))
                     result, early = _run_first(partial(function, first), others, submit_early, pace)
                     yield result
                     if early:  # The tasks are long, so the threads stay.
