@@ -32,7 +32,7 @@ methods = {
     "gini": {},
     "boruta": {"max_iter": 20},
 }
-importances = compare_importances(forest, X_test, y_test, methods)
+importances = compare_importances(forest, X_test, y_test, methods, scoring="accuracy")
 print(importances.ranks().nsmallest(8, "gini").to_string())
 print(importances.agreement().round(2).to_string())
 plots.importance_comparison(importances).figure.savefig(options.out / "importances.png")

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from sklearn_xai._storage.loading import load as load
     from sklearn_xai.value_functions._flow import ShapleyFlow as ShapleyFlow
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "AccumulatedLocalEffects": "_explainers.dependence.accumulated",

@@ -39,7 +39,16 @@ def test_quickstart(run, capsys):
     assert set(leading(found["explanation"].importances(), 2)) == {"bmi", "triglycerides"}
     assert "attribution_1" in capsys.readouterr().out
     assert found["comparison"].best_model_ == "linear"
-    assert Path("report.html").read_text("utf-8").count("<img") == 18
+    assert Path("report.html").read_text("utf-8").count("<img") == 9
+
+
+def test_the_first_example_of_the_readme_runs_as_it_is_pasted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    readme, found = (EXAMPLES.parent / "README.md").read_text("utf-8"), {}
+    exec(readme.split("```python\n")[1].split("```")[0], found)
+    assert found["contributions"].shape == found["X"].shape
+    assert found["search"].best_params_ == {"shapselector__max_features": 5}
+    assert "Which model" in Path("report.html").read_text("utf-8")
 
 
 def test_seoul_bikes_reproduces_the_published_analysis(run):
