@@ -38,6 +38,8 @@ class Curves:
         Each feature's nine deciles in the data; none for a categorical one.
     is_categorical : tuple of bool
         For each feature, whether its grid holds levels with nothing between them.
+    is_ordered : tuple of bool
+        For each feature, whether it is an ordered categorical. It may be empty if none is.
     output_names : list
         The K classes or targets.
     scale : str
@@ -74,6 +76,7 @@ class Curves:
     method: str
     centered: bool
     n_rows: int
+    is_ordered: tuple[bool, ...] = ()
     target_name: str | None = None
     trace: Callable[[Array], Array] | None = None
 

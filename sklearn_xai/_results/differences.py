@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn_xai._data.validation import check_option
 from sklearn_xai._results.explanation import UNATTRIBUTED, Explanation
 from sklearn_xai._results.labels import as_levels
+from sklearn_xai._results.texts import TextExplanation
 from sklearn_xai._utils.types import Array
 
 _BASE_ROUNDING = 1e-12
@@ -16,15 +17,19 @@ _SUM_ROUNDING = 1e-6  # Some models add up in single precision.
 
 
 def compare_explanations(
-    a: Explanation, b: Explanation, *, output: Any = None, paired: bool | str = "auto"
+    a: Explanation | TextExplanation,
+    b: Explanation | TextExplanation,
+    *,
+    output: Any = None,
+    paired: bool | str = "auto",
 ) -> pd.DataFrame:
     """Split the change in the mean prediction from `a` to `b` by feature.
 
     Parameters
     ----------
-    a, b : Explanation
+    a, b : Explanation or TextExplanation
         Two groups or periods, or two models, on the same scale. Features are matched by name, and
-        one that a side lacks counts as zero there.
+        one that a side lacks counts as zero there. The features of texts are their words.
     output : label, optional
         The class or target; needed where there are several.
     paired : "auto" or bool, default="auto"
@@ -117,7 +122,9 @@ def check_comparable(explanations: Sequence[Explanation]) -> None:
         )
 
 
-def _one_output(explanation: Explanation, output: Any) -> Explanation:
+def _one_output(explanation: Explanation | TextExplanation, output: Any) -> Explanation:
+    if isinstance(explanation, TextExplanation):
+        explanation = explanation.to_table()
     if not isinstance(explanation, Explanation):
         raise TypeError(
             "compare_explanations takes two results of explainer.explain(X); "

@@ -146,7 +146,8 @@ class Explanation:
         ----------
         names : list, dict or function
             A name for each column, as for an array or a sparse matrix; a dict from some present
-            names to new ones; or a function from a present name to the new one.
+            names, or an array's positions, to new ones; a vectoriser's `vocabulary_`; or a function
+            from a present name to the new one.
         """
         mapping = as_mapping(names, self._input_names, self.feature_names)
         known = [*self.feature_names, *self._input_names]
@@ -342,6 +343,8 @@ def find_output(label: Any, outputs: list[Any]) -> int:
 
 
 def describe_scale(scale: str, outputs: list[Any], target_name: str | None) -> str:
+    if scale.startswith("share of"):  # Gini shares describe the trees, and not an output.
+        return scale
     output = outputs[0] if len(outputs) == 1 else None
     if output is None or output == "prediction":
         subject = target_name

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set, Sized
+from numbers import Integral
 from typing import Any
 
 
@@ -15,7 +16,7 @@ def as_mapping(given: Any, columns: Sequence[str], features: Sequence[str] = ())
         return {}
     is_labelled = hasattr(given, "iloc") and given.ndim == 1 and given.index.dtype.kind not in "iu"
     if isinstance(given, Mapping) or is_labelled:
-        pairs = list(given.items())
+        pairs = _dict_pairs(dict(given.items()), {*columns, *features})
     elif callable(given):
         pairs = [(name, given(name)) for name in (*columns, *features)]
     elif isinstance(given, Iterable) and not isinstance(given, str | bytes | Set):
@@ -30,6 +31,16 @@ def as_mapping(given: Any, columns: Sequence[str], features: Sequence[str] = ())
     else:
         raise TypeError(f"Names must be given as a dict, a list or a function; got {given!r}.")
     return {str(old): str(new) for old, new in pairs if new is not None}
+
+
+def _dict_pairs(given: dict[Any, Any], present: set[str]) -> list[tuple[Any, Any]]:
+    """A dict's old and new names. An array's column may be given by its position."""
+    if all(isinstance(new, Integral) for new in given.values()) and not set(given) <= present:
+        given = {position: name for name, position in given.items()}  # A `vocabulary_`.
+    return [
+        (f"x{old}" if isinstance(old, Integral) and str(old) not in present else old, new)
+        for old, new in given.items()
+    ]
 
 
 def renamed(names: Sequence[Any], given: Any) -> list[str]:

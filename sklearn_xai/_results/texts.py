@@ -1,6 +1,6 @@
 """Attributions of the tokens of texts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from html import escape
 from typing import TYPE_CHECKING, Any, Self
@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from scipy import sparse
 
-from sklearn_xai._results.labels import row_positions
+from sklearn_xai._results.explanation import Explanation, describe_scale, find_output
+from sklearn_xai._results.labels import RowsByLabel, row_positions
+from sklearn_xai._utils.memory import check_fits
 from sklearn_xai._utils.storage import exported_by
 from sklearn_xai._utils.types import Array
 
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _PER_TOKEN = ("values", "standard_errors")
-_PER_TEXT = ("base_values", "predictions", "fidelity")
+_PER_TEXT = ("base_values", "predictions", "fidelity", "final_predictions")
 _MOST_SHOWN = 10
 _RAISES, _LOWERS = "209,69,59", "38,115,184"
 
@@ -31,13 +33,18 @@ def word_of(token: str) -> str:
     return token.lower()
 
 
+def vocabulary_of(tokens: Iterable[str]) -> dict[str, int]:
+    """The position of each distinct word, in alphabetical order."""
+    return {word: column for column, word in enumerate(sorted(set(map(word_of, tokens))))}
+
+
 @exported_by("sklearn_xai.text")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TextExplanation:
     """A value for each token of each text. A notebook shows it as highlighted text.
 
     There is an axis K only for several outputs. `explanation[texts]` selects by position, slice or
-    mask, and always keeps the axis of the texts.
+    mask, and `explanation.loc[labels]` by index label. Both keep the axis of the texts.
 
     Attributes
     ----------
@@ -65,6 +72,10 @@ class TextExplanation:
         For LIME, the weighted R² of the surrogate.
     index : pandas.Index or None
         The labels of the texts, if they came from pandas.
+    final_predictions : ndarray shaped like `predictions`, or None
+        Where `scale` is a margin, such as log-odds, the model's output after its link function.
+    final_scale : str or None
+        Their unit: "probability", or "prediction" for the target's own units.
     """
 
     values: list[Array]
@@ -79,6 +90,8 @@ class TextExplanation:
     method: str
     fidelity: Array | None = None
     index: "pd.Index | None" = None
+    final_predictions: Array | None = None
+    final_scale: str | None = None
 
     def __len__(self) -> int:
         return len(self.data)
@@ -91,19 +104,27 @@ class TextExplanation:
         return replace(self, **fields, **{n: a[rows] for n, a in arrays.items() if a is not None})
 
     @property
+    def loc(self) -> RowsByLabel[Self]:
+        """Texts by index label, as in pandas."""
+        import pandas as pd
+
+        labels = pd.RangeIndex(len(self)) if self.index is None else self.index
+        return RowsByLabel(self.__getitem__, labels)
+
+    @property
     def n_outputs(self) -> int:
         return len(self.output_names)
 
+    @property
+    def scale_label(self) -> str:
+        """The scale in words, for an axis: "log-odds of spam"."""
+        return describe_scale(self.scale, self.output_names, None)
+
     def for_output(self, label: Any) -> Self:
         """The explanation of one class or target, without an output axis."""
-        if label not in self.output_names:
-            raise ValueError(
-                f"The explained outputs are {self.output_names}, not {label!r}. Give the explainer "
-                "`output=` to explain another."
-            )
+        k = find_output(label, self.output_names)
         if self.n_outputs == 1:
             return self
-        k = self.output_names.index(label)
         fields: dict[str, Any] = {n: [a[:, k] for a in getattr(self, n)] for n in _PER_TOKEN}
         arrays = {name: getattr(self, name) for name in _PER_TEXT}
         fields |= {name: array[:, k] for name, array in arrays.items() if array is not None}
@@ -120,21 +141,44 @@ class TextExplanation:
         """
         import pandas as pd
 
-        words = sorted({word_of(token) for tokens in self.tokens for token in tokens})
-        values = abs(self.to_sparse({word: column for column, word in enumerate(words)}))
+        words = self._vocabulary()
+        values = abs(self.to_sparse(words))
         means = (np.ones(len(self)) @ values).reshape(-1, self.n_outputs).mean(axis=1) / len(self)
-        return pd.Series(means, words, name="importance").sort_values(
-            ascending=False, kind="stable"
-        )
+        scores = pd.Series(means, list(words), name="importance")
+        return scores.sort_values(ascending=False, kind="stable")
 
     def to_sparse(self, vocabulary: Mapping[str, int]) -> Any:
         """The values summed by word, (n, n_words * K). Words without a position are left out."""
-        found = [vocabulary.get(word_of(token), -1) for tokens in self.tokens for token in tokens]
-        words, width = np.array(found, dtype=np.intp), self.n_outputs
-        rows = np.repeat(self._text_of_token()[words >= 0], width)
-        columns = (words[words >= 0, None] * width + np.arange(width)).ravel()
-        values = self._stacked(self.values)[words >= 0].ravel()
-        return sparse.csr_matrix((values, (rows, columns)), (len(self), len(vocabulary) * width))
+        return self._by_word(self._stacked(self.values), vocabulary)
+
+    def to_table(self) -> Explanation:
+        """An `Explanation` with a feature for each word, whose data is the word's count.
+
+        The values of a word's occurrences are summed. So are their standard errors, which gives an
+        upper bound. The plots of tables and `compare_explanations` do this themselves.
+        """
+        import pandas as pd
+
+        words, errors = self._vocabulary(), self._stacked(self.standard_errors)
+        if not words:
+            raise ValueError("These texts have no tokens, so there are no words for a table.")
+        shape = len(self), len(words), *self.base_values.shape[1:]
+        check_fits(shape, "The table of words", "Select fewer texts, or use importances().")
+        counts = self._by_word(np.ones((len(errors), 1), dtype=np.int32), words).toarray()
+        errors_by_word = self._by_word(errors, words)
+        return Explanation(
+            values=self.to_sparse(words).toarray().reshape(shape),
+            standard_errors=errors_by_word.toarray().reshape(shape) if errors.any() else None,
+            data=pd.DataFrame(counts, self.index, list(words), copy=False),
+            feature_names=list(words),
+            base_values=self.base_values,
+            predictions=self.predictions,
+            output_names=self.output_names,
+            scale=self.scale,
+            method=self.method,
+            final_predictions=self.final_predictions,
+            final_scale=self.final_scale,
+        )
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each token and output: its text, place, value and standard error."""
@@ -185,7 +229,9 @@ class TextExplanation:
         name = "" if self.output_names == ["prediction"] else f"Output {self.output_names[0]}: "
         prediction, base = self.predictions[0], self.base_values[0]
         start = "base value" if self.fidelity is None else "intercept"
-        return f"{name}{self.scale} {prediction:.3g} ({start} {base:.3g})"
+        final = self.final_predictions
+        ending = "" if final is None else f", {self.final_scale} {final[0]:.3g}"
+        return f"{name}{self.scale} {prediction:.3g} ({start} {base:.3g}){ending}"
 
     def __repr__(self) -> str:
         shape = f"{len(self):,} text{'s' * (len(self) != 1)}, {sum(map(len, self.tokens)):,} tokens"
@@ -214,6 +260,18 @@ class TextExplanation:
             '<div dir="auto" style="white-space:pre-wrap;overflow-wrap:anywhere;line-height:1.7">'
             f"{''.join(parts)}</div></div>"
         )
+
+    def _vocabulary(self) -> dict[str, int]:
+        return vocabulary_of(token for tokens in self.tokens for token in tokens)
+
+    def _by_word(self, by_token: Array, vocabulary: Mapping[str, int]) -> Any:
+        """Numbers (n_tokens, K) summed for each text and word, as a sparse (n, n_words * K)."""
+        found = [vocabulary.get(word_of(token), -1) for tokens in self.tokens for token in tokens]
+        words, width = np.array(found, dtype=np.intp), by_token.shape[1]
+        rows = np.repeat(self._text_of_token()[words >= 0], width)
+        columns = (words[words >= 0, None] * width + np.arange(width)).ravel()
+        entries = by_token[words >= 0].ravel(), (rows, columns)
+        return sparse.csr_matrix(entries, (len(self), len(vocabulary) * width))
 
     def _text_of_token(self) -> Array:
         return np.repeat(np.arange(len(self)), list(map(len, self.tokens)))

@@ -32,7 +32,7 @@ def partial_dependence(
     *,
     individual: bool | int = True,
     centered: bool = False,
-    order: str = "effect",
+    order: str = "auto",
     rug: bool = True,
     output: Any = None,
     display_names: Any = None,
@@ -54,8 +54,9 @@ def partial_dependence(
         How many random rows' curves to draw; True is 100.
     centered : bool, default=False
         Start each curve at zero, to compare their shapes.
-    order : {"effect", "given"}, default="effect"
+    order : {"auto", "effect", "given"}, default="auto"
         The order of a category's levels: from the lowest average to the highest, or as in the grid.
+        "auto" keeps the order of an ordered categorical, and sorts any other by effect.
     rug : bool, default=True
         Mark the data's deciles.
     output : label, optional
@@ -79,7 +80,7 @@ def partial_dependence(
     >>> ax = plots.partial_dependence(explainer.curves("bmi"), centered=True)
     """
     check_count("individual", individual, also=[True, False], least=0)
-    check_option("order", order, ["effect", "given"])
+    check_option("order", order, ["auto", "effect", "given"])
     n_individual = 100 if individual is True else int(individual)
     curves = _for_display(curves, display_names)
     return _plot(curves, n_individual, centered, order, rug, output, ax)
@@ -157,6 +158,8 @@ def _plot(
         traces = traces - traces.mean(axis=1, keepdims=True) + heights.mean()
     n_points = len(column.numbers)
     if column.levels is not None:
+        if order == "auto":
+            order = "given" if any(lines[0].is_ordered) else "effect"
         kept = _levels_to_show(column, heights, order)
         places = np.nan_to_num(column.numbers[kept], nan=-1).astype(int)
         column = grid_column(np.array([*column.levels, None])[places], is_categorical=True)
@@ -203,7 +206,7 @@ def _as_lines(curves: Any, output: Any) -> tuple[Curves, list[_Line], str | None
     if sum(curves.is_categorical) != 1 or len(curves.grids[by]) > len(style.PALETTE):
         return curves, [], None
     other = slice(1 - by, 2 - by)
-    fields = ("feature_names", "grids", "all_deciles", "is_categorical")
+    fields = ("feature_names", "grids", "all_deciles", "is_categorical", "is_ordered")
     along = {name: getattr(curves, name)[other] for name in fields}
     lines = [
         (format_value(level), replace(curves, average=curves.average.take(i, by), **along))

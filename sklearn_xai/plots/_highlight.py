@@ -130,7 +130,8 @@ def _lay_out(one: TextExplanation, width: float, max_lines: int) -> Iterator[_Ru
                 continue
             is_space = letters.isspace()
             letters = " " if is_space else re.sub(r"[\x00-\x1f\x7f]", " ", letters)
-            size = _width(letters) + 1.5 * is_space
+            # Hinting widens a word at a low resolution, so each is given a little more room.
+            size = _width(letters) + (1.5 if is_space else 0.15 * (len(letters) - 1))
             # Punctuation and the rest of a word may hang into the margin.
             limit = width - 3 * _FONT_SIZE * is_after_space
             if x and not is_space and x + size > limit:

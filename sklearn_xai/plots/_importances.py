@@ -7,7 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._results.names import renamed
+from sklearn_xai._results.texts import TextExplanation
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
 from sklearn_xai.plots._marks import THICKNESS, whiskers, write_amounts
@@ -37,7 +39,7 @@ def importances(
 
     Parameters
     ----------
-    source : fitted explainer or selector, or Series
+    source : fitted explainer or selector, explanation, or Series
         Anything with `feature_importances_` will do. A Series is indexed by feature, and its
         name labels the axis.
     errors : Series or array of shape (n_features,), optional
@@ -93,8 +95,8 @@ def importances(
 
 
 def input_names(source: Any, count: int) -> list[str]:
-    """The names of an estimator's `count` scores: its groups', or its columns'."""
-    for attribute in ("feature_groups_", "feature_names_in_"):
+    """The names of an estimator's `count` scores: its groups', columns' or words'."""
+    for attribute in ("vocabulary_", "feature_groups_", "feature_names_in_"):
         if len(names := getattr(source, attribute, ())) == count:
             return [str(name) for name in names]
     return [f"x{column}" for column in range(count)]
@@ -110,6 +112,8 @@ def one_per_group(source: Any) -> Array | slice:
 def _read(source: Any, scoring: str | None) -> _Scores:
     if isinstance(source, pd.Series):
         return _Scores(source, "importance" if source.name is None else str(source.name))
+    if isinstance(source, Explanation | TextExplanation):
+        return _Scores(source.importances(), _unit_of(source))
     if hasattr(source, "fit"):
         check_is_fitted(source)
     if hasattr(source, "loss_name_"):
@@ -154,10 +158,16 @@ def _named(source: Any, scores: Any) -> pd.Series:
 def _unit(source: Any) -> str:
     if isinstance(getattr(source, "scale_", None), str):
         return f"SHAP importance ({source.scale_})"
-    if not hasattr(source, "background_"):
-        return f"importance in {type(source).__name__}"
-    empty = source.explain(source.background_[:0])  # It still names its method and scale.
-    return f"{empty.method} importance ({empty.scale_label})"
+    # An explanation of no rows still names its method and scale.
+    if hasattr(source, "background_"):
+        return _unit_of(source.explain(source.background_[:0]))
+    if hasattr(source, "vocabulary_") and hasattr(source, "explain"):
+        return _unit_of(source._explanation(source._sample.take(slice(0))))
+    return f"importance in {type(source).__name__}"
+
+
+def _unit_of(explanation: Explanation | TextExplanation) -> str:
+    return f"{explanation.method} importance ({explanation.scale_label})"
 
 
 def _aligned(errors: Any, names: pd.Index) -> Array:

@@ -10,6 +10,7 @@ from sklearn_xai._data.validation import check_count
 from sklearn_xai._results.curves import Curves
 from sklearn_xai._results.explanation import UNATTRIBUTED, Explanation
 from sklearn_xai._results.names import as_mapping
+from sklearn_xai._results.texts import TextExplanation
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots._style import NEUTRAL
 from sklearn_xai.plots._text import fit, fit_all, format_amounts, format_value
@@ -60,6 +61,8 @@ def one_output(result: Result, output: Any) -> Result:
 
 def for_display(explanation: Explained, display_names: Any) -> Explained:
     """A checked explanation under its display names. Those of other features are ignored."""
+    if isinstance(explanation, TextExplanation):
+        explanation = explanation.to_table()
     check_explanation(explanation)
     if display_names is None:
         return explanation

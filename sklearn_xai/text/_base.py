@@ -27,13 +27,14 @@ from sklearn_xai._models.response import Response
 from sklearn_xai._models.training import learns_from_target
 from sklearn_xai._models.wrappers import as_model, needs_fit
 from sklearn_xai._results.explanation import column_names
-from sklearn_xai._results.texts import TextExplanation, word_of
+from sklearn_xai._results.texts import TextExplanation, vocabulary_of
 from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.types import Array
 from sklearn_xai.exceptions import FallbackWarning, UnsupportedModelError
-from sklearn_xai.text._model import MaskedText, VectorizedModel
+from sklearn_xai.text._model import MaskedText
 from sklearn_xai.text._tokens import TokenizedText, check_tokenizer, find_spans
+from sklearn_xai.text._vectorized import VectorizedModel
 
 _IMPORTANCE_TEXTS = 1000
 _IMPORTANCE_TEXTS_OF_BLACK_BOX = 200
@@ -184,9 +185,11 @@ class TextExplainer(TransformerMixin, ModelProxy, ABC, auto_wrap_output_keys=Non
             new._options = {
                 k: v for k, v in self.get_params(deep=False).items() if k != "estimator"
             }
-            strings = set(texts.strings)
-            words = {word_of(s[a:b]) for s in strings for a, b in find_spans(s, self.tokenizer)}
-            new.vocabulary_ = {word: column for column, word in enumerate(sorted(words))}
+            new.vocabulary_ = vocabulary_of(
+                text[start:end]
+                for text in set(texts.strings)
+                for start, end in find_spans(text, self.tokenizer)
+            )
             if texts.position is not None:
                 new._remember_columns(texts.rows)
             new._position, new._target_names = texts.position, data.target_names
@@ -281,17 +284,29 @@ class TextExplainer(TransformerMixin, ModelProxy, ABC, auto_wrap_output_keys=Non
                 FallbackWarning,
                 stacklevel=3,
             )
-        n_outputs = self._response.n_outputs
-        outputs = 0 if n_outputs == 1 else slice(None)
-        fields: dict[str, Any] = {name: [row[name] for row in rows] for name in ("tokens", "spans")}
+        return self._assembled(texts, rows)
+
+    def _assembled(self, texts: Texts, rows: list[dict[str, Any]]) -> TextExplanation:
+        """Each text's fields as one explanation, which has no output axis for a single output."""
+        response = self._response
+        names = ["base_values", "predictions"] + ([] if self._is_shapley else ["fidelity"])
+        arrays = {n: np.reshape([row[n] for row in rows], (-1, response.n_outputs)) for n in names}
+        final, final_scale = None, None
+        if rows:
+            final, final_scale = response.after_link(texts.rows.native, arrays["predictions"])
+        if final is not None:
+            arrays["final_predictions"] = final
+        outputs = 0 if response.n_outputs == 1 else slice(None)
+        fields: dict[str, Any] = {name: array[:, outputs] for name, array in arrays.items()}
         for name in ("values", "standard_errors"):
             fields[name] = [row[name][:, outputs] for row in rows]
-        for name in ("base_values", "predictions", *["fidelity"] * (not self._is_shapley)):
-            fields[name] = np.reshape([row[name] for row in rows], (-1, n_outputs))[:, outputs]
         return TextExplanation(
             data=texts.strings,
-            output_names=self._response.outputs.names,
-            scale=self._response.scale,
+            tokens=[row["tokens"] for row in rows],
+            spans=[row["spans"] for row in rows],
+            output_names=response.outputs.names,
+            scale=response.scale,
+            final_scale=final_scale,
             method=self._method,
             **fields,
         )

@@ -72,6 +72,18 @@ class TermCounts:
             found += [terms[0] if terms else None for terms in alone]
         return found
 
+    def product(self, masks: Array, coefficients: Array) -> Array:
+        """`matrix(masks) @ coefficients`. Few columns of a vocabulary occur, so they are dense."""
+        if self.vectorizer.is_hashing:
+            return self.matrix(masks) @ coefficients
+        rows, codes, (found, _) = self._occurrences(masks)
+        columns, local = np.unique(found, return_inverse=True)
+        cells = rows * np.intp(len(columns)) + local.take(codes)
+        counts = np.bincount(cells, minlength=len(masks) * len(columns))
+        is_known = slice(np.searchsorted(columns, 0), None)
+        counts, columns = counts.reshape(len(masks), -1)[:, is_known], columns[is_known]
+        return self.vectorizer.dense_rows(counts, columns) @ coefficients[columns]
+
     def matrix(self, masks: Array) -> Any:
         """The vectoriser's sparse rows for the masks, (n_masks, n_tokens)."""
         counts, columns = self._counts(masks)
@@ -88,6 +100,17 @@ class TermCounts:
 
     def _counts(self, masks: Array) -> tuple[Any, Array]:
         """The counts in the columns that occur, as a CSR array, and those columns."""
+        rows, codes, (found, signs) = self._occurrences(masks)
+        columns, local = np.unique(found, return_inverse=True)
+        known = np.flatnonzero((found >= 0).take(codes))
+        codes, rows = codes.take(known), rows.take(known)
+        places = rows, local.astype(np.int32).take(codes)
+        # By columns, the rows are nearly in order already, so that repeats add up quickly.
+        counts = sparse.csc_array((signs.take(codes), places), (len(masks), max(len(columns), 1)))
+        return counts.tocsr(), columns
+
+    def _occurrences(self, masks: Array) -> tuple[Array, Array, tuple[Array, Array]]:
+        """The mask and the number of each n-gram that is shown; each number's column and sign."""
         variants = np.zeros((len(masks), len(self._firsts) + 1), dtype=np.uint8)
         variants[:, :-1] = np.add.reduceat(masks * self._bits, self._firsts, 1, dtype=np.uint8)
         is_shown = variants.take(self._places, axis=1) == self._variants.astype(np.uint8)
@@ -109,13 +132,5 @@ class TermCounts:
                 all_codes.append(codes[is_whole] + len(all_ngrams))
                 all_rows.append(starts[is_whole])
                 all_ngrams += ngrams.tolist()
-        codes, rows = np.concatenate(all_codes), np.concatenate(all_rows)
-
-        found, signs = self.vectorizer.columns(all_ngrams)
-        columns, local = np.unique(found, return_inverse=True)
-        known = np.flatnonzero((found >= 0).take(codes))
-        codes, rows = codes.take(known), rows.take(known)
-        places = rows, local.astype(np.int32).take(codes)
-        # By columns, the rows are nearly in order already, so that repeats add up quickly.
-        counts = sparse.csc_array((signs.take(codes), places), (len(masks), max(len(columns), 1)))
-        return counts.tocsr(), columns
+        rows, codes = np.concatenate(all_rows), np.concatenate(all_codes)
+        return rows, codes, self.vectorizer.columns(all_ngrams)

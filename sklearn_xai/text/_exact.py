@@ -62,17 +62,14 @@ class LinearBag:
         """The margins (n_masks, K), by which this is checked against the model."""
         n_terms = len(self.columns)
         counts = [np.bincount(self.term_of, mask[self.tokens], n_terms) for mask in masks]
-        entries = self._entries(np.array(counts), self.columns)
-        if self.vectorizer.norm is not None:
-            norms = np.sum(np.abs(entries) ** self._power, axis=1) ** (1 / self._power)
-            entries /= np.where(norms > 0, norms, 1)[:, None]
-        return entries @ self.weights
+        return self.vectorizer.dense_rows(np.array(counts), self.columns) @ self.weights
 
     def shapley_values(self) -> Array:
         """(n_tokens, K)."""
         counts = np.bincount(self.term_of)
         if self.vectorizer.norm is None or not len(counts):
-            by_term = (self._entries(counts, self.columns) / counts)[:, None] * self.weights
+            entries = self.vectorizer.weigh_dense(counts, self.columns)
+            by_term = (entries / counts)[:, None] * self.weights
         else:
             by_term = self._normalised(counts)
         values = np.zeros((len(self.tokens), self.weights.shape[1]))
@@ -83,20 +80,18 @@ class LinearBag:
     def _power(self) -> int:
         return 1 if self.vectorizer.norm == "l1" else 2
 
-    def _entries(self, counts: Array, columns: Array) -> Array:
-        return self.vectorizer.weigh(np.maximum(counts, 1.0), columns) * (counts > 0)
-
     def _normalised(self, counts: Array) -> Array:
         """The value of one occurrence of each term, (n_terms, K)."""
         t, t_weights = _chances(int(counts.sum()))
+        weigh = self.vectorizer.weigh_dense
         groups = []  # The terms that occur equally often, their entries, and the others' counts.
         for count in np.unique(counts).tolist():
             terms = np.flatnonzero(counts == count)
             shown = np.tile(np.arange(count + 1), (len(terms), 1))
-            entries = self._entries(shown, self.columns[terms, None])
+            entries = weigh(shown, self.columns[terms, None])
             groups.append((terms, entries[:, None], _binomial(count - 1, t)))
-        most = np.sum(self._entries(counts, self.columns) ** self._power)
-        least = self._entries(np.ones(len(counts)), self.columns).min() ** self._power
+        most = np.sum(weigh(counts, self.columns) ** self._power)
+        least = weigh(np.ones(len(counts)), self.columns).min() ** self._power
         rates, rate_weights = _rates(least or 1e-6, most or 1.0, 1 / self._power)
 
         values = np.zeros(self.weights.shape)

@@ -1,22 +1,14 @@
 """A model of texts as a function of which tokens are shown, by the fastest way that is right."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Self, cast
+from functools import cache
+from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
-from sklearn.compose import ColumnTransformer
 
 from sklearn_xai._data.texts import Texts
-from sklearn_xai._models.linear import Linear
-from sklearn_xai._models.parsed import ParsedModel
-from sklearn_xai._models.reader import dense
-from sklearn_xai._models.registry import is_trusted, unwrap
 from sklearn_xai._models.response import Response
-from sklearn_xai._models.wrappers import Chain
+from sklearn_xai._surrogate.masks import all_masks
 from sklearn_xai._utils.batches import (
     BATCH_CELLS,
     CACHE_CELLS,
@@ -25,101 +17,14 @@ from sklearn_xai._utils.batches import (
     batches,
     stop_if_abandoned,
 )
-from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.types import Array
 from sklearn_xai.exceptions import UnsupportedModelError
 from sklearn_xai.text._counts import TermCounts
 from sklearn_xai.text._exact import LinearBag
 from sklearn_xai.text._tokens import TokenizedText
-from sklearn_xai.text._vectorizer import Vectorizer
+from sklearn_xai.text._vectorized import VectorizedModel
 
-
-@dataclass(frozen=True, eq=False)
-class VectorizedModel:
-    """A vectoriser, and the rest of the model as a function of its matrix."""
-
-    vectorizer: Vectorizer
-    rest: Response
-    linear: ParsedModel | None
-    """The same as `rest` without scikit-learn's input checks, if it is a linear model."""
-    table_step: Any = None
-    """The `ColumnTransformer` that holds the vectoriser, if the model takes a table."""
-    place: slice | None = None
-    """Where that puts the vectoriser's columns."""
-
-    @classmethod
-    def of(cls, response: Response, sample: Texts) -> Self:
-        """Read a model, or raise `UnsupportedModelError` with the reason."""
-        if sample.position is None:
-            vectorizer = Vectorizer.of(response.steps)
-            rest = response.after_steps(vectorizer.n_steps)
-            return cls(vectorizer, rest, _parse_linear(rest))
-        step: Any = response.steps[0] if response.steps else None
-        name, steps = _text_branch(step, sample)
-        vectorizer, rest = Vectorizer.of(steps), response.after_steps(1)
-        if len(steps) > vectorizer.n_steps or (step.transformer_weights or {}).get(name, 1) != 1:
-            raise UnsupportedModelError("its ColumnTransformer changes the vectoriser's columns")
-        return cls(vectorizer, rest, _parse_linear(rest), step, step.output_indices_[name])
-
-    @derived
-    def coefficients(self) -> Array | None:
-        """(n_columns, K), if the explained outputs are linear in the vectoriser's columns."""
-        if self.linear is None or self.linear.link is not None:
-            return None
-        coefficients = cast(Linear, self.linear.component).coefficients
-        return self.linear.combine(coefficients[self.place or slice(None)])
-
-    def predict(self, matrix: Any) -> Array:
-        """The outputs for what the vectoriser, or the `ColumnTransformer`, has made."""
-        linear = self.linear
-        return linear.finish(linear.component.predict(matrix)) if linear else self.rest(matrix)
-
-    def on_terms(self, row: Texts) -> tuple[Callable[[Any], Array], int]:
-        """The outputs as a function of the vectoriser's matrix, and the cells that a row adds."""
-        if self.place is None:
-            return self.predict, 0
-        encoded = Chain([self.table_step])(row.rows.native)
-        if not sparse.issparse(encoded) and np.asarray(encoded).dtype.kind not in "iuf":
-            raise UnsupportedModelError("its ColumnTransformer makes columns that are not numbers")
-        whole = sparse.csr_array(encoded)
-        before, after = whole[:, : self.place.start], whole[:, self.place.stop :]
-
-        def predict(terms: Any) -> Array:
-            same = np.zeros(terms.shape[0], dtype=np.intp)
-            matrix = sparse.hstack([before[same], terms, after[same]], "csr", whole.dtype)
-            return self.predict(
-                type(encoded)(matrix) if sparse.issparse(encoded) else dense(matrix)
-            )
-
-        return predict, before.nnz + after.nnz if sparse.issparse(encoded) else whole.shape[1]
-
-
-def _text_branch(step: Any, sample: Texts) -> tuple[str, list[Any]]:
-    """The name and the steps of the one part of a `ColumnTransformer` that reads the texts."""
-    if not is_trusted(step, ColumnTransformer):
-        raise UnsupportedModelError("it does not start with a ColumnTransformer")
-    positions = pd.Series(range(sample.rows.n_columns), index=sample.rows.names)
-    readers = []
-    for name, part, columns in step.transformers_:
-        keys = [columns.start, columns.stop] if isinstance(columns, slice) else np.ravel(columns)
-        by_name = any(isinstance(key, str) for key in keys)
-        chosen = (positions.loc if by_name else positions.iloc)[columns]
-        if part != "drop" and sample.position in np.ravel(chosen):
-            readers.append((name, part))
-    if len(readers) != 1:
-        raise UnsupportedModelError(f"{len(readers)} parts of its ColumnTransformer read the texts")
-    steps, last = unwrap(readers[0][1])
-    return readers[0][0], [*steps, last]
-
-
-def _parse_linear(rest: Response) -> ParsedModel | None:
-    has_weights = any(hasattr(rest.predictor, name) for name in ("coef_", "feature_log_prob_"))
-    if has_weights and rest.reader is not None and not rest.steps:
-        with suppress(UnsupportedModelError):
-            parsed = rest.reader.parse(rest.method, rest.predictor.n_features_in_)
-            if isinstance(parsed.component, Linear):
-                return parsed.times(*rest.outputs.linear_map)
-    return None
+_MOST_TABULATED = 11
 
 
 class MaskedText:
@@ -152,22 +57,24 @@ class MaskedText:
         The second of `masks` hides all tokens. With `exact`, a closed form is looked for first.
         """
         try:
-            counts = TermCounts(self.text, model.vectorizer)
+            counts = [TermCounts(self.text, branch.vectorizer) for branch in model.branches]
             coefficients = model.coefficients if exact else None
-            bag = None if coefficients is None else LinearBag.of(counts, coefficients)
-            on_terms, cells = model.on_terms(self._row) if bag is None else (model.rest, 0)
+            bag = None if coefficients is None else LinearBag.of(counts[0], coefficients)
+            predict, cells = (bag.predict, 0) if bag else model.on_masks(self._row, counts)
         except UnsupportedModelError:  # This is no fault of the model, so it is not reported.
             return None
-        found = on_terms(counts.matrix(masks)) if bag is None else bag.predict(masks) + expected[1]
-        is_single = model.vectorizer.no_terms.dtype == np.float32
+        if bag is None and model.linear is not None and len(self) <= _MOST_TABULATED:
+            predict = _tabulated(predict, len(self))
+        found = predict(masks) + (expected[1] if bag else 0)
+        is_single = any(each.vectorizer.no_terms.dtype == np.float32 for each in counts)
         is_single |= bool((expected == expected.astype(np.float32)).all())
         error = np.abs(found - expected).max()
         if not error <= max(np.abs(expected).max(), 1e-3) * (3e-5 if is_single else 1e-9):
             return f"its vectoriser's terms give predictions that are off by up to {error:.3g}"
         self.bag = bag
         if bag is None:
-            self._predict = lambda masks: on_terms(counts.matrix(masks))
-            self.batch_size = batch_size(counts.cells_per_mask + cells, 8 * CACHE_CELLS)
+            self._predict = predict
+            self.batch_size = batch_size(cells, 8 * CACHE_CELLS)
         return None
 
     def _ask_model(self, masks: Array) -> Array:
@@ -179,3 +86,12 @@ class MaskedText:
             for batch in batches(len(block), min(self.batch_size, MAX_BATCH_ROWS)):
                 stop_if_abandoned()
                 yield block[batch]
+
+
+def _tabulated(predict: Callable[[Array], Array], n_tokens: int) -> Callable[[Array], Array]:
+    """A short text's masks are all needed, so one call serves both the check and the solver."""
+    table, bits = predict(_every_mask(n_tokens)), 1 << np.arange(n_tokens)
+    return lambda masks: table[~masks @ bits]
+
+
+_every_mask = cache(all_masks)

@@ -21,6 +21,7 @@ from sklearn_xai.text._regression import steadied
 _WHOLE_TEXT_CHANCE = 1 / 5000  # The lime package has the whole text once among its samples.
 _MOST_REGRESSED = 1000
 _BASES_PER_ROUND = 64
+_LEAST_SIGNAL = 3  # The squared z-score below which two neighbours count as not interacting.
 
 
 def least_samples(n_tokens: int) -> int:
@@ -74,7 +75,8 @@ def _with_control_variates(
 
     The error of the weights comes from the part of the model that is not linear. Much of that is a
     smooth function of how many tokens are shown, and of the sum of their weights in a first fit:
-    think of a norm or a sigmoid. Such a curve is fitted, and only what it leaves is sampled.
+    think of a norm or a sigmoid. Such a curve is fitted, and so are the interactions of
+    neighbouring tokens. Only what they leave is sampled.
     """
     masks, n_tokens = design.masks, design.masks.shape[1]
     first = fit_surrogate(masks, design.weights, targets, with_errors=False)
@@ -82,26 +84,44 @@ def _with_control_variates(
     share = np.arange(n_tokens + 1) / n_tokens
     by_size = np.vander(np.sqrt(share) - chances @ np.sqrt(share), 5, increasing=True)
     degrees = (5, 4, 3, 2)  # How many powers of the size go with each power of the sum.
-    left, weights, intercepts = (
-        targets.copy(),
-        np.zeros_like(first.weights),
-        np.zeros(len(targets.T)),
-    )
+    residuals = targets - first.intercept - numbers @ first.weights
+    curves, weights = np.zeros_like(targets), np.zeros_like(first.weights)
+    intercepts = np.zeros_like(first.intercept)
     for k, direction in enumerate((first.weights - first.weights.mean(axis=0)).T):
         direction = direction / (np.linalg.norm(direction) or 1)
         powers = np.vander(numbers @ direction, len(degrees), increasing=True)
         basis = np.hstack([by_size[sizes, :d] * powers[:, [p]] for p, d in enumerate(degrees)])
-        residuals = targets[:, k] - first.intercept[k] - numbers @ first.weights[:, k]
-        fitted = np.linalg.lstsq(basis, residuals, rcond=1e-8)[0]
-        left[:, k] -= basis @ fitted
+        fitted = np.linalg.lstsq(basis, residuals[:, k], rcond=1e-8)[0]
+        curves[:, k] = basis @ fitted
         parts = np.split(fitted, np.cumsum(degrees)[:-1])
         curve = np.array([by_size[:, : len(part)] @ part for part in parts])
         weights[:, k], intercepts[k] = _projection(curve, direction, chances)
-    fields = design.solve(left)
+    pairs, n_pairs = _neighbours_part(masks, residuals - curves)
+    fields = design.solve(targets - curves - pairs)
+    # What was fitted to the same samples makes their residuals look smaller than they are.
+    fields["standard_errors"] /= 1 - n_pairs / len(masks)
     fields["values"] += weights
     fields["base_values"] += intercepts
     surrogate = fields["base_values"] + numbers @ fields["values"]
     return fields | {"fidelity": weighted_r2(targets, surrogate, design.weights)}
+
+
+def _neighbours_part(masks: Array, residuals: Array) -> tuple[Array, Array]:
+    """The part of the residuals (n_masks, K) that is due to neighbours being shown together.
+
+    Each pair's term is made to have the mean zero given the mask's size and any one token, so it
+    has no weights of its own. The terms are nearly uncorrelated, and so are fitted one by one. A
+    pair counts only as far as it stands out from the noise. Their number is returned too.
+    """
+    n = masks.shape[1]
+    shown, size = masks.astype(np.float32), masks.sum(axis=1, keepdims=True).astype(np.float32)
+    centre = (size - 1) / (n - 2)
+    shown -= centre
+    terms = shown[:, 1:] * shown[:, :-1] + (centre * size / (n - 1) - centre**2)
+    squares, residuals = terms**2, residuals.astype(np.float32)
+    cross, noise = terms.T @ residuals, squares.T @ residuals**2
+    kept = np.maximum(1 - _LEAST_SIGNAL * noise / (cross**2 + 1e-30), 0)
+    return terms @ (kept * cross / (squares.sum(axis=0)[:, None] + 1e-30)), kept.sum(axis=0)
 
 
 def _projection(curve: Array, direction: Array, chances: Array) -> tuple[Array, float]:

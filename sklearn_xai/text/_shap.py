@@ -123,7 +123,8 @@ class TextSHAPExplainer(TextExplainer):
     def _solve(self, text: MaskedText) -> dict[str, Array]:
         if text.bag is not None:
             values = text.bag.shapley_values()
-            return {"values": values, "standard_errors": 0 * values, "base_values": text.ends[1]}
+            errors = np.zeros_like(values)
+            return {"values": values, "standard_errors": errors, "base_values": text.ends[1]}
         n_tokens, (full, empty) = len(text), text.ends
         budget = self._budget(n_tokens)
         if n_tokens <= _MOST_PAIRED or 2**n_tokens <= budget + 2:

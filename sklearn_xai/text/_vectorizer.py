@@ -66,6 +66,10 @@ class Vectorizer:
         return cls(step, None, 1, separators)
 
     @property
+    def is_hashing(self) -> bool:
+        return isinstance(self.step, HashingVectorizer)
+
+    @property
     def norm(self) -> str | None:
         return getattr(self.tfidf or self.step, "norm", None)
 
@@ -92,7 +96,7 @@ class Vectorizer:
     def columns(self, ngrams: list[str]) -> tuple[Array, Array]:
         """Each n-gram's column, or -1 if it has none, and the sign with which it counts."""
         step = self.step
-        if isinstance(step, HashingVectorizer) and ngrams:
+        if self.is_hashing and ngrams:
             options = {"input_type": "string", "alternate_sign": step.alternate_sign}
             hashed = FeatureHasher(step.n_features, **options).transform(zip(ngrams))
             return hashed.indices, hashed.data
@@ -106,6 +110,21 @@ class Vectorizer:
             entries = np.log(entries) + 1
         has_idf = self.tfidf is not None and self.tfidf.use_idf
         return entries * self.tfidf.idf_[columns] if has_idf else entries
+
+    def weigh_dense(self, counts: Array, columns: Array) -> Array:
+        """`weigh` for counts that may be zero."""
+        if self.step.binary or getattr(self.tfidf, "sublinear_tf", False):
+            return self.weigh(np.maximum(counts, 1.0), columns) * (counts > 0)
+        return self.weigh(counts, columns)
+
+    def dense_rows(self, counts: Array, columns: Array) -> Array:
+        """The normalised rows for counts (n_rows, n_columns) that hold all of the rows' terms."""
+        entries = self.weigh_dense(counts, columns)
+        if self.norm is None:
+            return entries
+        is_l1 = self.norm == "l1"
+        norms = entries.sum(axis=1) if is_l1 else np.sqrt(np.einsum("ij,ij->i", entries, entries))
+        return entries / np.where(norms > 0, norms, 1)[:, None]
 
     @derived
     def _analysis(self) -> tuple[Any, Any, Any]:

@@ -8,6 +8,7 @@ import pytest
 
 from sklearn_xai import plots
 from sklearn_xai.text import TextSHAPExplainer
+from tests.support.pictures import new_axes, row_names
 
 TEXT = 'good <script>alert("x")</script> $5 & $\\frac{ bad\nend'
 
@@ -51,3 +52,14 @@ def test_long_and_many_texts_are_cut_and_stay_inside_given_axes():
     plt.close(figure)
     with pytest.raises(ValueError, match="no texts"):
         plots.text(explanation[:0])
+
+
+def test_the_plots_of_tables_name_words():
+    texts = ["good good film", "bad film"]
+    explainer = TextSHAPExplainer(scores, output=0).fit(texts)
+    explanation = explainer.explain(texts)
+    for source in (explainer, explanation):
+        ax = plots.importances(source, ax=new_axes())
+        assert row_names(ax) == ["good", "bad", "film"] and "SHAP importance" in ax.get_xlabel()
+    assert row_names(plots.bar(explanation, ax=new_axes()))[:2] == ["good", "bad"]
+    assert row_names(plots.waterfall(explanation[0], ax=new_axes()))[0] == "good = 2"

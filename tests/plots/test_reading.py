@@ -9,8 +9,9 @@ import pytest
 from matplotlib.colors import to_rgba
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from sklearn.tree import DecisionTreeClassifier
 
-from sklearn_xai import PartialDependence, SHAPExplainer, plots
+from sklearn_xai import GiniImportance, PartialDependence, SHAPExplainer, plots
 from sklearn_xai.plots._style import NEUTRAL
 from tests.plots.test_every_plot import PLAIN, cases, draw
 from tests.support.pictures import (
@@ -102,6 +103,30 @@ def test_a_category_is_ordered_by_effect_and_its_means_fill_the_axis(slope):
     assert_legible(ax.figure)
     given = plots.partial_dependence(curves, order="given", ax=new_axes())
     assert_allclose(given.lines[0].get_ydata(), curves.average)
+
+
+def test_an_ordered_category_keeps_its_order_unless_told_otherwise():
+    effects = {"low": 1.0, "mid": 2.0, "high": 0.0}
+    data = pd.DataFrame({"plan": pd.Categorical([*effects] * 3, list(effects), ordered=True)})
+    explainer = PartialDependence(lambda rows: rows["plan"].map(effects).astype(float)).fit(data)
+    for options, expected in (({}, list(effects)), ({"order": "effect"}, ["high", "low", "mid"])):
+        ax = plots.partial_dependence(explainer.curves("plan"), ax=new_axes(), **options)
+        assert column_names(ax) == expected
+
+
+@pytest.mark.parametrize("names", [["a", "b", "c"], {"c": 2, "a": 0, "b": 1}, {1: "b"}])
+def test_an_arrays_columns_are_named_by_a_list_a_vocabulary_or_positions(names):
+    explainer = SHAPExplainer(lambda rows: rows[:, 1]).fit(X)
+    explanation = explainer.explain(X)
+    assert explanation.rename(names).feature_names[1] == "b"
+    for plot, source in ((plots.bar, explanation), (plots.importances, explainer)):
+        assert row_names(plot(source, display_names=names, ax=new_axes()))[0] == "b"
+
+
+def test_gini_shares_are_not_labelled_with_a_class():
+    gini = GiniImportance(DecisionTreeClassifier()).fit(X, X[:, 0] > 0)
+    ax = plots.importances(gini, ax=new_axes())
+    assert ax.get_xlabel() == "Gini importance (share of the gain)"
 
 
 def test_a_dict_of_explanations_shares_one_axis():

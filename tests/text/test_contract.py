@@ -9,15 +9,16 @@ import pytest
 from joblib import parallel_config
 from numpy.testing import assert_allclose
 from sklearn.base import clone
-from sklearn.compose import make_column_transformer
+from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
 
-from sklearn_xai import LIMEExplainer, SHAPExplainer
+from sklearn_xai import LIMEExplainer, SHAPExplainer, compare_explanations
 from sklearn_xai.text import TextLIMEExplainer, TextSHAPExplainer
 from tests.support.versions import need_scikit_learn
 from tests.text.support import LABELS, SCORES, TEXTS, enumerated_shapley, random_text, tfidf_model
@@ -160,6 +161,53 @@ def test_a_column_is_opened_with_the_rest_of_its_row_fixed(container, threshold,
         expected = enumerated_shapley(with_texts, TEXTS[1], explanation.spans[1])
         assert_allclose(explanation.values[1], expected, atol=1e-9)
         assert_allclose(explanation.predictions, predict(X[:2]))
+
+
+@pytest.mark.parametrize("last", [LogisticRegression(), DecisionTreeClassifier(random_state=0)])
+@pytest.mark.parametrize("threshold", [0, 1])
+@pytest.mark.parametrize("characters", ["drop", TfidfVectorizer(analyzer="char_wb")])
+def test_several_weighted_vectorisers_may_read_a_column(last, threshold, characters):
+    X = pd.DataFrame({"review": TEXTS, "price": np.arange(150) % 7})
+    parts = [
+        ("words", TfidfVectorizer(), "review"),
+        ("price", "passthrough", ["price"]),
+        ("characters", characters, "review"),
+    ]
+    steps = ColumnTransformer(parts, sparse_threshold=threshold, transformer_weights={"words": 3})
+    explainer = TextSHAPExplainer(make_pipeline(steps, last), column="review").fit(X, LABELS)
+    explanation, model = explainer.explain(X[3:4]), explainer.estimator_
+
+    def with_texts(texts):
+        rows = pd.DataFrame({"review": texts, "price": 3})
+        is_margin = explanation.scale == "log-odds"
+        return model.decision_function(rows) if is_margin else model.predict_proba(rows)[:, 1]
+
+    assert explainer.algorithm_ == "vectorizer"
+    expected = enumerated_shapley(with_texts, TEXTS[3], explanation.spans[0])
+    assert_allclose(explanation.values[0], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("output", [None, 1])
+def test_texts_are_found_by_label_with_their_probabilities(output):
+    model, X = tfidf_model(np.sign(SCORES)), pd.Series(TEXTS[:3], index=["a", "b", "c"])
+    found = TextSHAPExplainer(model, output=output).fit(X).explain(X).loc["b"].for_output(1)
+    assert found.data == [TEXTS[1]] and found.final_scale == "probability"
+    assert_allclose(found.final_predictions, model.predict_proba(found.data)[:, 2])
+    assert f"probability {found.final_predictions[0]:.3g}" in found.to_html()
+
+
+def test_a_table_of_words_sums_occurrences_and_splits_a_difference():
+    model, X = tfidf_model(), pd.Series(["Good good plot", "", "bad plot"], index=[7, 8, 9])
+    explainer = TextSHAPExplainer(model).fit(X)
+    explanation = explainer.explain(X)
+    table = explanation.to_table()
+    assert_allclose(table.values, explainer.transform(X).toarray())
+    assert table.top_features(1, "positive").loc[7].tolist()[:2] == ["good", 2]
+    change = compare_explanations(explanation, explainer.explain(TEXTS[:9]))["difference"].sum()
+    means = [model.decision_function(texts).mean() for texts in (X, TEXTS[:9])]
+    assert_allclose(change, means[1] - means[0])
+    with pytest.raises(ValueError, match="no tokens"):
+        explanation[1].to_table()
 
 
 def test_a_messy_table_trains_and_is_left_as_it_is():

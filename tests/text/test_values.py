@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import (
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import MultinomialNB
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import FeatureUnion, make_pipeline, make_union
 
 from sklearn_xai.exceptions import FallbackWarning
 from sklearn_xai.text import TextLIMEExplainer, TextSHAPExplainer, _neighbourhood, _shap
@@ -54,8 +54,26 @@ READ = {
     "binary hashing": [HashingVectorizer(n_features=4, binary=True, ngram_range=(1, 2))],
     "hashing tfidf": [HashingVectorizer(n_features=512, norm=None), TfidfTransformer()],
     "svd": [TfidfVectorizer(), TruncatedSVD(5, random_state=0)],
+    "union": [make_union(TfidfVectorizer(), TfidfVectorizer(analyzer="char_wb"))],
+    "weighted union": [
+        FeatureUnion(
+            [
+                ("dropped", "drop"),
+                ("tfidf", make_pipeline(CountVectorizer(ngram_range=(1, 2)), TfidfTransformer())),
+                ("inner", make_union(HashingVectorizer(n_features=8), CountVectorizer())),
+            ],
+            transformer_weights={"tfidf": 2, "inner": 0.3},
+        )
+    ],
+    "union and svd": [
+        make_union(TfidfVectorizer(), CountVectorizer()),
+        TruncatedSVD(5, random_state=0),
+    ],
 }
 NOT_READ = {
+    "svd in a union": [
+        make_union(CountVectorizer(), make_pipeline(CountVectorizer(), TruncatedSVD()))
+    ],
     "char": [TfidfVectorizer(analyzer="char", ngram_range=(1, 3))],
     "tokenizer": [TfidfVectorizer(tokenizer=str.split, token_pattern=None)],
     "preprocessor": [CountVectorizer(preprocessor=lambda text: text.replace("not ", "not_"))],
@@ -193,6 +211,18 @@ def test_sampled_lime_meets_enumeration_within_its_errors():
     assert 0.6 < np.sqrt(np.mean(np.square(scores))) < 1.4
     assert_allclose(np.mean([run.base_values for run in runs]), exact.base_values, atol=0.01)
     assert np.count_nonzero(explain(TextLIMEExplainer(model, max_features=3), texts).values[0]) == 3
+
+
+def test_sampled_lime_takes_out_the_interactions_of_neighbours():
+    # By symmetry, a pair's interaction gives both of its words the same weight, and all other
+    # words one that they share. A plain regression scatters them by about 0.018.
+    def model(texts):
+        return [sum(f"w{i} w{i + 1} " in text + " " for i in (10, 20, 30)) for text in texts]
+
+    texts = [" ".join(f"w{i}" for i in range(50))]
+    values = explain(TextLIMEExplainer(model), texts).values[0]
+    paired = [10, 11, 20, 21, 30, 31]
+    assert np.delete(values, paired).std() < 0.008 and values[paired].std() < 0.008
 
 
 def test_single_changes_estimate_the_weights_of_the_regression(monkeypatch):

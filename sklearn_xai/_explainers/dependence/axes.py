@@ -24,6 +24,8 @@ class Axis:
     """As the column holds them, with its own marker for a missing level."""
     deciles: Array
     is_categorical: bool
+    is_ordered: bool = False
+    """Whether the levels have an order of their own."""
 
     @property
     def grid(self) -> Array:
@@ -58,7 +60,8 @@ class Axis:
         values = None if as_levels else ordered_values(column)
         if values is None:
             rows = level_rows(column, resolution)
-            return cls(level_values(column, rows), np.empty(0), True)
+            is_ordered = bool(getattr(column.dtype, "ordered", False))
+            return cls(level_values(column, rows), np.empty(0), True, is_ordered)
         values = np.sort(values[np.isfinite(values)])
         if not len(values):
             return cls(np.full(1, np.nan), np.empty(0), True)

@@ -67,6 +67,7 @@ class CurveExplainer(PerturbationExplainer, ABC):
             grids=tuple(axis.grid for axis in axes),
             all_deciles=tuple(axis.deciles.copy() for axis in axes),
             is_categorical=tuple(axis.is_categorical for axis in axes),
+            is_ordered=tuple(axis.is_ordered for axis in axes),
             output_names=self._response.outputs.names,
             scale=self._response.scale,
             method=self._method,
