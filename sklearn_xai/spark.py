@@ -12,15 +12,13 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_object_dtype
+from sklearn import config_context, get_config
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_xai._data.columns import cast_column
 from sklearn_xai._data.validation import as_table, is_spark_frame
 from sklearn_xai._explainers.interface import for_one_worker
-from sklearn_xai._models.spark.frames import select, to_series, vector_entries
+from sklearn_xai._models.spark.frames import missing_marker, select, to_series, vector_entries
 from sklearn_xai._models.spark.model import SparkModel
-from sklearn_xai._models.wrappers import nested_models
 from sklearn_xai._utils.batches import BATCH_CELLS, batch_size, batches
 from sklearn_xai._utils.remote import Payload
 
@@ -65,16 +63,13 @@ def transform(
             "once, and to keep a feature beside its attribution, pass a prefix such as 'shap_'."
         )
 
-    background = as_table(explainer.background_)
-    dtypes = background.dtypes
-    selected = select(frame, explainer.estimator_, names, dtypes, keep)
-    markers = [
-        _missing_marker(background.column(j), explainer.estimator_)
-        if is_object_dtype(dtype)
-        else None
-        for j, dtype in enumerate(dtypes)
-    ]
-    shared = Payload.of(_Job(for_one_worker(explainer), names, dtypes, markers, len(outputs)))
+    model, background = explainer.estimator_, as_table(explainer.background_)
+    selected = select(frame, model, names, keep, like=background)
+    markers = [missing_marker(background.column(j), model) for j in range(len(names))]
+    job = _Job(
+        for_one_worker(explainer), names, background.dtypes, markers, len(outputs), get_config()
+    )
+    shared = Payload.of(job)
     if not nw.dependencies.is_pyspark_connect_dataframe(frame):  # Spark Connect cannot broadcast.
         shared = frame.sparkSession.sparkContext.broadcast(shared)
 
@@ -140,19 +135,6 @@ def _input_names(explainer: Any, frame: Any) -> list[str]:
     return names
 
 
-def _missing_marker(column: pd.Series, model: Any) -> Any:
-    """What stands for a null in a column of objects. Encoders tell None from NaN."""
-    if column.hasnans:
-        return column[column.isna()].iloc[0]
-    if not all(isinstance(cell, str | bool) for cell in column[:1]):
-        return None
-    for part in nested_models(model):
-        levels = [level for each in getattr(part, "categories_", ()) for level in each[-2:]]
-        if any(level is None for level in [*levels, getattr(part, "missing_values", np.nan)]):
-            return None
-    return np.nan
-
-
 @dataclass(frozen=True)
 class _Job:
     """What a worker needs to explain a batch."""
@@ -162,16 +144,15 @@ class _Job:
     dtypes: list[Any]
     markers: list[Any]
     n_values: int
+    config: dict[str, Any]
+    """scikit-learn's settings on the driver, such as `transform_output`."""
 
     def rows_of(self, batch: Any) -> pd.DataFrame:
         """The batch's first columns, as they would have been in `fit`."""
-        columns = {}
-        for j, (name, dtype) in enumerate(zip(self.names, self.dtypes, strict=True)):
-            cells = cast_column(to_series(batch.column(j)).rename(name), dtype)
-            if is_object_dtype(dtype) and cells.hasnans:
-                filled = np.where(cells.isna(), np.array([self.markers[j]], object), cells)
-                cells = pd.Series(filled, dtype=object)
-            columns[name] = cells
+        columns = {
+            name: to_series(batch.column(j), name, self.dtypes[j], self.markers[j])
+            for j, name in enumerate(self.names)
+        }
         return pd.DataFrame(columns, copy=False)
 
 
@@ -188,7 +169,8 @@ def _explain_partition(shared: Any, partition: Iterator[Any]) -> Iterator[Any]:
                 is_used = ~model._skips(X)
                 if not is_used.all():
                     X, batch = X[is_used], batch.filter(pa.array(is_used))
-            values = np.asarray(job.explainer.transform(X), dtype=np.float64, order="F")
+            with config_context(**job.config):
+                values = np.asarray(job.explainer.transform(X), dtype=np.float64, order="F")
             kept = batch.schema.names[len(job.names) :]
             names = [*kept, *(f"value{position}" for position in range(job.n_values))]
             yield pa.record_batch([*batch.columns[len(job.names) :], *values.T], names=names)

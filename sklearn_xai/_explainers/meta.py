@@ -68,6 +68,17 @@ class ModelHolder(Storable, MetaEstimatorMixin, BaseEstimator):
             state["estimator"] = as_model(self.estimator)
         return state
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters by name. Once Spark has stopped, a Spark model's copy stands in for it."""
+        params = super().get_params(deep)
+        model = unwrap_frozen(params.get("estimator"))
+        if is_spark_model(model) and hasattr(self, "estimator_"):
+            try:
+                repr(model)  # Showing the parameters does this, and it asks the JVM.
+            except Exception:
+                params["estimator"] = as_model(model)
+        return params
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         if is_spark_model(model := unwrap_frozen(getattr(self, "estimator", None))):
             memo[id(model)] = model

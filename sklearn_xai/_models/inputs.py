@@ -112,8 +112,7 @@ def _changed_columns(steps: list[Any], predictor: Any, template: Table, table: T
         return [] if is_same else list(range(table.n_columns))
 
     # These look a category up by its value. LightGBM does so if it was trained on a frame.
-    booster = getattr(predictor, "booster_", getattr(predictor, "booster", None))
-    reads_levels = is_plain or (is_booster and bool(getattr(booster, "pandas_categorical", None)))
+    reads_levels = is_plain or (is_booster and readers.looks_up_categories(predictor))
     changed, is_moved = [], type(template.native) is not type(table.native)
     for position, (before, now) in enumerate(zip(template.dtypes, table.dtypes, strict=True)):
         if reads_levels and now.kind == "O" and before == "category":

@@ -159,6 +159,42 @@ def test_bare_model_finds_its_vector_column(trained, assembled):
     assert list(spark.importances(unnamed, assembled).index) == list(explainer.feature_names_in_)
 
 
+def test_bare_model_reads_the_vector_and_checks_its_size(trained, assembled):
+    from pyspark.errors import PySparkException
+
+    model, vectors = trained("boosted").stages[-1], column(assembled, "features")
+    explainer = SHAPExplainer(model).fit(pd.DataFrame(vectors).add_prefix("mine"))
+    assert_allclose(spark.transform(explainer, assembled).toPandas(), explainer.transform(vectors))
+    longer = feature.VectorAssembler(inputCols=["features", "age"], outputCol="longer")
+    wrong = longer.transform(assembled).selectExpr("longer as features")
+    with pytest.raises(PySparkException, match="one of another size"):
+        spark.transform(explainer, wrong).collect()
+    with pytest.raises(ValueError, match=r"vector\.toArray"):
+        SHAPExplainer(model).fit(assembled.select("features").toPandas())
+
+
+def test_a_pipeline_takes_columns_of_vectors(assembled):
+    frame = assembled.select("id", "amount", "rooms1", "city", "r1", "age")
+    steps = [
+        feature.StringIndexer(inputCol="city", outputCol="c"),
+        feature.VectorAssembler(inputCols=["r1", "age", "c", "rooms1"], outputCol="features"),
+        regression.DecisionTreeRegressor(labelCol="amount"),
+    ]
+    model = Pipeline(stages=steps).fit(frame)
+    explainer = SHAPExplainer(model).fit(frame)
+    values = spark.transform(explainer, frame).toPandas()
+    assert list(values) == ["rooms1_0", "rooms1_1", "rooms1_2", "city", "r1_0", "r1_1", "age"]
+    expected = column(model.transform(frame), "prediction")
+    assert_allclose(explainer.expected_value_ + values.sum(axis=1), expected)
+    for rows in (frame, explainer.background_):
+        refitted = clone(pickle.loads(pickle.dumps(explainer))).fit(rows)
+        assert_allclose(refitted.transform(explainer.background_).sum(axis=0), 0, atol=1e-9)
+    with pytest.raises(UnsupportedModelError, match="takes 7 features, but its stages make 6"):
+        SHAPExplainer(model).fit(explainer.background_.drop(columns="r1_1"))
+    with pytest.raises(ValueError, match="no column 'r1'"):
+        SHAPExplainer(model).fit(frame.select("id"))
+
+
 @pytest.mark.parametrize("drop_last", [True, False])
 @pytest.mark.parametrize("n_levels", [5, 300])
 def test_kept_nulls_and_unseen_values(drop_last, n_levels, to_spark):
@@ -287,6 +323,18 @@ explainer, X, expected = pickle.load(sys.stdin.buffer)
 assert abs(explainer.transform(X) - expected).max() < 1e-12 and "pyspark" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], input=content, check=True)
+
+
+def test_is_shown_after_spark_has_stopped(trained, assembled, monkeypatch):
+    from pyspark import SparkContext
+    from sklearn.utils import estimator_html_repr
+
+    model = trained("boosted").stages[-1]
+    explainer = SHAPExplainer(model).fit(assembled)
+    assert explainer.get_params()["estimator"] is model
+    monkeypatch.setattr(SparkContext, "_active_spark_context", None)
+    assert repr(explainer) == "SHAPExplainer(estimator=SparkModel())"
+    assert "GBTRegressionModel" in estimator_html_repr(explainer)
 
 
 def test_parameters_are_read_in_each_fit(trained, table):

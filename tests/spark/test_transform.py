@@ -7,13 +7,14 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import sklearn_xai as xai
 from sklearn_xai import SHAPExplainer, spark
@@ -119,6 +120,69 @@ def test_a_null_is_what_the_encoder_knows(missing, to_spark):
     model = make_pipeline(encoder, Ridge()).fit(X, [0, 1, 5] * 3)
     explainer = SHAPExplainer(model).fit(X[:2])
     assert_allclose(values_of(explainer, to_spark(X.assign(id=range(9)))), explainer.transform(X))
+
+
+def test_types_that_spark_and_pandas_infer_differently(session):
+    import pyarrow as pa
+
+    codes, is_null = np.arange(12) % 3, np.arange(12) == 4
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(codes, "D")
+    pairs = {
+        "decimal": (pd.Categorical(codes / 10), [Decimal(int(code)) / 10 for code in codes]),
+        "key": (pd.array(2**60 + codes), [Decimal(2**60 + int(code)) for code in codes]),
+        "integer": (codes.astype(str), codes.astype(np.int32)),
+        "text": (pd.Categorical(codes), codes.astype(str)),
+        "date as text": (days.strftime("%Y-%m-%d").astype(object), days.date),
+        "date": (pd.Categorical(days), days.date),
+        "midnight": (days.date, days),
+        "instant": (pd.Categorical(days.tz_localize("UTC")), days.tz_localize("UTC")),
+    }
+    X = pd.DataFrame({name: pd.Series(pair[0]).mask(is_null) for name, pair in pairs.items()})
+    columns = {name: pa.array(pair[1], mask=is_null) for name, pair in pairs.items()}
+    frame = session.createDataFrame(pa.table(columns | {"id": np.arange(12)}))
+    levels = {name: X[name][:3].tolist() for name in X}
+
+    def model(X):
+        return sum(
+            (code + 1.0) * X[name].isin([level]).to_numpy(float)
+            for name in X
+            for code, level in enumerate(levels[name])
+        )
+
+    explainer = SHAPExplainer(model).fit(X[:1])
+    expected = np.where(is_null, -1, codes)[:, None].repeat(len(pairs), axis=1)
+    assert_allclose(values_of(explainer, frame), expected, atol=1e-12)
+    padded = SHAPExplainer(model).fit(X[:1].assign(integer="007"))
+    with pytest.raises(ValueError, match=r"'integer' held text such as '007'.*Spark is int"):
+        spark.transform(padded, frame)
+
+
+def test_fit_reads_a_null_as_the_encoder_knows_it(to_spark):
+    X = pd.DataFrame({"flag": pd.Series([True, False, np.nan] * 3, dtype=object), "x": range(9)})
+    encoder = make_column_transformer((OneHotEncoder(), ["flag"]), remainder="passthrough")
+    model = make_pipeline(encoder, Ridge()).fit(X, [0, 1, 5] * 3)
+    explainer = SHAPExplainer(model).fit(to_spark(X))
+    assert explainer.expected_value_ == pytest.approx(model.predict(X).mean())
+
+
+def test_fit_gives_lightgbm_its_names_and_categories(table, to_spark):
+    lightgbm = pytest.importorskip("lightgbm")
+    rows = table.rename(columns={"age": "the age"})
+    X = rows[["city", "the age"]].astype({"city": pd.CategoricalDtype(list("gfedcba"))})
+    model = lightgbm.LGBMRegressor(n_estimators=5, n_jobs=1, verbose=-1).fit(X, rows.amount)
+    explainer = SHAPExplainer(model).fit(to_spark(rows))
+    found = values_of(explainer, to_spark(rows)).sum(axis=1)
+    assert_allclose(explainer.expected_value_ + found, model.predict(X))
+
+
+def test_workers_get_the_settings_of_scikit_learn(table, to_spark):
+    X = table[NUMBERS]
+    with sklearn.config_context(transform_output="pandas"):
+        first = make_column_transformer(("passthrough", NUMBERS), verbose_feature_names_out=False)
+        by_name = FunctionTransformer(lambda X: X.assign(age=X["age"] * X["size"]))
+        model = make_pipeline(first, by_name, Ridge()).fit(X, table.amount)
+        explainer = SHAPExplainer(model).fit(X[:5])
+        assert_allclose(values_of(explainer, to_spark(table[:5])), explainer.transform(X[:5]))
 
 
 def test_kept_columns_stay_as_they_are(explainer, table, to_spark):

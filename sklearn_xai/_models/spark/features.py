@@ -1,8 +1,10 @@
 """What `StringIndexer`, `OneHotEncoder` and `VectorAssembler` make of a table's columns."""
 
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -69,7 +71,7 @@ class Feature:
         So a number is looked up by value: 1 and 1.0 both find "1", "1.0" or "1.00".
         """
         exact: dict[Any, int] = {}
-        single: dict[Any, int] = {}
+        single: dict[Any, int] = {}  # A column of float32 has the label "0.1" for 0.10000000149.
         for index, label in enumerate(self.labels):
             exact[label] = index
             if label in ("true", "false"):
@@ -80,6 +82,16 @@ class Feature:
                 if not is_integer and float(str(np.float32(label))) == float(label):
                     single[float(np.float32(label))] = index
         return single | exact
+
+
+def entry_name(vector: str, index: int) -> str:
+    """The column of a local table that holds one entry of a Spark column of vectors."""
+    return f"{vector}_{index}"
+
+
+def entry_names(vector: str, names: Container[str]) -> list[str]:
+    """Those of `names` that stand for the entries of a column of vectors, in order."""
+    return list(takewhile(names.__contains__, (entry_name(vector, index) for index in count())))
 
 
 def assemble(features: list[Feature], columns: list[pd.Series]) -> Rows:
@@ -125,7 +137,10 @@ def _as_floats(cells: pd.Series, name: str) -> Array:
     try:
         return as_numbers(cells).astype(np.float64)
     except ValueError as error:
+        example, remedy = cells.dropna().iloc[0], "Pass the column as the model was trained on it."
+        if hasattr(example, "toArray"):
+            remedy = f"Give each entry a column of its own: {entry_name(name, 0)!r} and so on."
         raise ValueError(
             f"The Spark model reads column {name!r} as numbers, but it holds {cells.dtype} values "
-            f"such as {cells.dropna().iloc[0]!r}. Pass the column as the model was trained on it."
+            f"such as {example!r}. {remedy}"
         ) from error

@@ -3,17 +3,28 @@
 Columns are renamed by position before they are selected, so no name ever has to be quoted.
 """
 
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype, is_object_dtype
 
-from sklearn_xai._data.columns import time_zone
+from sklearn_xai._data.columns import cast_column, time_zone
+from sklearn_xai._data.table import Table
+from sklearn_xai._data.validation import as_table
+from sklearn_xai._models.spark.features import entry_name, entry_names
 from sklearn_xai._models.spark.model import SparkModel
+from sklearn_xai._models.trees import readers
+from sklearn_xai._models.wrappers import nested_models
 
 SAMPLED_ROWS = 20_000
 """The most rows that `fit` collects from a Spark DataFrame."""
+
+_INTEGERS = ("byte", "short", "integer", "long")
+_TIMES = ("date", "timestamp", "timestamp_ntz")
 
 
 def vector_entries(frame: Any, model: Any) -> list[str]:
@@ -21,7 +32,7 @@ def vector_entries(frame: Any, model: Any) -> list[str]:
     is_bare = isinstance(model, SparkModel) and "columns" not in model.description
     if not is_bare or (vector := model.description["vector"]) not in frame.columns:
         return []
-    numbered = [f"{vector}_{index}" for index in range(model.n_features_in_)]
+    numbered = [entry_name(vector, index) for index in range(model.n_features_in_)]
     attributes = frame.schema[vector].metadata.get("ml_attr", {}).get("attrs", {})
     given = {each["idx"]: each.get("name") for kind in attributes.values() for each in kind}
     names = [given.get(index) or name for index, name in enumerate(numbered)]
@@ -29,14 +40,12 @@ def vector_entries(frame: Any, model: Any) -> list[str]:
 
 
 def select(
-    frame: Any, model: Any, names: Sequence[str], dtypes: Sequence[Any], keep: Sequence[str]
+    frame: Any, model: Any, names: Sequence[str], keep: Sequence[str], like: Table | None = None
 ) -> Any:
-    """The columns `names`, ready to become pandas' `dtypes`, and then `keep` as they are.
+    """The columns `names`, with values of the same kind as in `like`, and then `keep` as they are.
 
-    A dtype may be None. The new columns are called c0, c1 and so on.
+    A name may stand for an entry of a column of vectors. The new columns are called c0, c1, ...
     """
-    from pyspark.ml.functions import vector_to_array
-
     fields = frame.schema.fields
     renamed = frame.toDF(*(f"c{position}" for position in range(len(fields))))
     positions: dict[str, list[int]] = {}
@@ -54,36 +63,109 @@ def select(
             )
         return positions[name][0]
 
-    if list(names) == vector_entries(frame, model):
-        vector = vector_to_array(renamed[find(model.description["vector"])])
-        renamed = renamed.withColumn("vector", vector)
-        columns = [renamed["vector"][index] for index in range(len(names))]
+    if vector_entries(frame, model):
+        vectors = {model.description["vector"]: list(names)}
     else:
-        pairs = zip(map(find, names), dtypes, strict=True)
-        columns = [_cast(renamed[at], fields[at], dtype) for at, dtype in pairs]
+        absent = set(names) - set(positions)
+        vectors = {f.name: entry_names(f.name, absent) for f in fields if _holds_vectors(f)}
+    entries: dict[str, Any] = {}
+    for vector, members in vectors.items():
+        if members:
+            at = find(vector)
+            array = _as_array(renamed[at], fields[at], len(members))
+            renamed = renamed.withColumn(f"array{at}", array)
+            entries |= {name: renamed[f"array{at}"][index] for index, name in enumerate(members)}
+
+    columns = []
+    for position, name in enumerate(names):
+        if name in entries:
+            columns.append(entries[name])
+        else:
+            at, fitted = find(name), None if like is None else like.column(position)
+            kind = _type_to_read(fields[at], fitted)
+            columns.append(renamed[at].cast(kind) if kind else renamed[at])
     columns += [renamed[find(name)] for name in keep]
     return renamed.select([column.alias(f"c{j}") for j, column in enumerate(columns)])
 
 
-def _cast(column: Any, field: Any, dtype: Any) -> Any:
-    """Leave to Spark the conversions that need its time zone, or that are slow in Python."""
+def _holds_vectors(field: Any) -> bool:
+    return field.dataType.simpleString() == "vector"
+
+
+def _as_array(column: Any, field: Any, width: int) -> Any:
+    """A column of vectors as one of arrays. A vector of another size fails the job."""
+    from pyspark.ml.functions import vector_to_array
+    from pyspark.sql.functions import raise_error, size, when
+
+    problem = f"The model reads column {field.name!r} as vectors of {width} numbers, but it holds"
+    if _holds_vectors(field):
+        array = vector_to_array(column)
+    elif field.dataType.typeName() == "array":
+        array = column.cast("array<double>")
+    else:
+        raise ValueError(f"{problem} {field.dataType.simpleString()} values.")
+    failure = raise_error(f"{problem} one of another size. Assemble it as in training.")
+    return when(column.isNotNull(), when(size(array) == width, array).otherwise(failure))
+
+
+def _type_to_read(field: Any, fitted: pd.Series | None) -> str | None:
+    """The type to which Spark should cast a column, so that its values equal those of `fit`.
+
+    Spark and pandas often infer different types from one file. An encoder would then take every
+    value for an unknown category, as the decimal 0.1 is not the float, nor a date its text.
+    """
     kind = field.dataType.typeName()
-    if kind == "decimal" and (dtype is None or dtype.kind in "bf"):
-        return column.cast("double")
-    if kind in ("date", "timestamp", "timestamp_ntz") and time_zone(dtype):
-        return column.cast("timestamp")
-    if kind == "timestamp":  # The time on the session's clock, as `toPandas` gives it.
-        return column.cast("timestamp_ntz")
-    return column
+    if fitted is None:  # Like `toPandas`, this reads a timestamp on the session's clock.
+        return {"decimal": "double", "timestamp": "timestamp_ntz"}.get(kind)
+    values = pd.Series(fitted.cat.categories) if fitted.dtype == "category" else fitted.dropna()
+    held = infer_dtype(values)
+
+    if held == "string" and len(values) and kind not in ("string", "char", "varchar", "void"):
+        is_iso_date = kind == "date" and re.fullmatch(r"\d{4}-\d\d-\d\d", values.iloc[0])
+        if is_iso_date or (kind in _INTEGERS and not any(re.match(r"0\d", v) for v in values)):
+            return "string"
+        raise ValueError(
+            f"Column {field.name!r} held text such as {values.iloc[0]!r} in fit, but its type in "
+            f"Spark is {field.dataType.simpleString()}. Read or format it as that text."
+        )
+    if kind in _TIMES:
+        if time_zone(values.dtype):
+            return "timestamp"
+        return "date" if held == "date" else "timestamp_ntz"
+    if kind == "decimal" and held != "decimal":
+        return "long" if held == "integer" and not field.dataType.scale else "double"
+    if kind == "string" and fitted.dtype.kind == "O":  # Categories or objects that are not text.
+        return {"integer": "long", "floating": "double", "boolean": "boolean"}.get(held)
+    return None
 
 
-def to_series(cells: Any) -> pd.Series:
-    """An Arrow column in pandas. Long integers with nulls become objects, to keep every digit."""
+def missing_marker(column: pd.Series, model: Any) -> Any:
+    """What stands for a null in a column of objects like this one. Encoders tell None from NaN."""
+    if not is_object_dtype(column):
+        return None
+    if column.hasnans:
+        return column[column.isna()].iloc[0]
+    if not all(isinstance(cell, str | bool) for cell in column[:1]):
+        return None
+    for part in nested_models(model):  # An encoder lists its missing categories last.
+        levels = [level for each in getattr(part, "categories_", ()) for level in each[-2:]]
+        if any(level is None for level in [*levels, getattr(part, "missing_values", np.nan)]):
+            return None
+    return np.nan
+
+
+def to_series(cells: Any, name: str, dtype: Any, marker: Any) -> pd.Series:
+    """An Arrow column in a pandas `dtype`. If that holds objects, a null becomes the `marker`."""
     import pyarrow as pa
 
     if getattr(cells.type, "tz", None):  # pandas does not know all of Java's names for zones.
         cells = cells.cast(pa.timestamp(cells.type.unit, "UTC"))
-    return cells.to_pandas(integer_object_nulls=cells.type == pa.int64())
+    # Floats would round long integers, so those with nulls go through objects.
+    series = cells.to_pandas(integer_object_nulls=cells.type == pa.int64())
+    series = cast_column(series.rename(name), dtype)
+    if is_object_dtype(dtype) and series.hasnans:
+        return pd.Series(np.where(series.isna(), np.array([marker], object), series), dtype=object)
+    return series
 
 
 def collect_sample(
@@ -98,19 +180,46 @@ def collect_sample(
             "The rows of a Spark DataFrame have no order, so y and sample_weight must be the "
             "names of its columns."
         )
-    names = vector_entries(frame, model) or [name for name in frame.columns if name not in extras]
-    known = list(getattr(model, "feature_names_in_", ()))
-    if known and set(known) <= set(names):  # A Spark pipeline takes them in any order.
-        names = sorted(known, key=names.index) if isinstance(model, SparkModel) else known
-    selected = select(frame, model, names, [None] * len(names), extras)
+    names = vector_entries(frame, model) or _model_columns(frame, model, extras)
+    selected = select(frame, model, names, extras)
     table = selected.limit(SAMPLED_ROWS + 1).toArrow()
     if len(table) > SAMPLED_ROWS:
         table = selected.orderBy(rand(seed)).limit(SAMPLED_ROWS).toArrow()
 
-    columns = [cells.to_pandas() for cells in table.columns]
-    X = pd.DataFrame(dict(zip(names, columns, strict=False)))
-    rest = dict(zip(extras, columns[len(names) :], strict=True))
+    columns = {}
+    for name, cells in zip([*names, *extras], table.columns, strict=True):
+        plain = cells.to_pandas()
+        columns[name] = to_series(cells, name, plain.dtype, missing_marker(plain.dropna(), model))
+    X = pd.DataFrame({name: columns[name] for name in names})
     if isinstance(model, SparkModel):
-        X = X[~model._skips(X)]
-    y, weights = (name and rest[name][X.index].rename(name) for name in (y, sample_weight))
+        X = X[~model._for_columns(as_table(X))._skips(X)]
+    elif readers.looks_up_categories(model):
+        X = X.astype({name: "category" for name in names if infer_dtype(X[name]) == "string"})
+    y, weights = (name and columns[name][X.index].rename(name) for name in (y, sample_weight))
     return X, y, weights
+
+
+def _model_columns(frame: Any, model: Any, extras: list[str]) -> list[str]:
+    """The frame's columns that the model names, or else all but the `extras`."""
+    names = [name for name in frame.columns if name not in extras]
+    if readers.is_booster(model):  # LightGBM keeps the names without their spaces.
+        spelled = {readers.lightgbm.stored_name(name): name for name in names}
+        stored = readers.training_columns(model) or names
+        return [name if name in names else spelled.get(name, name) for name in stored]
+    known = list(getattr(model, "feature_names_in_", names))
+    if not isinstance(model, SparkModel):
+        return known
+
+    # A Spark pipeline takes its columns in any order, and a vector as one column for each entry.
+    wanted, columns = set(known), []
+    for field in frame.schema.fields:
+        if not _holds_vectors(field):
+            if field.name in wanted:
+                columns.append(field.name)
+        elif field.name in wanted:
+            first = select(frame, None, [], [field.name]).dropna().first()
+            size = len(first[0]) if first else 0
+            columns += [entry_name(field.name, index) for index in range(size)]
+        else:
+            columns += entry_names(field.name, wanted)
+    return columns or known

@@ -18,12 +18,13 @@ from sklearn_xai._models.linear import Linear
 from sklearn_xai._models.parsed import ParsedModel
 from sklearn_xai._models.reader import Reader
 from sklearn_xai._models.registry import register_model
-from sklearn_xai._models.spark.features import Feature, assemble
+from sklearn_xai._models.spark.features import Feature, assemble, entry_names
 from sklearn_xai._models.trees.component import Trees
 from sklearn_xai._models.trees.ensemble import Ensemble
 from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.storage import Storable, exported_by
 from sklearn_xai._utils.types import Array, Rows
+from sklearn_xai.exceptions import UnsupportedModelError
 
 _LEAST_MEAN = 1e-16
 """Spark raises a generalised linear model's prediction to this, unless its family is Gaussian."""
@@ -81,6 +82,10 @@ class SparkModel(Storable, BaseEstimator):
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         return f"<SparkModel: a copy of a {self.description['name']}>"
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """There are none to tune, and an explainer's `repr` would print every tree."""
+        return {}
+
     @property
     def classes_(self) -> Array:
         if "classes" not in self.description:
@@ -132,8 +137,7 @@ class SparkModel(Storable, BaseEstimator):
             return self
         parts, found = dict(self.description), pd.Series(pd.unique(np.ravel(y)))
         labels = parts.pop("labels", ())
-        indices = Feature("", labels=labels).indices(found)
-        if (indices == len(labels)).any():
+        if (Feature("", labels=labels).indices(found) == len(labels)).any():  # They are indices.
             if unknown := found[~found.isin(self.classes_)].tolist():
                 raise ValueError(
                     f"y has the label {unknown[0]!r}, but this Spark model's classes are "
@@ -142,6 +146,7 @@ class SparkModel(Storable, BaseEstimator):
             return self
         is_text = isinstance(found[0], str)
         names = list(labels) if is_text else [_as_number(label) for label in labels]
+        # With handleInvalid="keep", the indexer adds a class for unknown labels.
         names += ["__unknown" if is_text else max(names) + 1] * (len(self.classes_) - len(names))
         order = np.argsort(names)
         parts["classes"] = np.array(names)[order]
@@ -190,6 +195,20 @@ class SparkModel(Storable, BaseEstimator):
             return "linear predictor", _InversePower(parts["power"], parts["is_positive"])
         return _SCALES_AND_LINKS[parts["link"]]
 
+    def _for_columns(self, table: Table) -> Self:
+        """The pipeline that takes this table's columns in their order, and vectors by entry."""
+        if not self._features or not table.has_names:
+            return self
+        names, features = set(table.names), []
+        for fields in self.description["features"]:
+            column = fields["column"]
+            is_plain = column in names or fields["indexer"] or fields["encoder"]
+            entries = [] if is_plain else entry_names(column, names)
+            features += [fields | {"column": name} for name in entries or [column]]
+        model = type(self)(self.description | {"features": features, "columns": table.names})
+        model._input_columns(table.take(slice(0)))  # This raises if one is missing.
+        return model
+
     def _input_columns(self, table: Table) -> list[pd.Series]:
         """Each feature's column, which a frame holds under its name and an array by position."""
         if not table.has_names:
@@ -205,16 +224,30 @@ class SparkModel(Storable, BaseEstimator):
 
     def _check_width(self, table: Table) -> None:
         if table.n_columns != self.n_features_in_:
-            wanted = self.description.get("columns", "one for each entry of its feature vector")
+            vector = self.description["vector"]
+            wanted = self.description.get("columns") or (
+                "one for each entry of its feature vector, as in "
+                f"np.array([vector.toArray() for vector in X[{vector!r}]])"
+            )
             raise ValueError(
                 f"X has {table.n_columns} columns, but the Spark model takes "
                 f"{self.n_features_in_}: {wanted}."
+            )
+
+    def _check_assembled_width(self) -> None:
+        parts, width = self.description, sum(feature.width for feature in self._features)
+        if width != parts["width"]:
+            raise UnsupportedModelError(
+                f"The pipeline's {parts['name']} takes {parts['width']} features, but its stages "
+                f"make {width} from X. Pass columns of vectors in a Spark DataFrame, or else one "
+                "column for each entry, as 'v_0', 'v_1' and so on for the vector 'v'."
             )
 
     def _encode(self, X: Rows) -> Rows:
         """The feature vectors, in double precision as in Spark."""
         table = as_table(X)
         if self._features:
+            self._check_assembled_width()
             vectors = assemble(self._features, self._input_columns(table))
         else:
             self._check_width(table)
@@ -257,7 +290,7 @@ def _as_number(label: str) -> float:
 
 
 def _without_fractions(vectors: Rows, categorical: Array) -> Rows:
-    """To Spark 1.5 is no category, but the kernels would take it for 1. They know no -1 either."""
+    """Replace a code such as 1.5 by -1. Spark finds it in no category, but our trees truncate."""
     if sparse.issparse(vectors):
         is_fraction = np.isin(vectors.indices, categorical) & (vectors.data % 1 > 0)
         vectors = vectors.copy()

@@ -48,15 +48,10 @@ def copy_of(model: Any) -> SparkModel:
             )
         return SparkModel(parts)
 
-    if (width := sum(feature.width for feature in features)) != parts["width"]:
-        raise UnsupportedModelError(
-            f"The pipeline's {parts['name']} takes {parts['width']} features, but its stages make "
-            f"{width} if each input column holds single values. Input columns of vectors cannot be "
-            "read: pass the last stage alone, with the frame that the other stages make."
-        )
     if offset:
         features = [*features, Feature(offset)]
         parts["weights"] = np.vstack([parts["weights"], [[1.0]]])
+        parts["width"] += 1
     parts["features"] = [fields_of(feature) for feature in features]
     parts["columns"] = list(dict.fromkeys(feature.column for feature in features))
     return SparkModel(parts)
@@ -67,10 +62,8 @@ def copy_for_rows(model: Any, X: Rows) -> SparkModel:
 
     `model` may be a copy already.
     """
-    copy, table = model if isinstance(model, SparkModel) else copy_of(model), as_table(X)
-    if copy._features and table.has_names:
-        copy._input_columns(table.take(slice(0)))
-        copy = SparkModel(copy.description | {"columns": table.names})
+    table = as_table(X)
+    copy = (model if isinstance(model, SparkModel) else copy_of(model))._for_columns(table)
     if is_spark_model(model):
         size = min(_CHECKED_ROWS, batch_size(copy.description["width"], TASK_CELLS))
         _check_against_spark(copy, model, table.take(slice(None, None, -(-len(table) // size))))
@@ -178,16 +171,21 @@ def _check_against_spark(copy: SparkModel, model: Any, rows: Table) -> None:
             frame = session.createDataFrame(pa.table(_spark_inputs(copy, rows)))
             expected = predictions(frame, [*stages, predictor])
         except PySparkException:
-            pass  # A stage needs a column that no feature does, or one as both text and number.
+            # The stages need more than the features' own columns, such as the target or whole
+            # vectors, or one column as both text and number. So only the last stage is checked.
+            pass
     if expected is None:
-        vectors, width = dense(copy._encode(rows.native)), copy.description["width"]
+        vectors = dense(copy._encode(rows.native))
         name, offset = predictor.getFeaturesCol(), parameter(predictor, "offsetCol")
-        columns = {name: list(vectors[:, :width])} | ({offset: vectors[:, -1]} if offset else {})
+        columns: dict[str, Any] = {name: list(vectors)}
+        if offset:
+            columns = {name: list(vectors[:, :-1]), offset: vectors[:, -1]}
         frame = session.createDataFrame(pa.table(columns))
         frame = frame.withColumn(name, array_to_vector(frame[f"`{name}`"]))
         expected = predictions(frame, [predictor])
-    size = np.abs(np.nan_to_num(expected)).max()
-    if found.shape != expected.shape or not np.allclose(found, expected, 1e-8, 1e-8 * size, True):
+    tolerances = {"rtol": 1e-8, "atol": 1e-8 * np.abs(np.nan_to_num(expected)).max()}
+    is_same_shape = found.shape == expected.shape
+    if not is_same_shape or not np.allclose(found, expected, equal_nan=True, **tolerances):
         raise UnsupportedModelError(
             f"The copy that was read from this {copy.description['name']} does not predict as "
             "Spark does, so it cannot be explained. Please report this, with your Spark version."

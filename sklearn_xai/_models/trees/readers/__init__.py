@@ -38,6 +38,12 @@ def names_match(model: Any, names: list[str]) -> bool:
     return expected is None or given == expected
 
 
+def looks_up_categories(model: Any) -> bool:
+    """Whether a LightGBM model was trained on pandas' categories, which it then finds by value."""
+    booster = getattr(model, "booster_", getattr(model, "booster", None))
+    return is_booster(model) and bool(getattr(booster, "pandas_categorical", None))
+
+
 def query_column(model: Any, names: list[str]) -> int | None:
     """The position of the column in which an `XGBRanker` finds each row's query, if any."""
     return names.index("qid") if "qid" in names and xgboost.drops_qid(model) else None
