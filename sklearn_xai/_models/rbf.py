@@ -9,7 +9,7 @@ and never divided, since a factor can underflow to zero.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,9 @@ from sklearn_xai._utils.simd import WIDE, add_to, aligned_zeros, load, padded, s
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
 
+_MAX_SQUARED_NORM = 300
+"""In units of 1 / gamma. Up to this, expanding a squared distance keeps 13 digits of the kernel."""
+
 
 @dataclass(frozen=True)
 class KernelExpansion(Component):
@@ -57,7 +60,7 @@ class KernelExpansion(Component):
 
     def predict(self, rows: Rows) -> Array:
         def sums(block: slice) -> Array:
-            exponents = self._exponents(rows[block], slice(None))
+            exponents = self._whole_exponents(rows[block])
             return np.exp(exponents, out=exponents) @ self.coefficients
 
         return in_batches(sums, rows.shape[0], self._cached_rows) + self.intercept
@@ -80,7 +83,7 @@ class KernelExpansion(Component):
         groups = [np.flatnonzero(group_of == group) for group in range(len(replacements))]
         for block in batches(rows.shape[0], self._cached_rows):
             stop_if_abandoned()
-            whole = self._exponents(rows[block], slice(None))
+            whole = self._whole_exponents(rows[block])
             before, is_extreme = np.exp(whole), whole.min(initial=0) < -MAX_CANCELLED
             for group, columns in enumerate(groups):
                 if is_extreme:
@@ -95,6 +98,24 @@ class KernelExpansion(Component):
     @property
     def _cached_rows(self) -> int:
         return batch_size(max(self.centres.shape), CACHE_CELLS, least=8)
+
+    @cached_property
+    def _expanded(self) -> tuple[Array, Array]:
+        """The centres' mean, and a column (2 gamma c, -gamma |c|², -gamma) for each c from it."""
+        mean = self.centres.sum(axis=0) / max(len(self.centres), 1)
+        centred = (self.centres - mean).T
+        terms = 2 * centred, -np.square(centred).sum(axis=0), -np.ones(len(self.centres))
+        return mean, self.gamma * np.vstack(terms)
+
+    def _whole_exponents(self, rows: Rows) -> Array:
+        """`_exponents` of all columns, as one matrix product unless its terms would cancel."""
+        mean, terms = self._expanded
+        centred = dense(rows) - mean
+        squares = np.einsum("ij,ij->i", centred, centred)
+        largest = self.gamma * squares.max(initial=0) - terms[-2].min(initial=0)
+        if largest <= _MAX_SQUARED_NORM:
+            return np.column_stack([centred, np.ones(len(centred)), squares]) @ terms
+        return self._exponents(rows, slice(None))
 
     def _exponents(self, rows: Rows, columns: Array | slice) -> Array:
         distances = cdist(dense(rows[:, columns]), self.centres[:, columns], "sqeuclidean")
@@ -133,7 +154,7 @@ class _Shapley:
         n_cells = n_groups * (n_groups + 1) // 2 if pairs else n_groups
         out = np.zeros((len(rows), n_cells, machine.n_outputs))
         rule = gauss_legendre((n_groups + 1) // 2)
-        scratch = aligned_zeros((n_groups, WIDE)), aligned_zeros((n_cells, WIDE))
+        scratch = [aligned_zeros((size, WIDE)) for size in (n_groups, n_groups, n_cells)]
         n_others = min(batch_size(WIDE * rows.shape[1], TASK_CELLS), len(self.weights))
         n_centres = batch_size((len(rows) + n_others) * rows.shape[1], TASK_CELLS)
         n_vectors = padded(len(machine.centres), WIDE) // WIDE
@@ -169,6 +190,7 @@ def _add_products(
     points: Array,
     point_weights: Array,
     pairs: bool,
+    gaps: Array,
     before: Array,
     sums: Array,
     out: Array,
@@ -184,19 +206,21 @@ def _add_products(
             a = present[lane, row]
             for other in range(len(weights)):
                 b = absent[lane, other]
+                for j in range(0, n_groups * WIDE, WIDE):
+                    store(gaps, j, load(a, j, WIDE) - load(b, j, WIDE))
                 for point in range(len(points)):
                     t, product = points[point], splat(weights[other] * point_weights[point], WIDE)
                     for j in range(0, n_groups * WIDE, WIDE):
                         store(before, j, product)
-                        product = product * (load(a, j, WIDE) * t + load(b, j, WIDE) * (1.0 - t))
+                        product = product * (load(b, j, WIDE) + load(gaps, j, WIDE) * t)
                     after = splat(1.0, WIDE)
                     for group in range(n_groups - 1, -1, -1):
                         j, first = group * WIDE, group * (group + 1) // 2 * WIDE if pairs else 0
-                        own = after * (load(a, j, WIDE) - load(b, j, WIDE))
+                        own = after * load(gaps, j, WIDE)
                         add_to(sums, first + j, own * load(before, j, WIDE))
-                        after = after * (load(a, j, WIDE) * t + load(b, j, WIDE) * (1.0 - t))
+                        after = after * (load(b, j, WIDE) + load(gaps, j, WIDE) * t)
                         for i in range(j - WIDE if pairs else -1, -1, -WIDE):
-                            gap = load(a, i, WIDE) - load(b, i, WIDE)
+                            gap = load(gaps, i, WIDE)
                             add_to(sums, first + i, own * gap * load(before, i, WIDE))
                             own = own * (load(b, i, WIDE) + gap * t)
             for cell in range(out.shape[1]):
