@@ -116,10 +116,17 @@ class PandasTable(FrameTable):
         return type(self)(frame)
 
     def with_numbers(self, numbers: Mapping[int, Array]) -> Self:
-        columns = list(self._series)
-        for position, values in numbers.items():
-            columns[position] = cast_column(pd.Series(values), self.dtypes[position], rounding=True)
-        return self._from_series(columns, self.index)
+        cast = {
+            position: cast_column(pd.Series(values), self.dtypes[position], rounding=True)
+            for position, values in numbers.items()
+        }
+        if len(cast) > 2:
+            columns = [cast.get(position, old) for position, old in enumerate(self._series)]
+            return self._from_series(columns, self.index)
+        frame = self.native.copy(deep=False)  # A grid need not take a wide frame apart.
+        for position, cells in cast.items():
+            frame.isetitem(position, cells.set_axis(self.index))
+        return type(self)(frame)
 
     def conform(self, other: Table) -> Self:
         if not isinstance(other, PandasTable) or other.labels != self.labels:
