@@ -46,3 +46,10 @@ def close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture
+def tree_kernels(monkeypatch):
+    """Let trees use their kernels even for small jobs, whose rows are otherwise built."""
+    for limit in ("_FEW_PERMUTED_STEPS", "_FEW_GRID_STEPS"):
+        monkeypatch.setattr(f"sklearn_xai._models.trees.component.{limit}", -1)

@@ -40,7 +40,7 @@ def time_startup(bench):
     with tempfile.TemporaryDirectory() as cache:
         for work, code, target in [
             ("import, after scikit-learn's", IMPORT, "0.3 s"),
-            ("first call of a new install", FIRST_CALL, "15 s"),
+            ("first call of a new install", FIRST_CALL, "3 s"),
             ("first call of a later process", FIRST_CALL, "1 s"),
         ]:
             bench.row(work, in_a_new_process(*code, cache), "", "", target)

@@ -13,6 +13,8 @@ from sklearn_xai._data.table import Table, cast_if_faithful
 from sklearn_xai._utils.compile import kernel
 from sklearn_xai._utils.types import Array
 
+_FEW_CELLS = 2**14
+
 
 @kernel
 def _mix_cells(pool: Array, first: Array, second: Array, from_first: Array, out: Array) -> None:
@@ -24,8 +26,8 @@ def _mix_cells(pool: Array, first: Array, second: Array, from_first: Array, out:
 
 
 def mix_array(pool: Array, first: Array, second: Array, from_first: Array) -> Array:
-    """`Table.mix` for an array. Floats go through a kernel, which makes no temporary arrays."""
-    if pool.dtype not in (np.float64, np.float32):
+    """`Table.mix` for an array. Many floats go through a kernel, which makes no temporaries."""
+    if pool.dtype not in (np.float64, np.float32) or from_first.size <= _FEW_CELLS:
         return np.where(from_first, pool[first], pool[second])
     out = np.empty(from_first.shape, dtype=pool.dtype)
     _mix_cells(pool, first, second, from_first, out)

@@ -59,6 +59,10 @@ def padded(count: int, lanes: int) -> int:
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, lanes: int) -> Any:
     assert kind.layout == "C"
+    if lanes > 1:
+        # This function is vectorised by hand. To unroll and vectorise it again would gain nothing,
+        # and take half of LLVM's time.
+        builder.function.attributes.add("optsize")
     array = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck:
         for index in (offset, builder.add(offset, offset.type(lanes - 1))):

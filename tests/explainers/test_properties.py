@@ -20,6 +20,8 @@ import sklearn_xai as xai
 from sklearn_xai import value_functions
 from tests.support.oracles import marginal_worth, shapley_interactions, shapley_values
 
+pytestmark = pytest.mark.usefixtures("tree_kernels")
+
 SEEDS = pytest.mark.parametrize("seed", range(18))
 
 

@@ -50,6 +50,8 @@ from sklearn_xai.exceptions import UnsupportedModelError
 from tests.support.oracles import marginal_worth, shapley_values
 from tests.support.versions import need_scikit_learn
 
+pytestmark = pytest.mark.usefixtures("tree_kernels")
+
 _rng = np.random.default_rng(0)
 X = pd.DataFrame(_rng.normal(size=(150, 4)), columns=list("abcd"))
 _signal = (X.a + X.b * X.c + 0.5 * _rng.normal(size=len(X))).to_numpy()

@@ -24,12 +24,16 @@ from sklearn.svm import SVC, SVR
 from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_xai import AccumulatedLocalEffects, PartialDependence, PermutationImportance
+from sklearn_xai._models.rbf import KernelExpansion
 from tests.support.tree_models import TREE_CASES
 from tests.support.tree_tables import categorical_rows, make_target
 from tests.support.versions import need_scikit_learn
 
 N_ROWS = 40
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+    pytest.mark.usefixtures("tree_kernels"),
+]
 
 
 def results(model, X, algorithm, y=None, **options):
@@ -214,3 +218,13 @@ def test_algorithms_agree_on_deep_trees_across_blocks_of_rows(seed):
     model = DecisionTreeRegressor(splitter="random", random_state=seed).fit(X, y)
     groups = {"ends": [0, -1]} if seed % 2 else None
     assert assert_algorithms_agree(model, X, 1e-9, y=y, feature_groups=groups) == "tree"
+
+
+@pytest.mark.parametrize("spread", [0, 3, 1e5])
+def test_a_kernel_machine_keeps_its_digits_far_from_the_origin(spread):
+    rng = np.random.default_rng(0)
+    X = 1e6 + rng.normal(size=(60, 4)) + spread * rng.choice([-1, 1], size=(60, 1))
+    centres, coefficients = X[:40], rng.normal(size=(40, 1))
+    expected = np.exp(-0.5 * np.square(X[:, None] - centres).sum(axis=2)) @ coefficients
+    machine = KernelExpansion(centres, coefficients, np.zeros(1), 0.5)
+    assert_allclose(machine.predict(X), expected, rtol=0, atol=1e-12)

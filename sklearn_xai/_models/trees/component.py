@@ -24,6 +24,13 @@ from sklearn_xai._utils.jobs import Workers
 from sklearn_xai._utils.lazy import Lazy
 from sklearn_xai._utils.types import Array, Rows
 
+_FEW_PERMUTED_STEPS = 2_500_000
+_FEW_GRID_STEPS = 12_000_000
+"""Up to these sizes, predicting all perturbed rows takes milliseconds, and spares the seconds that
+it takes to compile the kernels. Both count the work for all features, which may come one by one."""
+_LEAST_GRID_POINTS = 20
+"""Calls for a few rows come again and again, so they count as this many."""
+
 
 class Trees(Component):
     """An intercept plus a sum of constant leaves."""
@@ -60,7 +67,7 @@ class Trees(Component):
     def background_means(
         self, group_of: Array, n_groups: int, background: Rows, weights: Array
     ) -> "_Means":
-        return _Means(ForkedEnsemble(self.rounded, group_of, n_groups), background, weights)
+        return _Means(self.rounded, group_of, n_groups, background, weights)
 
     def lime_solver(self, group_of: Array, distribution: Any, background: Rows) -> TreeSlopes:
         return TreeSlopes.of(self.ensemble, group_of, distribution, background[:])
@@ -80,6 +87,9 @@ class Trees(Component):
     def predict_permuted(
         self, rows: Rows, predictions: Array, group_of: Array, replacements: Array
     ) -> Array:
+        plain = _PlainTrees(self.rounded)
+        if plain.steps(rows, replacements[0].size) <= _FEW_PERMUTED_STEPS:
+            return plain.predict_permuted(rows, predictions, group_of, replacements)
         changes = permuted_changes(self.rounded, rows, group_of, replacements)
         return np.add(changes, predictions, out=changes)
 
@@ -96,6 +106,24 @@ class Trees(Component):
             cuts = np.append(values if has_levels else nodes.threshold[splits], np.inf)
             keys.append(np.searchsorted(np.unique(cuts), values))
         return keys
+
+
+class _PlainTrees(Component):
+    """The same trees with only the generic operations, for small jobs."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self.ensemble, self.n_outputs = ensemble, ensemble.n_outputs
+
+    def predict(self, rows: Rows) -> Array:
+        return self.ensemble.predict(rows, is_small=True)
+
+    def steps(self, like: Rows, n_rows: int) -> float:
+        """About how many cells and nodes it takes to perturb each column in this many rows."""
+        if sparse.issparse(like):  # These are slow to build, however few.
+            return np.inf
+        nodes, n_columns = self.ensemble.nodes, like.shape[1]
+        per_tree = np.log2(np.diff(nodes.roots) + 1) + nodes.value.shape[1] - 1
+        return n_rows * n_columns * (n_columns + per_tree.sum())
 
 
 class _MixedLeaves(MixedRows):
@@ -117,12 +145,27 @@ class _MixedLeaves(MixedRows):
 class _Means:
     """The background's weights at the leaves, summed up once for each of the two averages."""
 
-    def __init__(self, forked: ForkedEnsemble, background: Rows, weights: Array) -> None:
-        self.forked, self.background, self.weights = forked, background, weights
+    def __init__(
+        self, ensemble: Ensemble, group_of: Array, n_groups: int, background: Rows, weights: Array
+    ) -> None:
+        self.ensemble, self.group_of, self.n_groups = ensemble, group_of, n_groups
+        self.background, self.weights = background, weights
+        self._forked: Lazy[ForkedEnsemble] = Lazy()
+        self._encoded: Lazy[Rows] = Lazy()
         self._as_rows: Lazy[tuple[Array, Array, Array]] = Lazy()
         self._as_replacements: Lazy[Array] = Lazy()
 
+    @property
+    def forked(self) -> ForkedEnsemble:
+        return self._forked.get(lambda: ForkedEnsemble(self.ensemble, self.group_of, self.n_groups))
+
     def dependence(self, rows: Rows, group: int, workers: Workers) -> Array:
+        plain = _PlainTrees(self.ensemble)
+        n_pairs = max(rows.shape[0], _LEAST_GRID_POINTS) * len(self.weights)
+        if plain.steps(rows, n_pairs) <= _FEW_GRID_STEPS:
+            predict = plain.grid_predictor(rows, np.where(self.group_of == group, 0, -1))
+            curves = predict(self._encoded.get(lambda: self.background[:]))
+            return (self.weights[:, None, None] * curves).sum(axis=0)
         arriving, own, mean = self._as_rows.get(lambda: self._weigh_rows(workers))
         return self.forked.mean_change(arriving, own, rows, group) + mean
 

@@ -108,12 +108,12 @@ class Ensemble:
         columns[stored.col, stored.row] = stored.data
         return columns
 
-    def predict(self, encoded: Rows) -> Array:
-        """The sum of the leaves, (n_rows, n_outputs)."""
+    def predict(self, encoded: Rows, is_small: bool = False) -> Array:
+        """The sum of the leaves, (n_rows, n_outputs). A small job compiles no faster loops."""
         out = np.tile(self.intercept, (encoded.shape[0], 1))
         # Few enough rows that a block's columns stay in the cache from one tree to the next.
         size = min(CACHE_CELLS // 64, batch_size(len(self.used_columns), 4 * BATCH_CELLS))
-        is_large = len(out) * self.n_trees > _SMALL_JOB or None
+        is_large = None if is_small or len(out) * self.n_trees <= _SMALL_JOB else True
         for block in batches(len(out), size):
             scratch = np.empty((2, len(out[block])), dtype=np.uint32)
             add_leaf_values(self.nodes, self.columns(encoded[block]), is_large, scratch, out[block])

@@ -58,7 +58,7 @@ def goes_right(nodes: Nodes, node: int, value: float) -> bool:
     start = nodes.category_start[node]
     if value < 0 or value >= 32 * (nodes.category_start[node + 1] - start):
         return True
-    code = int(value)
+    code = np.int64(value)
     return (nodes.category_bits[start + (code >> 5)] >> (code & 31)) & 1 == 0
 
 

@@ -49,7 +49,8 @@ def index_paths(nodes: Nodes, group: Array | None = None, first_slot: int = 0) -
 def _fill(nodes: Nodes, group: Array, first_slot: int, latest: Array, index: PathIndex) -> None:
     """Pass each split's entries on to its children. `latest` is each group's last split so far."""
     depth, end, slot, n_slots, previous, above = index
-    for tree, root in enumerate(nodes.roots[:-1]):
+    for tree in range(len(nodes.first_output)):
+        root = nodes.roots[tree]
         depth[root], n_slots[root], above[root] = 0, first_slot, NONE
         end[root] = nodes.roots[tree + 1]
     for node in range(len(depth)):
@@ -67,5 +68,5 @@ def _fill(nodes: Nodes, group: Array, first_slot: int, latest: Array, index: Pat
                 slot[node], previous[node] = slot[split], 2 * split + (node >= nodes.right[split])
             above[left], above[right] = 2 * node, 2 * node + 1
         depth[left] = depth[right] = depth[node] + 1
-        n_slots[left] = n_slots[right] = max(n_slots[node], slot[node] + 1)
+        n_slots[left] = n_slots[right] = n_slots[node] + (slot[node] == n_slots[node])
         end[left], end[right] = right, end[node]

@@ -20,6 +20,8 @@ from sklearn_xai import AccumulatedLocalEffects, PartialDependence, SHAPExplaine
 from tests.support.tree_tables import make_target, numeric_rows
 from tests.support.versions import need_scikit_learn
 
+pytestmark = pytest.mark.usefixtures("tree_kernels")
+
 X, _, SIGNAL = numeric_rows("frame")
 WEIGHTS = 1.0 + np.arange(len(X)) % 4
 BOOSTED = GradientBoostingRegressor(n_estimators=8, random_state=0)

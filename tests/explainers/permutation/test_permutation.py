@@ -37,6 +37,8 @@ from sklearn_xai._explainers.permutation.scorers import (
 from tests.support.tree_models import TREE_CASES
 from tests.support.tree_tables import make_target, numeric_rows
 
+pytestmark = pytest.mark.usefixtures("tree_kernels")
+
 X, _, SIGNAL = numeric_rows("frame")
 WEIGHTS = 1.0 + np.arange(100) % 4
 FOR_NUMBERS = [*metrics.OF_REGRESSORS, "explained_variance"]

@@ -18,6 +18,8 @@ from sklearn_xai import (
 )
 from sklearn_xai._models.trees.perturbation.dependence import ForkedEnsemble
 
+pytestmark = pytest.mark.usefixtures("tree_kernels")
+
 RNG = np.random.default_rng(0)
 LEVEL = np.append(np.arange(400), RNG.zipf(1.5, 300) % 400)
 FRAME = pd.DataFrame({"zip": LEVEL.astype(str), "a": RNG.normal(size=700), "b": RNG.random(700)})

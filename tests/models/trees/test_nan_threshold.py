@@ -7,6 +7,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_xai import LIMEExplainer, PartialDependence, SHAPExplainer
 
+pytestmark = pytest.mark.usefixtures("tree_kernels")
+
 
 @pytest.mark.parametrize(
     ("kind", "options"),

@@ -12,6 +12,8 @@ from sklearn_xai import PartialDependence, PermutationImportance, SHAPExplainer
 from sklearn_xai._models.trees.readers import catboost, lightgbm, xgboost
 from sklearn_xai.exceptions import UnsupportedModelError
 
+pytestmark = pytest.mark.usefixtures("tree_kernels")
+
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 3)), columns=list("abc"))
 TARGETS = {
     "real": (X["a"] + X["b"] * X["c"]).to_numpy(),

@@ -137,7 +137,8 @@ def add_rows(
                     sums.groups[item(paths.slot, node)] = item(paths.group, feature)
                     at = depth * _WORDS
                     split_rows(nodes, node, block, start, n_rows, walk.right, at)
-                    split_rows(nodes, node, background, 0, n_others, walk.right, at + _ROW_WORDS)
+                    at += _ROW_WORDS
+                    split_rows(nodes, node, background, np.int64(0), n_others, walk.right, at)
                     node += 1
                     continue
                 # With several outputs, the values are applied when the sums move, after each leaf.

@@ -73,13 +73,14 @@ def split_rows(
     The bits past `n_rows` mean nothing.
     """
     first = item(nodes.feature, node) * block.values.shape[1] + start
-    threshold, has_levels = item(nodes.threshold, node), is_categorical(nodes, node)
+    split = np.uint32(node)  # As in predictions, so that the split rule is compiled only once.
+    threshold, has_levels = item(nodes.threshold, node), is_categorical(nodes, split)
     missing_left = nodes.missing_left[node]
     for row in range(0, n_rows, WORD):
         right = 0
         if has_levels:
             for lane in range(min(WORD, n_rows - row)):
-                right |= goes_right(nodes, node, item(block.values, first + row + lane)) << lane
+                right |= goes_right(nodes, split, item(block.values, first + row + lane)) << lane
         elif missing_left:  # With a constant, only one comparison is compiled.
             right = bits_above(load(block.values, first + row, WORD), threshold, True)
         else:

@@ -140,7 +140,7 @@ def look_up(
                     for row in range(n_rows):
                         tables.mass[mass_at + item(walk.indices, row)] += item(weights, start + row)
                 else:
-                    count = 0
+                    count = np.int64(0)  # A literal would compile `_add_entries` twice.
                     for column in range(paths.gate, n_groups):
                         for other in range(paths.gate if pairs else column, column + 1):
                             first = cell(item(walk.groups, column), item(walk.groups, other), pairs)
