@@ -1,7 +1,7 @@
 """`spark.transform` beside the usual recipe, shap's TreeExplainer in a pandas UDF, in local mode.
 
-The environment variable SPARK_BENCHMARK_ROWS sets the size. The target is for 1,000,000 rows, on
-which shap takes minutes. Both sides read the same cached frame and end in the same aggregation.
+Both sides read the same cached frame and end in the same aggregation. shap would take minutes, so
+it explains samples of two sizes, and only the growth of its time is extrapolated.
 """
 
 import os
@@ -16,10 +16,10 @@ import shap
 from pyspark.sql import SparkSession, functions
 
 from benchmarks.data import correlated
-from benchmarks.harness import THREAD_VARIABLES, best_time, duration
+from benchmarks.harness import THREAD_VARIABLES, Peer, best_time, close, duration
 from sklearn_xai import SHAPExplainer, spark
 
-N_ROWS = int(os.environ.get("SPARK_BENCHMARK_ROWS", 50_000))
+N_ROWS = 1_000_000
 
 
 def start_session(n_cores):
@@ -96,10 +96,17 @@ def run(bench):
 
     if bench.wants(work := f"LightGBM, {N_ROWS:,} rows × 30, tree_path"):
         with_shap(small, model)  # Both sides import their libraries before they are timed.
+        ours = partial(with_ours, model=model, background=X, value_function="tree_path")
+
+        def shap_on_sample(n_rows):
+            sample = frame.sample(n_rows / N_ROWS, seed=0)
+            return sample, with_shap(sample, model)
+
         our_time, *cells = bench.measure(
-            partial(with_ours, frame, model, X, "tree_path"),
-            {"shap": partial(with_shap, frame, model)},
-            warm_up=partial(with_ours, small, model, X, "tree_path"),
+            partial(ours, frame),
+            {"shap": Peer(shap_on_sample, N_ROWS, least=10_000 * bench.threads)},
+            agree=lambda _, theirs: close(ours(theirs[0]), theirs[1]),
+            warm_up=partial(ours, small),
         )
         bench.row(work, duration(our_time), *cells, "10×")
     session.stop()
