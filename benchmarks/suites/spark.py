@@ -22,6 +22,16 @@ from sklearn_xai import SHAPExplainer, spark
 N_ROWS = 1_000_000
 
 
+class TwoSizes(Peer):
+    """A peer that runs on two sizes only. On a busy machine, doubling them would take minutes."""
+
+    def time(self, budget):
+        before, _ = best_time(partial(self.call, self.least), most=1)
+        seconds, result = best_time(partial(self.call, 4 * self.least), most=1)
+        slope = (seconds - before) / (3 * self.least)
+        return before + slope * (self.size - self.least), result, True
+
+
 def start_session(n_cores):
     # Each core has a Python worker of its own, so that worker gets one thread.
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
@@ -104,7 +114,7 @@ def run(bench):
 
         our_time, *cells = bench.measure(
             partial(ours, frame),
-            {"shap": Peer(shap_on_sample, N_ROWS, least=10_000 * bench.threads)},
+            {"shap": TwoSizes(shap_on_sample, N_ROWS, least=7_500 * bench.threads)},
             agree=lambda _, theirs: close(ours(theirs[0]), theirs[1]),
             warm_up=partial(ours, small),
         )
