@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from sklearn_xai._data.table import Table
+from sklearn_xai._utils.scaling import as_float32
 from sklearn_xai._utils.types import Array, Rows
 
 SAMPLED_BACKGROUND_ROWS = 100
@@ -59,7 +60,11 @@ class Background:
 
 
 def large_background_size(table: Table, n_encoded: float = 0) -> int:
-    """The size of a background that is modelled, searched or drawn from, not used row by row."""
+    """How many rows to keep for a method whose cost hardly grows with the background.
+
+    Such a method draws from the rows, searches them or fits a distribution to them, so memory is
+    the limit. `n_encoded` is the number of cells in a row after the model's preprocessing.
+    """
     n_cells = max(table.n_columns, n_encoded / 2)
     return int(np.clip(2**23 // n_cells, SAMPLED_BACKGROUND_ROWS, 20_000))
 
@@ -90,16 +95,17 @@ def draw_rows(
 
 
 def order_by_prediction(predictions: Array) -> Array:
-    """Sort rows by their largest output, and then by its size."""
+    """Sort the rows by which of their outputs is the largest, and then by its value."""
     # Rounding keeps the order of tied predictions from depending on a parallel sum's last bits.
-    predictions = predictions.astype(np.float32)
+    predictions = as_float32(predictions)
     return np.lexsort((predictions.max(axis=1), predictions.argmax(axis=1)))
 
 
 def _stratify(
     predictions: Array, mass: Array, size: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    predictions = predictions.astype(np.float32)
+    """Of several samples that are stratified by prediction, the one with the closest mean."""
+    predictions = as_float32(predictions)
     centred = predictions - mass @ predictions
     order = order_by_prediction(predictions)
     draws = [draw_rows(order, mass, size, rng) for _ in range(_N_DRAWS)]

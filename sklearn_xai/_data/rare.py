@@ -12,6 +12,7 @@ from scipy import sparse
 
 from sklearn_xai._data.background import Background, draw_rows
 from sklearn_xai._data.table import Table
+from sklearn_xai._utils.scaling import as_float32
 from sklearn_xai._utils.types import Array, Rows
 
 _SAFE_COUNT = 8
@@ -19,6 +20,7 @@ _SAFE_COUNT = 8
 _MAX_NUMERIC_LEVELS = 100
 _MAX_FLAGS = 300
 _POOL_ROWS = 2000, 50_000
+"""The fewest and the most rows that `pool_size` gives."""
 _POOL_CELLS = 2**21
 
 
@@ -59,7 +61,7 @@ def draw_with_rare(
     chances, distances = mass, np.zeros(len(rows))
     if predict is not None:
         # Rounding keeps the draws from depending on a parallel sum's last bits.
-        predictions = predict(table.native).astype(np.float32).astype(np.float64)
+        predictions = as_float32(predict(table.native)).astype(np.float64)
         distances = np.abs(predictions - np.median(predictions, axis=0)).sum(axis=1)
         if 0 < (mean := mass @ distances) < np.inf:
             chances = mass * (1 + distances / mean) / 2
@@ -69,11 +71,12 @@ def draw_with_rare(
     excess = np.abs(members @ (mass * (distances - mass @ distances)))
     n_flags = min(np.count_nonzero(n_in_column == 1), _MAX_FLAGS)
     chosen = np.lexsort((-excess, n_in_column))[: max(size // 4, n_flags)]
+    # Each chosen value is a stratum. A row with several of them goes to the rarest one's.
     strata = np.zeros(len(rows), dtype=np.intp)
     for number in chosen[np.argsort(-np.diff(members.indptr)[chosen], kind="stable")]:
         strata[members.indices[members.indptr[number] : members.indptr[number + 1]]] = number + 1
 
-    # A row is drawn once at most, so what the heaviest cannot take goes to the others.
+    # `expected` is each row's chance to be drawn. Any excess over 1 goes to the other rows.
     expected, n_draws = chances, size - min(len(chosen) // 2, size // 8)
     for _ in range(10):
         expected = np.minimum(expected * n_draws / expected.sum(), 1)

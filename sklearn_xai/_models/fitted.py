@@ -24,6 +24,7 @@ from sklearn_xai._models.response import Response
 from sklearn_xai._models.wrappers import Chain, runs_unknown_code
 from sklearn_xai._utils.batches import BATCH_CELLS, batch_size
 from sklearn_xai._utils.lazy import derived
+from sklearn_xai._utils.scaling import as_float32, safe_unit
 from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
 
@@ -182,7 +183,7 @@ class FittedModel:
 
     def _difference(self, parsed: ParsedModel, expected: Array, rows: Table) -> str | None:
         """Say how far the parsed copy is from the model, if that is more than rounding."""
-        is_single = parsed.is_single_precision or (expected == expected.astype(np.float32)).all()
+        is_single = parsed.is_single_precision or _fits_float32(expected)
         # Rounding follows the size of the terms, which a few predictions near zero do not show.
         size = max(np.abs(expected).max(), float(self.response.scale == "probability"))
         size = max(self.memory.setdefault("size", size), size)
@@ -251,11 +252,17 @@ def are_close(found: Array, expected: Array, others: Array | None = None) -> boo
     """
     usual = expected if others is None else np.vstack([expected, others])
     size = np.abs(usual).max()
-    if (expected != expected.astype(np.float32)).any():  # A large offset must not hide a change.
+    if not _fits_float32(expected):  # A large offset must not hide a change.
         size = np.clip(10 * np.ptp(usual), size / 100, size)
-    is_half = not (expected.astype(np.float32).view(np.uint32) & 0x1FFF).any()
+    # Half precision leaves the last 13 bits of a float32 at zero.
+    is_half = not (as_float32(expected).view(np.uint32) & 0x1FFF).any()
     tolerance = (2e-2 if is_half else 1e-3) * size
     return bool(np.abs(found - expected).max() <= tolerance)
+
+
+def _fits_float32(values: Array) -> bool:
+    """Whether the values have no more digits than a model in single precision would give."""
+    return bool((as_float32(values) == values / safe_unit(values)).all())
 
 
 def _are_same_rows(both: Rows, rows: Rows) -> bool:

@@ -19,6 +19,7 @@ from sklearn_xai._models.reader import parse_model
 from sklearn_xai._models.sums import Sum
 from sklearn_xai._models.surrogate_network import Network
 from sklearn_xai._models.wrappers import Chain
+from sklearn_xai._utils.scaling import safe_unit
 from sklearn_xai._utils.types import Array
 
 _MOST_MIXES = 40_000
@@ -42,6 +43,8 @@ def fit_surrogates(
     from_first = rng.random((n_mixes, group_of_column.max() + 1)) < rng.random((n_mixes, 1))
     mixes = Mixes(np.arange(len(table)), first + len(table), second, from_first)
     outputs = model.predict(table, mixes)[0]
+    unit = safe_unit(outputs, predictions)
+    outputs, predictions = outputs / unit, predictions / unit
 
     axes = _principal_axes(outputs)
     components = (outputs - outputs.mean(axis=0)) @ axes

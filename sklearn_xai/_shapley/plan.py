@@ -46,11 +46,16 @@ class Part(NamedTuple):
         """The same, with each reference's players numbered from zero."""
         return self._replace(players=self.players.argsort(axis=1).argsort(axis=1))
 
-    def solve(self, values: Array, empty: Array, full: Array) -> tuple[Array, Array]:
-        """Estimates and variances, from the `coalitions`' values and all references' `empty`."""
+    def solve(self, values: Array, empty: Array, full: Array, unit: float) -> tuple[Array, Array]:
+        """Estimates and their variances in multiples of `unit`, from the `coalitions`' values.
+
+        `empty` has the empty coalition's value for every reference, not only for this part's.
+        """
         start = empty[self.references]
         gains = values.reshape(len(start), -1, len(full)) - start[:, None]
-        return self.design.solve(gains, full - start)
+        if unit != 1:
+            gains = gains / unit
+        return self.design.solve(gains, (full - start) / unit)
 
 
 def least_budget(n_players: int, n_references: int) -> int:

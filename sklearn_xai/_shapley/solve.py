@@ -15,10 +15,14 @@ from sklearn_xai._shapley.game import Game, Solution
 from sklearn_xai._shapley.plan import PART_CELLS, Part, Plan, least_budget
 from sklearn_xai._shapley.tally import Tally
 from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.scaling import safe_unit
 from sklearn_xai._utils.types import Array
 
 MAX_ENUMERATED = 2**30
 _MIN_CHUNK = 16
+_LEAST_UNIT = 2.0**-460
+"""A probability may be tiny for both ends of a game and near 1 between them. In multiples of this
+unit, 1 can still be squared."""
 
 
 class Request(NamedTuple):
@@ -73,26 +77,30 @@ def solve(
     evaluate = partial(_evaluate, game, workers)
     empty, full = _ends(game, evaluate)
     base_values = game.weights @ empty
+    # Variances square the values, so each row is solved in multiples of a safe unit.
+    units = np.array([max(safe_unit(*ends), _LEAST_UNIT) for ends in zip(empty, full, strict=True)])
+    solve_parts = partial(_solve_parts, evaluate, game, empty, full, units)
     values = np.zeros((game.n_rows, *[game.n_players] * (1 + pairs), full.shape[1]))
     variances = np.zeros((game.n_rows, game.n_players, full.shape[1]))
-    step = max(
-        PART_CELLS // (4 * len(game.weights) * game.n_players + (budget or 0) * full.shape[1]), 1
-    )
+    cells_per_row = 4 * len(game.weights) * game.n_players + (budget or 0) * full.shape[1]
+    step = max(PART_CELLS // cells_per_row, 1)
     for start in range(0, game.n_rows, step):
         rows = range(start, min(start + step, game.n_rows))
         plans = {row: Plan(game.active(row), game.weights, budget, seed, pairs) for row in rows}
         pilots = ((row, part) for row in rows for part in plans[row].pilot())
-        for row, part, estimates, errors in _solve_parts(pilots, evaluate, game, empty, full):
+        for row, part, estimates, errors in solve_parts(pilots):
             plans[row].learn(part, estimates, errors)
         tallies = {
             row: Tally(plans[row], game.weights, values[row], variances[row]) for row in rows
         }
         parts = ((row, part) for row in rows for part in plans[row].parts())
-        for row, part, estimates, errors in _solve_parts(parts, evaluate, game, empty, full):
+        for row, part, estimates, errors in solve_parts(parts):
             tallies[row].add(part, estimates, errors)
         for row, tally in tallies.items():
-            tally.finish(full[row] - base_values[row])
-    return Solution(values, base_values, full, None if budget is None else np.sqrt(variances))
+            tally.finish((full[row] - base_values[row]) / units[row])
+            values[row] *= units[row]
+    standard_errors = None if budget is None else units[:, None, None] * np.sqrt(variances)
+    return Solution(values, base_values, full, standard_errors)
 
 
 def _ends(game: Game, evaluate: Callable[[Request], Array]) -> tuple[Array, Array]:
@@ -108,19 +116,20 @@ def _ends(game: Game, evaluate: Callable[[Request], Array]) -> tuple[Array, Arra
 
 
 def _solve_parts(
-    parts: Iterable[tuple[int, Part]],
     evaluate: Callable[[Request], Array],
     game: Game,
     empty: Array,
     full: Array,
+    units: Array,
+    parts: Iterable[tuple[int, Part]],
 ) -> Iterator[tuple[int, Part, Array, Array]]:
-    """Each row's part with its estimates and their variances. Small parts share a batch."""
+    """Each row's part with its estimates and their variances, in multiples of the row's unit."""
     for batch in _batches(parts, game, full.shape[1]):
         request = _joined([request for _, _, request in batch])
         evaluated = evaluate(request) if len(request.rows) else full[:0]
         ends = np.cumsum([len(request.rows) for _, _, request in batch])
         for (row, part, _), values in zip(batch, np.split(evaluated, ends[:-1]), strict=True):
-            yield row, part, *part.solve(values, empty[row], full[row])
+            yield row, part, *part.solve(values, empty[row], full[row], units[row])
 
 
 def _batches(
@@ -141,9 +150,9 @@ def _batches(
 
 
 def _joined(requests: list[Request]) -> Request:
-    return (
-        Request(*map(np.concatenate, zip(*requests, strict=True))) if requests[1:] else requests[0]
-    )
+    if len(requests) == 1:
+        return requests[0]
+    return Request(*map(np.concatenate, zip(*requests, strict=True)))
 
 
 def _values(game: Game, request: Request) -> Array:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_xai._shapley.tally import widening
+from sklearn_xai._utils.scaling import safe_unit
 from sklearn_xai._utils.types import Array
 
 _TINY = 1e-300
@@ -23,7 +24,7 @@ class Strata:
     """Runs of the background's rows in `order`, which are short where predictions vary most."""
 
     def __init__(self, order: Array, predictions: Array, weights: Array, count: int) -> None:
-        centred = predictions - weights @ predictions
+        centred = (predictions - weights @ predictions) / safe_unit(predictions)
         centred /= weights @ np.linalg.norm(centred, axis=1) or 1
         # Rounding keeps the cuts from depending on a parallel sum's last bits.
         self.members = _cut(order, centred.round(4), weights, count)
@@ -63,11 +64,14 @@ def _cut(order: Array, predictions: Array, weights: Array, count: int) -> list[A
 
 
 class Estimate(NamedTuple):
+    """One row's result, in multiples of `unit`. The variances are in multiples of its square."""
+
     values: Array
     """(p, K)."""
     variances: Array
     spread: Array
     """The variance of a single draw without controls, within its stratum."""
+    unit: float
 
 
 def estimate(gains: Array, known: Array, weights: Array, total: Array) -> Estimate:
@@ -78,6 +82,10 @@ def estimate(gains: Array, known: Array, weights: Array, total: Array) -> Estima
     """
     n_rounds = len(gains)
     own, controls = np.split(gains, [len(total)], axis=3)
+    unit, of_controls = safe_unit(own, total), safe_unit(controls, known)
+    if unit != 1 or of_controls != 1:
+        own, total = own / unit, total / unit
+        controls, known = controls / of_controls, known / of_controls
     explained = _explained_by_controls(own, controls, known) if known.size else 0 * own
     # Controls that are further off than their spread allows have met rare rows that no draw has.
     # About half of that gap may not carry over to the model.
@@ -100,7 +108,7 @@ def estimate(gains: Array, known: Array, weights: Array, total: Array) -> Estima
     # standard errors cover one such gain, in the largest stratum in which only the controls moved.
     is_flat = ~own.any(axis=0) & np.expand_dims(controls.any(axis=(0, 3)), 2)
     variances += (np.max(weights[:, None, None] * is_flat, axis=0) * largest / (2 * n_rounds)) ** 2
-    return Estimate(values, variances, np.tensordot(weights, own.var(axis=0), 1))
+    return Estimate(values, variances, np.tensordot(weights, own.var(axis=0), 1), unit)
 
 
 def _summing_to(total: Array, values: Array, residuals: Array) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ The work runs on threads, unless the user's `joblib.parallel_config` names anoth
 prefers processes. Threads are only used while they pay, which `pace.py` decides.
 """
 
+import math
 import sys
 import time
 from collections import deque
@@ -49,10 +50,14 @@ class Workers:
         return effective_n_jobs(self.n_jobs)
 
     def blocks(self, n_items: int, most: int, least: int = 1) -> list[slice]:
-        """Even slices of `most` items or fewer; more of them, down to `least`, for all workers."""
-        n_blocks = -(-n_items // max(most, 1))
-        n_blocks = max(n_blocks, min(-(-n_blocks // self.count) * self.count, n_items // least))
-        return cut_evenly(n_items, n_blocks)
+        """Cut the items into even slices of at most `most` items.
+
+        The number of slices is rounded up to a multiple of the workers, as far as each slice keeps
+        at least `least` items.
+        """
+        needed, count = math.ceil(n_items / max(most, 1)), self.count
+        for_all_workers = math.ceil(needed / count) * count
+        return cut_evenly(n_items, max(needed, min(for_all_workers, n_items // least)))
 
     def map(
         self,
@@ -133,8 +138,14 @@ class Workers:
         calls_model: bool,
         trains_model: bool,
     ) -> Iterator[Result]:
+        """Run the tasks in this thread or on a pool of threads, whichever `pace` finds faster.
+
+        The first task always runs here. If it is long, the pool starts meanwhile and takes all
+        the others. If it is short, the choice is made again as the tasks are timed.
+        """
         backend, count, is_over = _backend(), self.count, Event()
         pools = _thread_pools(len(sys.modules))
+        # The limits on OpenMP and BLAS threads: the caller's own, and one worker's share of them.
         shared = given = _thread_limits(pools)
         if (calls_model or trains_model) and max(given.values(), default=1) > 1:
             share = max(cpu_count() // count, 1)
@@ -160,7 +171,8 @@ class Workers:
         sharing, pool = partial(_lowered_to, shared, pools), ThreadPoolExecutor(count)
         submit = partial(pool.submit, partial(run, shared))
         try:
-            if type(backend) is not ThreadingBackend:  # Only then: joblib's polling adds 10 ms.
+            # joblib's polling adds 10 ms to a call, so it only runs the user's own thread backends.
+            if type(backend) is not ThreadingBackend:
                 with sharing():
                     yield from self._through_joblib(partial(run, shared), items)
                 return
@@ -298,7 +310,10 @@ def _run_in_process(limits: Mapping[str, int], item: Any, *payloads: Payload) ->
 
 @lru_cache(1)
 def _thread_pools(n_modules: int) -> ThreadpoolController:
-    """The OpenMP and BLAS libraries. Finding them is slow, and only an import loads more."""
+    """The loaded OpenMP and BLAS libraries, which are slow to find.
+
+    Only an import can load more, so the number of imported modules is the cache's key.
+    """
     return ThreadpoolController()
 
 

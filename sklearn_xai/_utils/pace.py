@@ -11,7 +11,8 @@ from statistics import fmean
 HEAD_START = 0.08
 """For how many seconds the calling thread works alone, before other threads are tried."""
 _ALONE_PER_LOSS = 20
-"""After threads have lost a second, they rest for this many. That keeps the losses near 5%."""
+"""For each second that threads have wasted, the calling thread works alone for this many before
+they are tried again. That keeps the waste near 5%."""
 
 
 class Pace:
@@ -34,7 +35,7 @@ class Pace:
         self._n_together, self._seconds, self._cpu_seconds = 0, 0.0, 0.0
 
     def record_together(self, seconds: float, cpu_seconds: float, n_threads: int) -> None:
-        """Note the time from one of the threads' results to the next."""
+        """Note the time between two results of the threads, and pause them if they are slower."""
         self._n_together += 1
         self._seconds += seconds
         self._cpu_seconds += cpu_seconds

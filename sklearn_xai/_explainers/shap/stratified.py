@@ -148,12 +148,14 @@ class StratifiedAlgorithm(Algorithm):
                 estimates[row] = estimate(gains, block.known[row], self._strata.weights, total)
                 sample.n_wanted = self._rounds_lacking(estimates[row], len(gains))
 
-        values, variances, spread = map(np.array, zip(*estimates.values(), strict=True))
+        values, variances, spread, units = map(np.array, zip(*estimates.values(), strict=True))
         # Where `fit` has kept only a sample of its rows, that adds to the error.
         n_kept = len(self._problem.background)
         variances += spread * (1 / n_kept - 1 / (self._problem.n_given or n_kept))
+        values, errors = units[:, None, None] * values, units[:, None, None] * np.sqrt(variances)
+        # The last value is that of the skipped features, which belongs in the base value.
         base_values = self._mean + self._has_start * values[:, -1]
-        return Solution(values[:, :-1], base_values, predictions, np.sqrt(variances[:, :-1]))
+        return Solution(values[:, :-1], base_values, predictions, errors[:, :-1])
 
     def _new_sample(self, row: int, outputs: Array) -> _Sample:
         """Rows get different draws, so that their errors average out in a mean or a plot.
