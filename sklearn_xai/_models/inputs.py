@@ -249,7 +249,10 @@ def in_training_container(model: Any, table: Table) -> Table:
     names = _check_model_columns(first, table)
     if names is None or table.labels is None:
         if width and width != table.n_columns:
-            raise ValueError(f"X has {table.n_columns} features, but the model takes {width}.")
+            raise ValueError(
+                f"X has {table.n_columns} features, but the model takes {width}. Pass the columns "
+                "that it was trained on. If it is a step of a Pipeline, explain the Pipeline."
+            )
         if names is not None and not readers.is_booster(first) and isinstance(table, DenseTable):
             return as_table(table.to_pandas().set_axis(names, axis=1))
         if is_scikit and width and table.has_names:

@@ -282,7 +282,8 @@ class Explanation:
 
     def __repr__(self) -> str:
         kind = "interactions" if self.has_interactions else "values"
-        shape = f"{len(self):,} rows × {len(self.feature_names):,} features"
+        rows = "1 row" if len(self) == 1 else f"{len(self):,} rows"
+        shape = f"{rows} × {len(self.feature_names):,} features"
         if self.n_outputs > 1:
             shape += f" × {self.n_outputs} outputs"
         lines = [f"{type(self).__name__}: {self.method} {kind}, {shape}"]

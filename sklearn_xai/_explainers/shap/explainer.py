@@ -171,15 +171,18 @@ class SHAPExplainer(TabularExplainer):
             if 0 < n_used < self._n_given and options["max_background"] == "auto":
                 reason += f" They use {n_used:,} background rows; max_background=None takes all."
             return reason
-        action = "computed from all feature subsets" if self.algorithm_ == "exact" else "sampled"
-        if self._is_forced_to_predict:
+        is_enumerated = self.algorithm_ == "exact"
+        action = "computed from all feature subsets" if is_enumerated else "sampled"
+        if self._is_forced_to_predict and is_enumerated:
+            cause, remedy = obstacle_and_remedy(self._model, gain="a faster algorithm")
+        elif self._is_forced_to_predict:
             cause, remedy = self._obstacle_and_remedy
         elif options["algorithm"] != "auto":
             cause = f"algorithm={options['algorithm']!r} asks for it"
             remedy = "algorithm='auto' takes the fastest exact algorithm, if there is one."
         else:
             cause = "this value_function needs the model's predictions"
-            remedy = "'marginal' and 'tree_path' have exact algorithms for many models."
+            remedy = "'marginal' and 'tree_path' have faster algorithms for many models."
         return f"The values are {action}, because {cause}. {remedy}".strip()
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:

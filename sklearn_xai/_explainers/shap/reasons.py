@@ -14,8 +14,11 @@ EXACT_ALGORITHMS = {
 }
 
 
-def obstacle_and_remedy(model: FittedModel) -> tuple[str, str]:
-    """For a model without exact values, a clause that names the cause, and a sentence of advice."""
+def obstacle_and_remedy(model: FittedModel, gain: str = "exact values") -> tuple[str, str]:
+    """For a model without an algorithm of its own, a clause with the cause and a line of advice.
+
+    `gain` says what the user gets by following the advice.
+    """
     response, parsed = model.response, model.parsed
     name = type(response.predictor).__name__
     if name.startswith("_"):  # An adapter's name would mean nothing to the user.
@@ -24,11 +27,11 @@ def obstacle_and_remedy(model: FittedModel) -> tuple[str, str]:
     obstacle = _naming(name, model.obstacle or f"the {output} of {name} is not additive")
     has_other_margin = getattr(response.reader, "scale", None) not in (None, response.scale)
     if has_other_margin and _has_exact_margin(model):
-        return obstacle, "response_method='raw' gives exact values on the additive scale."
+        return obstacle, f"response_method='raw' gives {gain} on the additive scale."
     if parsed is not None:
         is_wrapper = isinstance(response.reader, MetaReader)
         if is_wrapper and all(leaf.component.offers("shapley_solver") for leaf in leaves(parsed)):
-            return obstacle, f"A model inside the {name} has exact values on its own scale."
+            return obstacle, f"A model inside the {name} has {gain} on its own scale."
         obstacle = f"{name} is not a sum of trees, linear terms or RBF kernels"
     elif "its step" in obstacle:
         remedy = "Apply that step first, and explain the rest of the model on its columns"
@@ -36,7 +39,7 @@ def obstacle_and_remedy(model: FittedModel) -> tuple[str, str]:
     elif "=" in obstacle:  # It already names the setting to change.
         return obstacle, ""
     return obstacle, (
-        "Pass a tree or linear model itself for exact values, or teach the library to read this "
+        f"Pass a tree or linear model itself for {gain}, or teach the library to read this "
         "one with sklearn_xai.extend.register_model."
     )
 

@@ -245,6 +245,16 @@ def test_the_reason_names_the_cause_and_the_remedy(model, options, cause, remedy
         explainer.set_params(algorithm="tree").fit(X, LABELS)
 
 
+@pytest.mark.parametrize(
+    "model", [boosted(), CalibratedClassifierCV(boosted(), cv=2), GaussianNB()]
+)
+def test_the_remedy_for_enumerated_values_promises_speed_and_not_exactness(model):
+    explainer = SHAPExplainer(model, response_method="predict_proba").fit(X[:50, :3], LABELS[:50])
+    assert explainer.algorithm_ == "exact"
+    assert "a faster algorithm" in explainer.algorithm_reason_
+    assert "exact values" not in explainer.algorithm_reason_
+
+
 def test_the_reason_of_an_exact_algorithm():
     explainer = SHAPExplainer(HistGradientBoostingRegressor(max_iter=3)).fit(X, SCORE)
     assert "exact, because the model is a sum of trees" in explainer.algorithm_reason_
