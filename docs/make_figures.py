@@ -30,7 +30,8 @@ def redraw(page: Path) -> None:
     namespace = {"__name__": "__main__"}
     for code, picture in EXAMPLE.findall(page.read_text(encoding="utf-8")):
         for example in doctest.DocTestParser().get_examples(code):
-            if example.exc_msg is None:  # An example of an error draws nothing.
+            # An example of an error draws nothing, and a skipped one may write files.
+            if example.exc_msg is None and not example.options.get(doctest.SKIP):
                 exec(example.source, namespace)
         if picture:
             save(plt.figure(plt.get_fignums()[0]), page.parent / picture)
