@@ -1,7 +1,8 @@
 """Deep SHAP and Gradient SHAP for Keras on TensorFlow. Needs the extra `bench-tensorflow`.
 
 Both sides do all of the work, and each timing includes setting up the explainer, in which both
-trace the model. The rows "after fit" leave that out.
+trace the model. The rows "after fit" leave that out. In the rows "at equal error", shap gets as
+many samples as it needs to be as near to a long run as our default is.
 """
 
 import os
@@ -79,3 +80,21 @@ def race(bench, method, name, n_inputs):
         (fitted := peer()).shap_values(X[:1])
     peers = {"shap": lambda: fitted.shap_values(X)}
     bench.race(f"{work}, after fit", partial(ours.fit(background).transform, X), peers, agree=agree)
+    if not is_deep and name != "MLP" and bench.with_peers:
+        n_samples = samples_for_equal_error(ours, fitted, background, X[:1])
+        bench.race(
+            f"{method}, {name}, {n_inputs} inputs at equal error (shap: {n_samples}), after fit",
+            partial(ours.transform, X),
+            {"shap": lambda: fitted.shap_values(X, nsamples=n_samples)},
+            agree=agree,
+        )
+
+
+def samples_for_equal_error(ours, peer, background, X):
+    """shap's samples are independent, so its squared error falls as one over their number."""
+    from sklearn.base import clone
+
+    truth = clone(ours).set_params(n_samples=4000, random_state=1).fit(background).transform(X)
+    our_error = np.mean((ours.transform(X) - truth) ** 2)
+    runs = [peer.shap_values(X, rseed=seed).reshape(truth.shape) for seed in range(3)]
+    return int(200 * np.mean((np.array(runs) - truth) ** 2) / our_error)

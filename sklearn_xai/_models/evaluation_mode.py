@@ -13,12 +13,12 @@ _users: Counter[tuple[int, str]] = Counter()
 
 
 @contextmanager
-def in_evaluation_mode(module: torch.nn.Module | None) -> Iterator[None]:
+def in_evaluation_mode(module: torch.nn.Module) -> Iterator[None]:
     """Evaluation mode, frozen weights and full precision, until the last thread leaves.
 
     Gradients are on, also inside the caller's `no_grad` or `inference_mode`.
     """
-    switches = _switches(module) if module is not None else []
+    switches = _switches(module)
     with _lock:
         taken = [(o, name) for o, name in switches if (id(o), name) in _users or getattr(o, name)]
         for owner, name in taken:

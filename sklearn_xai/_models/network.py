@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn_xai._data.images import from_tensor
 from sklearn_xai._data.validation import as_table, check_option
 from sklearn_xai._models.frameworks.base import Call, Framework, Tensor
-from sklearn_xai._models.frameworks.finding import likely_frameworks
+from sklearn_xai._models.frameworks.finding import has_integer_input, likely_frameworks
 from sklearn_xai._models.registry import is_from, is_keras
 from sklearn_xai._utils.batches import BATCH_CELLS, MAX_BATCH_ROWS, TASK_CELLS, batch_size
 from sklearn_xai._utils.private import uncompiled
@@ -97,8 +97,8 @@ class Network:
             raise ValueError(
                 "The model's output for an input changes between calls, or with the rest of the "
                 "batch, so it cannot be explained. Turn off dropout and batch statistics. In "
-                "PyTorch, pass training=self.training to functional calls, and call eval() on a "
-                "model that is inside a function. In Keras, call no layer with training=True."
+                "PyTorch, call eval() on the model, and pass training=self.training to functional "
+                "calls. In Keras, call no layer with training=True."
             )
         return network
 
@@ -206,6 +206,11 @@ class Network:
     def check_values(self, values: Any) -> None:
         if self.takes_integers and not _are_whole(values):
             raise ValueError("The model takes integers, such as token ids, but X holds fractions.")
+        if (self.takes_integers or has_integer_input(self.model)) and abs(values).max() > 2**24:
+            raise ValueError(
+                "X holds an id above 2**24, which would be rounded on its way to the model. Number "
+                "the ids from 0, or pass SHAPExplainer a function that takes and returns arrays."
+            )
 
     def _repeats(self, pair: Array, expected: Array) -> bool:
         """Whether the model's own output for an input is the same in other company and place."""
@@ -228,6 +233,11 @@ class Network:
             )
             raise
         output = getattr(output, "logits", output)
+        if isinstance(output, np.ndarray):
+            raise TypeError(
+                "The model returned a NumPy array, but must return one tensor. Pass the network "
+                "itself, or a function that calls it on tensors, as model(x)."
+            )
         if not self.framework.is_tensor(output):
             key = next(iter(output), 0) if isinstance(output, dict) else 0
             raise TypeError(

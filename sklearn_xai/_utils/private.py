@@ -108,3 +108,8 @@ def inner_graph(operation: Any, attribute: str) -> Any:
     from tensorflow.python.ops.control_flow_util_v2 import get_func_graph
 
     return get_func_graph(operation, None, operation.get_attr(attribute).name)
+
+
+def keras_sublayers(layer: Any) -> list[Any]:
+    """The layers that a Keras layer holds. Only a model lists them in public."""
+    return layer._flatten_layers(include_self=False, recursive=False)

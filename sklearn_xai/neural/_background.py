@@ -23,6 +23,7 @@ from sklearn_xai.neural._averaging import Average
 from sklearn_xai.neural._base import NetworkExplainer
 from sklearn_xai.neural._continuity import GradientCheck
 from sklearn_xai.neural._embeddings import EmbeddedAverage, Lookup, code_cells, find_lookups
+from sklearn_xai.neural._padding import MaskedAverage, find_mask_value
 from sklearn_xai.neural._tables import NetworkTables, as_network_input, as_numbers
 
 _CANDIDATES_PER_IMAGE = 4
@@ -135,10 +136,9 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
         return super().__getstate__()
 
     @derived
-    def _average(self) -> Average | EmbeddedAverage:
+    def _average(self) -> Average | EmbeddedAverage | MaskedAverage:
         rows = self._background_rows
-        average = self._average_over(rows if self._table_state is None else as_numbers(rows))
-        return self._through_embeddings(average)
+        return self._make_average(rows if self._table_state is None else as_numbers(rows))
 
     @derived
     def _gradient_check(self) -> GradientCheck:
@@ -166,6 +166,7 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
         self._use(background, background.table.native, rng)
         self._watch_gradients(images)
         self._gradient_check.check_images(self.background_[0], self.background_)
+        self._gradient_check.check_padding(self.background_[0], self.background_)
 
     def _explain(self, images: Array) -> dict[str, Any]:
         if self._gradient_check.operations:
@@ -173,6 +174,7 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
             first = self.background_[0]
             if ((self.background_ == first).all(axis=0) & (images != first).any(axis=0)).any():
                 self._gradient_check.check_images(first, images)
+            self._gradient_check.check_padding(first, images)
         predictions = self._network.predict(images)
         columns = self._choice.columns(predictions)
         return {
@@ -217,20 +219,24 @@ class BackgroundExplainer(BackgroundMixin, NetworkExplainer):
         self._means = background.weights @ self._network.predict(references)
         self._terms = self._draw_terms(background.weights, rng)
         self._lookup_fields = [vars(each) for each in find_lookups(self._network, references)]
-        self._average = self._through_embeddings(self._average_over(references))
+        self._average = self._make_average(references)
         self._average.rehearse()
 
     @property
     def _lookups(self) -> list[Lookup]:
         return [Lookup(**fields) for fields in self._lookup_fields]
 
-    def _through_embeddings(self, average: Average) -> Average | EmbeddedAverage:
-        if not self._lookups:
-            return average
-        return EmbeddedAverage.around(average, self._lookups, self._background.weights)
+    def _make_average(self, references: Array) -> Average | EmbeddedAverage | MaskedAverage:
+        average, weights = self._average_over(references), self._background.weights
+        if self._lookups:
+            return EmbeddedAverage.around(average, self._lookups, weights)
+        mask_value = find_mask_value(self._network, references)
+        return average if mask_value is None else MaskedAverage(average, weights, mask_value)
 
     def _watch_gradients(self, sample: Array) -> None:
         check = GradientCheck.of(self._network, self._choice.fixed, sample)
+        if isinstance(self._average, MaskedAverage):  # It has made the check, apart from its mask.
+            check = replace(check, operations=[])
         self._check_fields = fields_of(replace(check, codes=code_cells(self._lookups)), "network")
 
     def _for_tables(self) -> NetworkTables | None:

@@ -15,9 +15,10 @@ from sklearn_xai._utils.batches import gather
 from sklearn_xai._utils.types import Array
 
 CUT_OFF = (
-    "The model's output has no gradient with respect to {}. Its forward pass must not use "
-    "torch.no_grad, detach or NumPy on the way; to freeze layers, set requires_grad=False. "
-    "Integers pass none either. SHAPExplainer and sklearn_xai.images need no gradients."
+    "The model's output has no gradient with respect to {}. Its forward pass must not go through "
+    "NumPy, integers, torch.no_grad or detach. If a Keras Input has an integer dtype, such as "
+    "uint8 for images, build the model with a float one. To freeze layers in PyTorch, set "
+    "requires_grad=False. SHAPExplainer and sklearn_xai.images need no gradients."
 )
 IN_TORCHSCRIPT = (
     "{} cannot see into TorchScript. Pass the torch.nn.Module as it was before torch.jit.script or "

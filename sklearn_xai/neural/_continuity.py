@@ -94,6 +94,13 @@ class GradientCheck:
 
         self._check(lines(), "sklearn_xai.images, or SHAPExplainer on a table")
 
+    def check_padding(self, first: Array, others: Array) -> None:
+        """Move to the one of the `others` with the most repeats, as it may have masked padding."""
+        if self.operations and not (self.codes or self.network.takes_integers):
+            cells = others.reshape(len(others), -1)
+            last = others[(cells[:, 1:] == cells[:, :-1]).sum(axis=1).argmax()]
+            self.check_line(first.astype(np.float64), last.astype(np.float64), "its input")
+
     def check_line(self, first: Array, last: Array, name: str) -> None:
         """Move all cells at once, from one input to another."""
         self._check(iter([(name, first, last, _EVEN)]), "SHAPExplainer")
@@ -141,10 +148,12 @@ class GradientCheck:
                     )
                     output = network(points)
                 seed = ops.tensor(np.tile(mixture, (len(along), 1)), like=output)
-                (gradient,) = backward(recording, output, seed, [points], "its input")
-                gradient = np.nan_to_num(
-                    ops.as_array(gradient), posinf=0, neginf=0
-                )  # A root has none at zero.
+                if self.codes:  # The model may use no cell other than its codes.
+                    (gradient,) = recording.backward(output, seed, [points])
+                else:
+                    (gradient,) = backward(recording, output, seed, [points], "its input")
+                gradient = ops.as_array(0 * points if gradient is None else gradient)
+                gradient[~np.isfinite(gradient)] = 0  # A square root has no gradient at zero.
                 slopes.append(gradient.reshape(len(along), -1) @ (last - first).ravel())
                 outputs.append(np.where(mixture, ops.as_array(output), 0))
         values, slope, widths = np.concatenate(outputs), np.concatenate(slopes), np.diff(fractions)

@@ -33,8 +33,11 @@ class DeepLiftAverage(Average):
 
     @property
     def terms_per_batch(self) -> int:
-        # An input goes forwards once per batch, which must stay a small part of the work.
-        return self.network.chosen_batch_size or max(self.network.batch_size, _LEAST_PAIRS)
+        # An input goes forwards once per batch, which must stay a small part of the work. For the
+        # same reason, a background that nearly fits in one batch is not split.
+        size, n_terms = self.network.batch_size, len(self.weights)
+        size = n_terms if size < n_terms <= 2 * size else size
+        return self.network.chosen_batch_size or max(size, _LEAST_PAIRS)
 
     def worker(self) -> Callable[[Batch], Sums]:
         return _Worker(self)

@@ -3,9 +3,7 @@
 No gradient reaches a code, so the network is explained from its embeddings on: the vectors that it
 looks up become further inputs, and a code's value is the sum of its vector's values.
 
-A model may also use the codes to mask its padding. The background is then given the explained
-row's mask, so that the method sees only smooth changes. What the mask alone does to a background
-row's output is shared evenly among the cells where just one of the two rows has padding.
+A model may also use the codes to mask its padding, which `_padding.py` deals with.
 """
 
 from collections.abc import Iterator
@@ -24,6 +22,7 @@ from sklearn_xai._utils.types import Array
 from sklearn_xai.exceptions import UnsupportedModelError
 from sklearn_xai.neural._averaging import Average
 from sklearn_xai.neural._continuity import GradientCheck
+from sklearn_xai.neural._padding import Padding
 
 _USE_SHAP = "Use SHAPExplainer, which needs no gradients."
 
@@ -105,7 +104,7 @@ class _FromVectors(Network):
 
     lookups: list[Lookup] = field(default_factory=list)
     shape: tuple[int, ...] = ()
-    """That of one input."""
+    """The shape of one input of the original network."""
 
     def check_values(self, values: Array) -> None:
         """Vectors are not whole numbers, even if the model takes such."""
@@ -146,14 +145,14 @@ class _FromVectors(Network):
 
 @dataclass(frozen=True, eq=False)
 class EmbeddedAverage:
-    """Stands for a method's `Average`, on a network with embeddings."""
+    """Takes the place of a method's `Average` for a network with embeddings."""
 
     original: Average
     inner: Average
-    """The same on the network from its vectors on."""
+    """The same method, for the part of the network that comes after the embeddings."""
     lookups: list[Lookup]
     weights: Array
-    """Those of the background rows."""
+    """The weights of the background rows."""
 
     @classmethod
     def around(cls, average: Average, lookups: list[Lookup], weights: Array) -> Self:
@@ -168,19 +167,11 @@ class EmbeddedAverage:
             average, replace(average, network=network, references=references), lookups, weights
         )
 
-    @property
-    def references(self) -> Array:
-        return self.original.references
-
     def rehearse(self) -> None:
         """Refuse a model that cannot be explained, also for a jump after its embeddings."""
-        network, references = self.inner.network, self.inner.references
-        is_padding = references[:, code_cells(self.lookups)] == self._padding(
-            self.references, references
-        )
-        held = self._holding(references[is_padding.sum(axis=1).argmax()], references)
-        replace(self.inner, references=held).rehearse()
-        GradientCheck.of(network, None, held).check_line(held[0], held[-1], "its embeddings")
+        rows = self._padding(self.original.references, self.inner.references).rehearse()
+        check = GradientCheck.of(self.inner.network, None, rows)
+        check.check_line(rows[0], rows[-1], "its embeddings")
 
     def __call__(
         self, inputs: Array, columns: Array, workers: Workers, label: str
@@ -194,36 +185,27 @@ class EmbeddedAverage:
     def _of_block(
         self, inputs: Array, columns: Array, workers: Workers, label: str
     ) -> dict[str, Array]:
-        references, codes = self.inner.references, code_cells(self.lookups)
         rows = _with_vectors(self.original.network, self.lookups, inputs)
-        padding = self._padding(
-            np.concatenate([self.references, inputs]), np.vstack([references, rows])
-        )
-        is_padding, background_padding = (each[:, codes] == padding for each in (rows, references))
-        _, firsts, masks = np.unique(is_padding, axis=0, return_index=True, return_inverse=True)
-        own_outputs = self.inner.network.predict(references)
-        shape = len(rows), inputs[0].size, columns.shape[1]
-        fields: dict[str, Array] = {}
-        workers = workers if len(firsts) == 1 else replace(workers, progress=False)
-        for mask, first in enumerate(firsts):
-            members, held = np.flatnonzero(masks == mask), self._holding(rows[first], references)
-            alike = self._holding(rows[first], rows[members])
-            part = replace(self.inner, references=held)(alike, columns[members], workers, label)
-            if (differs := background_padding != is_padding[first]).any():
-                shares = differs * (self.weights / differs.sum(axis=1).clip(1))[:, None]
-                effects = shares.T @ (self.inner.network.predict(held) - own_outputs)
-                part["values"][:, codes] += effects[:, columns[members]].swapaxes(0, 1)
-            for name, array in part.items():
-                fields.setdefault(name, np.zeros(shape))[members] = array
+        all_inputs = np.concatenate([self.original.references, inputs])
+        padding = self._padding(all_inputs, np.vstack([self.inner.references, rows]))
+        fields = padding(rows, columns, workers, label)
         return {name: array.reshape(*inputs.shape, -1) for name, array in fields.items()}
 
-    def _holding(self, source: Array, rows: Array) -> Array:
+    def _padding(self, inputs: Array, rows: Array) -> Padding:
+        """How the model masks these inputs, which are `rows` once their vectors are added."""
+        code, n_cells = self._padding_code(inputs, rows), inputs[0].size
+        is_code = np.isin(np.arange(n_cells), code_cells(self.lookups))
+        return Padding(
+            self.inner, self.weights, lambda x: is_code & (x[:, :n_cells] == code), self._with_codes
+        )
+
+    def _with_codes(self, source: Array, rows: Array) -> Array:
         """The rows with their own vectors and numbers, but the codes of `source`."""
         rows, codes = rows.copy(), code_cells(self.lookups)
         rows[:, codes] = source[codes]
         return rows
 
-    def _padding(self, inputs: Array, rows: Array) -> float:
+    def _padding_code(self, inputs: Array, rows: Array) -> float:
         """The code that the model masks, or NaN for none. It may have no other use for codes."""
         network, codes = self.inner.network, code_cells(self.lookups)
         start = inputs[0].size
@@ -248,7 +230,7 @@ class EmbeddedAverage:
 
     def _without_codes(self, rows: Array) -> Iterator[tuple[float, Array]]:
         """Each likely padding code, and the rows with all other codes made alike."""
-        yield np.nan, self._holding(rows[0], rows)
+        yield np.nan, self._with_codes(rows[0], rows)
         codes = code_cells(self.lookups)
         given = rows[:, codes]
         likely = [0.0, *(_most_common(part) for part in (given[:, -1], given[:, 0], given))]

@@ -24,7 +24,10 @@ Layout = int | tuple[int, tuple[int, int]] | Arrange
 """A feature map's channel axis; or the axis of tokens and their grid; or the user's function."""
 
 _MOST_EXTRA_TOKENS = 8
-_SAME_PLACES = ("AdaptiveAvgPool2d", "AdaptiveMaxPool2d", "Dropout", "Dropout2d")
+# These layers compute no new features, and padding would shift a map against the image.
+_NEVER_CHOSEN = (
+    "AdaptiveAvgPool2d", "AdaptiveMaxPool2d", "Dropout", "Dropout2d", "ZeroPad2d", "ZeroPadding2D",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +171,9 @@ def _spatial_layers(
             layout = _of_tokens(output.shape, plane)
             token_counts |= {max(output.shape[:2])} if layout else set()
         elif reshape is None and output.ndim == 4 and len(output) == 2:
-            is_per_head = output.shape[2] in token_counts and not _is(module, "Conv2d", "Conv2D")
+            # Attention has tensors with an axis of heads beside that of tokens, which are no maps.
+            has_tokens = token_counts & set(output.shape[1 if channels_last else 2 : 3])
+            is_per_head = has_tokens and not _is(module, "Conv2d", "Conv2D")
             layout = None if is_per_head else _of_grid(module, output.shape, plane, channels_last)
         if layout is not None:
             layers.append(Layer(names[module], module, call, layout))
@@ -205,7 +210,7 @@ def _with_gradient(
     scores: Tensor,
 ) -> list[Layer]:
     """The layers worth a map. In a vision transformer's last block, patches get no gradient."""
-    layers = [layer for layer in layers if not _is(layer.module, *_SAME_PLACES)]
+    layers = [layer for layer in layers if not _is(layer.module, *_NEVER_CHOSEN)]
     if not layers:
         return []
     tensors = [outputs[layer.module, layer.call] for layer in layers]

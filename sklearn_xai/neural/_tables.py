@@ -19,6 +19,7 @@ from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.neural._averaging import Average
 from sklearn_xai.neural._continuity import GradientCheck
 from sklearn_xai.neural._embeddings import EmbeddedAverage
+from sklearn_xai.neural._padding import MaskedAverage
 
 _SHARED_PARAMETERS = ("feature_groups", "max_background", "n_jobs", "random_state", "progress")
 
@@ -29,7 +30,7 @@ class NetworkTables(TabularExplainer):
     response_method, output, cv = "auto", None, None
     network: Network
     choice: ClassChoice
-    average: Average | EmbeddedAverage
+    average: Average | EmbeddedAverage | MaskedAverage
     gradient_check: GradientCheck
 
     @classmethod
@@ -74,7 +75,7 @@ class NetworkTables(TabularExplainer):
         fields = self.average(rows, self.choice.columns(rows), self._workers, self._method)
         if self.gradient_check.operations:
             # `fit` has tested the background's range. A rare flag or code may lie outside it.
-            known = self.average.references
+            known = as_numbers(self.background_)
             is_new = (rows.min(axis=0) < known.min(axis=0)) | (rows.max(axis=0) > known.max(axis=0))
             columns = np.flatnonzero(is_new).tolist()
             self.gradient_check.check_columns(np.vstack([known, rows]), table.names, columns)

@@ -34,7 +34,7 @@ class Tape(ABC):
 
     @abstractmethod
     def operations_without_rule(self) -> list[str]:
-        """The names of those that are not linear either."""
+        """The names of the recorded operations that are not linear and have no rule."""
 
     def matches(self, rows: Self) -> bool:
         return list(map(type, self.steps)) == list(map(type, rows.steps))

@@ -31,6 +31,7 @@ _ELEMENTWISE = {
 class TensorFlowTape(Tape):
     def _record(self, network: Network) -> Tensor:
         self._unknown: dict[str, None] = {}
+        self._last_relu: tuple[Tensor, Tensor] = None, None
         with self.framework.intercepting(self._handle):
             return network(self.root)
 
@@ -52,7 +53,7 @@ class TensorFlowTape(Tape):
         if not first.dtype.is_floating:
             return None
         if kind == "Relu":
-            return self._step(lambda x: rules.Rectifier(ops, x), first)
+            return self._rectified(first)
         if kind in ("Softmax", "LogSoftmax"):
             return self._step(lambda x: rules.Softmax(ops, x, -1, kind == "LogSoftmax"), first)
         if _PRODUCTS.fullmatch(kind) and len(call.inputs) == 2:
@@ -74,6 +75,11 @@ class TensorFlowTape(Tape):
         backwards, position = self.backwards, len(self.steps) - 1
         output = with_backward(step.output, inputs, lambda seed: backwards[position]()(seed))
         return as_varying(output)
+
+    def _rectified(self, values: Tensor) -> Tensor:
+        output = self._step(lambda x: rules.Rectifier(self.framework, x), values)
+        self._last_relu = values, output
+        return output
 
     def _rescaled(self, function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
         return self._step(lambda x: rules.Elementwise(self.framework, function, x), values)
@@ -125,6 +131,10 @@ class TensorFlowTape(Tape):
 
             return self._step(step, planes)
 
+        before_relu, after_relu = self._last_relu
+        if values.ndim == 4 and values is after_relu:
+            # The other order has the same multipliers, and leaves fewer cells to the ReLU.
+            return self._rectified(pool(before_relu, sizes[1:3], strides[1:3]))
         if values.ndim == 4:
             return pool(values, sizes[1:3], strides[1:3])
         # Only planes can be pooled with their positions. The depth follows, with the same winners.

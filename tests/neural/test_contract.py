@@ -241,16 +241,26 @@ def test_a_random_model_or_one_without_gradients_is_refused():
 
 @pytest.mark.parametrize("background", [X, X[:1], 0 * X], ids=["several", "one", "equal"])
 def test_batch_statistics_are_refused_whatever_the_background(background):
-    in_training = built(ResNet)
+    def normalise(x, net):
+        return net(nn.functional.batch_norm(x, None, None, training=True))
+
     with pytest.raises(ValueError, match="with the rest of the batch"):
-        KINDS["gradient"](lambda x: in_training(x)).fit(background)
+        KINDS["gradient"](Wrapped(normalise, built(ResNet))).fit(background)
+
+
+@pytest.mark.parametrize("name", ["deep", "gradient", "cam", "guided"])
+def test_a_module_inside_a_function_is_put_in_evaluation_mode_and_restored(name):
+    kind, model = KINDS[name], built(ResNet).train()
+    before = state(model)
+    assert_same(kind(lambda x: model(x)).fit_transform(X), kind(model).fit_transform(X))
+    assert state(model) == before
 
 
 @pytest.mark.parametrize("n_rows", [1, 5])
 def test_a_model_that_mixes_the_rows_of_a_table_is_refused(n_rows):
     along_the_batch = built(lambda: Wrapped(lambda x, lstm: lstm(x)[0], nn.LSTM(4, 1)))
-    in_training = nn.BatchNorm1d(4)
-    for model in (along_the_batch, lambda x: in_training(x)):
+    by_batch = nn.BatchNorm1d(4, track_running_stats=False)
+    for model in (along_the_batch, lambda x: by_batch(x)):
         with pytest.raises(ValueError, match="with the rest of the batch"):
             KINDS["gradient"](model).fit(noise(n_rows, 4))
 

@@ -26,7 +26,8 @@ class Call(ABC):
     """Softmax, log_softmax, sigmoid and relu have these names in every framework."""
 
     @abstractmethod
-    def run(self) -> Any: ...
+    def run(self) -> Any:
+        """The operation's own result."""
 
     @property
     @abstractmethod

@@ -8,8 +8,8 @@ from inspect import Parameter, isfunction, ismethod, signature
 from types import CodeType
 from typing import Any
 
-from sklearn_xai._models.registry import is_keras, is_torch_module
-from sklearn_xai._utils.private import uncompiled
+from sklearn_xai._models.registry import is_from, is_keras, is_torch_module
+from sklearn_xai._utils.private import keras_sublayers, uncompiled
 
 FRAMEWORKS = ("torch", "tensorflow")
 _DEEPEST = 3
@@ -37,6 +37,8 @@ def likely_frameworks(model: Any) -> list[str]:
             "estimator must be a torch.nn.Module, a Keras model or a function of tensors; got "
             f"{type(model).__name__}. For other models, use SHAPExplainer or sklearn_xai.images."
         )
+    if is_keras(getattr(model, "__self__", None)) and model.__name__.startswith("predict"):
+        raise TypeError(f"Pass the Keras model itself. Its {model.__name__} has no gradients.")
     names = set(map(_library_of, models_in(model).values()))
     if names and names.isdisjoint(FRAMEWORKS):
         raise TypeError(
@@ -51,8 +53,7 @@ def likely_frameworks(model: Any) -> list[str]:
 def check_one_input(model: Any, X: Any) -> None:
     """Refuse a model that takes several inputs, and an X that holds several."""
     if is_keras(model):
-        names = [tensor.name for tensor in getattr(model, "inputs", None) or ()]
-        example = "[x[:, :3], x[:, 3:]]"
+        names, example = _keras_inputs(model), "[x[:, :3], x[:, 3:]]"
     else:
         function = model.forward if is_torch_module(model) else model
         parameters = (
@@ -80,6 +81,23 @@ def check_one_input(model: Any, X: Any) -> None:
             )
 
 
+def _keras_inputs(model: Any) -> list[Any]:
+    """The inputs' names. For a subclassed model, the keys or positions that it was built with."""
+    if inputs := getattr(model, "inputs", None):
+        return [tensor.name for tensor in inputs]
+    config = model.get_build_config() or {}
+    shapes = config.get("input_shape", ())
+    if isinstance(shapes, Mapping):
+        return list(shapes)
+    return [position for position, shape in enumerate(shapes) if isinstance(shape, list | tuple)]
+
+
+def has_integer_input(model: Any) -> bool:
+    """Whether it is a Keras model whose `Input` has an integer dtype."""
+    inputs = getattr(model, "inputs", None) if is_keras(model) else None
+    return any("int" in tensor.dtype for tensor in inputs or ())
+
+
 def models_in(thing: Any, name: str = "", depth: int = _DEEPEST) -> dict[str, Any]:
     """A model itself, or the models that a function refers to, by their variables' names."""
     if _library_of(thing):
@@ -104,8 +122,16 @@ def layer_names(model: Any) -> dict[Any, str]:
     return names
 
 
+def compute_dtypes(model: Any) -> set[str]:
+    """The dtypes in which the Keras layers of a model or a function compute."""
+    layers = *models_in(model).values(), *layer_names(model)
+    return {layer.compute_dtype for layer in layers if is_from(layer, "keras", "Layer")}
+
+
 def _keras_layers(model: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for layer in getattr(model, "layers", ()):
+    """The layers of a model or of a custom layer. Keras's own layers are not opened."""
+    is_custom = not type(model).__module__.startswith("keras.")
+    for layer in keras_sublayers(model) if is_custom else getattr(model, "layers", ()):
         yield prefix + layer.name, layer
         yield from _keras_layers(layer, f"{prefix}{layer.name}.")
 

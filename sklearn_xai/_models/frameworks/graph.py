@@ -140,7 +140,7 @@ class GraphCall(Call):
 
     def look_up(self, indices: Tensor) -> Tensor:
         inputs = list(self.inputs)
-        inputs[self.kind != "OneHot"] = indices
+        inputs[0 if self.kind == "OneHot" else 1] = indices
         return self.function(*inputs)
 
     def result_for(self, vectors: Tensor) -> Tensor:
@@ -148,8 +148,10 @@ class GraphCall(Call):
 
     @property
     def _dtype(self) -> Any:
-        """That of the vectors which a lookup gives."""
-        return self.attributes.get("dtype") or self.inputs[2 * (self.kind == "OneHot")].dtype
+        """The dtype of the vectors that a lookup gives."""
+        if self.kind == "OneHot":
+            return self.inputs[2].dtype  # Its inputs are the indices, the depth and the two values.
+        return self.attributes.get("dtype") or self.input.dtype
 
 
 class Program:
@@ -163,10 +165,11 @@ class Program:
         layers_ending: Mapping[Any, list[Any]],
         needs_xla: bool = False,
     ) -> None:
-        """`layer_of` names an operation's layer. `layers_ending` lists those of an output."""
+        """`layer_of` names an operation's layer. `layers_ending` has the layers by output name."""
         self.inputs = [tensor.name for tensor in graph.inputs]
         self.outputs = [tensor.name for tensor in outputs]
         self.steps: list[tuple[Callable[..., Any], list[str], list[str], list[str]]] = []
+        """For each operation: its function, inputs, outputs, and the inputs to free after it."""
         self.layers_ending = layers_ending
         needed = set(self.outputs)
         for operation in reversed(_in_order(graph)):
@@ -275,9 +278,7 @@ def _convolution(
         return [transpose(input_sizes=shape, filter=kernel, out_backprop=gradient)]
 
     if needs_xla:  # Keras asks for it where the processor has no kernel, as for groups.
-        forward, backward = (
-            tf.function(f, autograph=False, jit_compile=True) for f in (forward, backward)
-        )
+        forward, backward = _compiled(forward), _compiled(backward)
 
     def convolve(values: Tensor, kernel: Tensor) -> Tensor:
         if varies(kernel) or not (needs_xla or tf.executing_eagerly()):
@@ -286,6 +287,12 @@ def _convolution(
         return with_backward(output, [values], partial(backward, values.shape.as_list(), kernel))
 
     return convolve
+
+
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiled with XLA. Calling a `tf.function` directly would log warnings about retracing."""
+    compiled = tf.function(function, autograph=False, jit_compile=True)
+    return lambda *arguments: compiled.get_concrete_function(*arguments)(*arguments)
 
 
 def _control_flow(operation: Any, flow: str, layer: str | None) -> Callable[..., list[Any]]:

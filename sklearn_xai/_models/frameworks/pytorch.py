@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cached_property
 from threading import get_ident
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from sklearn_xai._models.evaluation_mode import in_evaluation_mode
 from sklearn_xai._models.frameworks.base import Call, Framework, Recording
+from sklearn_xai._models.frameworks.finding import compute_dtypes, models_in
 from sklearn_xai._models.registry import is_keras
 from sklearn_xai._utils.private import is_view
 from sklearn_xai._utils.types import Array
@@ -71,8 +73,19 @@ class PyTorch(Framework):
 
     @contextmanager
     def in_evaluation_mode(self) -> Iterator[None]:
-        with in_evaluation_mode(self.module), torch.no_grad():  # A recording turns gradients on.
+        with in_evaluation_mode(self._modules), torch.no_grad():  # A recording turns gradients on.
             yield
+
+    @cached_property
+    def _modules(self) -> torch.nn.Module:
+        """The model, or all the modules that a function refers to, as one."""
+        found = models_in(self.model).values()
+        return torch.nn.ModuleList(each for each in found if isinstance(each, torch.nn.Module))
+
+    @cached_property
+    def _compute_dtypes(self) -> list[torch.dtype]:
+        """With mixed precision, Keras computes in a narrower dtype than that of its weights."""
+        return [getattr(torch, name) for name in compute_dtypes(self.model) if "float" in name]
 
     @property
     def scripts(self) -> list[Any]:
@@ -128,7 +141,8 @@ class PyTorch(Framework):
         return tensor.detach().cpu().double().numpy()
 
     def finfo(self, tensor: Tensor | None = None) -> Any:
-        return torch.finfo((self._weight() if tensor is None else tensor).dtype)
+        dtypes = [self._weight().dtype, *self._compute_dtypes] if tensor is None else [tensor.dtype]
+        return max(map(torch.finfo, dtypes), key=lambda info: info.eps)
 
     def finite(self, tensor: Tensor, fill: float) -> Tensor:
         return tensor.nan_to_num_(fill, fill, fill)

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from sklearn_xai._models.frameworks import graph
 from sklearn_xai._models.frameworks.base import Call, Framework, Recording, Tensor
-from sklearn_xai._models.frameworks.finding import layer_names, models_in
+from sklearn_xai._models.frameworks.finding import compute_dtypes, layer_names
 from sklearn_xai._models.registry import is_keras
 from sklearn_xai._utils.types import Array
 
@@ -64,8 +64,7 @@ class TensorFlow(Framework):
         self._traces: dict[tuple[Any, ...], Callable[[Tensor], Any]] = {}
         self._optimised: dict[tuple[Any, ...], Callable[..., Any]] = {}
         self._layers = layer_names(model)
-        policies = [each.dtype_policy for each in (*models_in(model).values(), *self._layers)]
-        dtypes = [tf.as_dtype(policy.compute_dtype) for policy in policies]
+        dtypes = list(map(tf.as_dtype, compute_dtypes(model)))
         dtypes = dtypes or [tf.float32 if like is None else tf.as_dtype(like.dtype)]
         self._dtype = tf.float64 if tf.float64 in dtypes else tf.float32
         floats = [dtype for dtype in dtypes if dtype.is_floating]
@@ -118,7 +117,7 @@ class TensorFlow(Framework):
         return tf.constant(np.asarray(values, dtype.as_numpy_dtype))
 
     def as_array(self, tensor: Tensor) -> Array:
-        return np.array(tensor, np.float64)
+        return np.asarray(tensor).astype(np.float64)
 
     def finfo(self, tensor: Tensor | None = None) -> Any:
         return ml_dtypes.finfo((self._narrowest if tensor is None else tensor.dtype).as_numpy_dtype)
@@ -137,12 +136,15 @@ class TensorFlow(Framework):
         return tf.reshape(tf.gather(rows, order), like.shape)
 
     def gather(self, values: Tensor, positions: Tensor) -> Tensor:
-        return tf.gather(values, positions, batch_dims=values.ndim - 1)
+        if not self.is_on_cpu:
+            return tf.gather(values, positions, batch_dims=values.ndim - 1)
+        places = _flat_positions(positions, values.shape[:-1], values.shape[-1])
+        return tf.constant(np.asarray(values).take(places))  # Several times faster than tf.gather.
 
     def scatter(self, values: Tensor, positions: Tensor | Array, size: int) -> Tensor:
         shape = tuple(values.shape[:-1])
-        starts = size * np.arange(prod(shape)).reshape(*shape, 1)
-        sums = tf.math.unsorted_segment_sum(values, tf.add(positions, starts), prod(shape) * size)
+        places = _flat_positions(positions, shape, size)
+        sums = tf.math.unsorted_segment_sum(values, places, prod(shape) * size)
         return tf.reshape(sums, (*shape, size))
 
     @staticmethod
@@ -194,6 +196,11 @@ class TensorFlow(Framework):
             return program(batch, *traced.captured_inputs)[0]
 
         return replay
+
+
+def _flat_positions(positions: Tensor | Array, shape: Sequence[int], size: int) -> Tensor:
+    """From positions along the last axis of a tensor (*shape, size) to those in all its cells."""
+    return tf.add(positions, size * np.arange(prod(shape)).reshape(*shape, 1))
 
 
 def _as_last_operation(kind: str, function: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:

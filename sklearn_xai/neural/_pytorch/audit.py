@@ -19,7 +19,7 @@ _LINEAR_IN_ONE_INPUT = re.compile("Mul|Dot|(Add)?[Mm][mv]|Bmm|Baddbmm|Linear|Con
 
 
 def operations_without_rule(output: Tensor) -> list[str]:
-    """The names of those on the way to `output`."""
+    """The names of the operations on the way to `output` that are not linear and have no rule."""
     unknown: dict[str, None] = {}
     seen = set()
     pending: list[tuple[Any, str | None]] = [(output.grad_fn, None)]

@@ -117,13 +117,14 @@ def _attention(
     if dropout_p or enable_gqa:
         return NotImplemented
     scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))  # As PyTorch's kernel.
     if is_causal:
         attn_mask = torch.ones_like(scores, dtype=torch.bool).tril()
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         scores = scores.masked_fill(~attn_mask, torch.finfo(scores.dtype).min)
     elif attn_mask is not None:
         scores = scores + attn_mask
-    return scores.softmax(-1) @ value
+    return scores.softmax(-1).to(value.dtype) @ value
 
 
 def _gated_linear(values: Tensor, dim: int = -1) -> Tensor:
