@@ -33,10 +33,10 @@ class DeepLiftAverage(Average):
 
     @property
     def terms_per_batch(self) -> int:
-        # An input goes forwards once per batch, which must stay a small part of the work. For the
-        # same reason, a background that nearly fits in one batch is not split.
+        # An input goes forwards once per batch, which must stay a small part of the work.
         size, n_terms = self.network.batch_size, len(self.weights)
-        size = n_terms if size < n_terms <= 2 * size else size
+        if self.network.framework.name == "tensorflow" and size < n_terms <= 2 * size:
+            size = n_terms  # There, the fixed cost of a second batch outweighs the cache misses.
         return self.network.chosen_batch_size or max(size, _LEAST_PAIRS)
 
     def worker(self) -> Callable[[Batch], Sums]:
