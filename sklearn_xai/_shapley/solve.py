@@ -77,8 +77,9 @@ def solve(
     evaluate = partial(_evaluate, game, workers)
     empty, full = _ends(game, evaluate)
     base_values = game.weights @ empty
-    # Variances square the values, so each row is solved in multiples of a safe unit.
-    units = np.array([max(safe_unit(*ends), _LEAST_UNIT) for ends in zip(empty, full, strict=True)])
+    units = np.ones(game.n_rows)
+    if budget is not None:  # Variances square the values, so each row is solved in a safe unit.
+        units = np.maximum(list(map(safe_unit, empty, full)), _LEAST_UNIT)
     solve_parts = partial(_solve_parts, evaluate, game, empty, full, units)
     values = np.zeros((game.n_rows, *[game.n_players] * (1 + pairs), full.shape[1]))
     variances = np.zeros((game.n_rows, game.n_players, full.shape[1]))

@@ -17,6 +17,7 @@ from sklearn_xai._explainers.shap.base import BlockAlgorithm, Problem
 from sklearn_xai._shapley.game import Game, Solution
 from sklearn_xai._shapley.solve import check_budget, solve
 from sklearn_xai._utils.jobs import Workers
+from sklearn_xai._utils.scaling import safe_unit
 from sklearn_xai._utils.types import Array
 from sklearn_xai.value_functions._distribution import Distribution
 from sklearn_xai.value_functions._mixture import Ordering
@@ -86,7 +87,7 @@ class DrawingAlgorithm(BlockAlgorithm):
         mixer = self.model.component.mixed_rows(self.encoded, groups.of_column[self.model.sources])
         mixed = self.model.finish(mixer.predict(kept, replacing, present))
         mixed = mixed.reshape(len(groups) + 1, len(first), -1)
-        changes = np.square(mixed[:-1] - mixed[-1]).sum(axis=1)
+        changes = np.square((mixed[:-1] - mixed[-1]) / safe_unit(mixed)).sum(axis=1)
         if response.method == "predict_proba":  # The classes' values must still cancel out.
             changes = changes.sum(axis=1, keepdims=True)
         changes += ~changes.any(axis=0)
@@ -113,8 +114,10 @@ class DrawingAlgorithm(BlockAlgorithm):
         starts = np.array([replicate.base_values for replicate in replicates])
         base_values, shifts = self._anchor(starts, pairs)
         values = np.array([replicate.values for replicate in replicates]) + shifts
+        unit = safe_unit(values)
+        spread = unit * (values / unit).std(axis=0, ddof=1)
         # Student's t makes two standard errors a 95% interval, though few numbers estimate them.
-        errors = values.std(axis=0, ddof=1) * stdtrit(_REPLICATES - 1, 0.97725) / 2
+        errors = spread * stdtrit(_REPLICATES - 1, 0.97725) / 2
         errors = np.hypot(errors / _REPLICATES**0.5, shifts.mean(axis=0))  # A shift is a guess.
         return Solution(values.mean(axis=0), base_values, replicates[0].predictions, errors)
 

@@ -5,6 +5,7 @@ import pytest
 
 from sklearn_xai import SHAPExplainer
 from sklearn_xai._shapley.masks import Coalitions
+from sklearn_xai.value_functions import Conditional
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -16,6 +17,7 @@ DESIGNS = {
     "paired": {"max_background": 5, "max_evals": 2000},
     "chains": {"max_background": 20, "max_evals": 700},
     "sampled references": {"max_background": 50, "max_evals": 400},
+    "conditional": {"value_function": Conditional(), "max_evals": 3000},
 }
 
 
