@@ -27,7 +27,7 @@ _N_BINS = 32
 _FEW_ROWS = 20
 """A bin or a level with about this many rows says little about its effect."""
 _NUGGET = 0.02
-"""The part of a row's kernel that no other row shares. It keeps the weights even."""
+"""What is added to the kernel's diagonal, as in ridge regression. It keeps the weights even."""
 _LEAST_WEIGHT = 1e-6
 
 
@@ -48,8 +48,8 @@ def matched_background(
     points = _place_rows(pool, _principal_components(outputs, mass), mass)
 
     # Extreme predictions are favoured, since no other rows could make up for them.
-    appeal = mass * (1 + np.square(outputs).sum(axis=1))
-    candidates, _ = draw_rows(np.arange(len(pool)), appeal, _CANDIDATES_PER_ROW * size, rng)
+    chances = mass * (1 + np.square(outputs).sum(axis=1))
+    candidates, _ = draw_rows(np.arange(len(pool)), chances, _CANDIDATES_PER_ROW * size, rng)
 
     # The constant makes the weights sum to one, and the linear term matches the mean prediction.
     constant, linear = 100, 10 * outputs[candidates] @ outputs[candidates].T
@@ -93,7 +93,8 @@ def _place_rows(table: Table, outputs: Array, mass: Array) -> Array:
     ranks, bins = zip(*(_ranks_and_bins(column, mass) for column in columns.T), strict=True)
 
     effects, residuals = np.zeros((len(bins), *outputs.T.shape)), outputs.T.copy()
-    for step in (0.5, 0.5, 0.5, 1.0):  # Short steps let correlated columns share an effect.
+    # Backfitting, with a mean for each bin. Short steps let correlated columns share an effect.
+    for step in (0.5, 0.5, 0.5, 1.0):
         for codes, terms in zip(bins, effects, strict=True):
             totals = np.bincount(codes, mass) + _FEW_ROWS / len(mass)
             for term, residual in zip(terms, residuals, strict=True):
@@ -184,7 +185,7 @@ def _choose_rows(kernel: Array, means: Array, size: int) -> tuple[Array, Array]:
         factor[step] = (kernel[best] - factor[:, best] @ factor) / np.sqrt(variances[best])
         residuals -= targets[step] * factor[step]
         variances -= factor[step] ** 2
-    design = factor[:, chosen]
+    design = factor[:, chosen]  # Fit the weights by least squares, with a lower bound on each.
     excess, _ = nnls(design, targets - _LEAST_WEIGHT * design.sum(axis=1), maxiter=100 * size)
     weights = excess + _LEAST_WEIGHT
     return chosen, weights / weights.sum()

@@ -53,12 +53,16 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
     progress: bool | str
 
     _method: ClassVar[str]
+    """The method's name in an explanation."""
     _prefers_additive_scale: ClassVar[bool] = False
+    """Whether `response_method="auto"` takes the margin, such as the log-odds, if there is one."""
     _is_on_model_scale: ClassVar[bool] = True
+    """Whether the attributions are in the unit of the model's output."""
     _explanation_type: ClassVar[type[Explanation]] = Explanation
 
     _importances: Array | None
     _is_needed: Array
+    """Set only on the copy that `_fallback` makes: a mask of the rows that need it."""
 
     @abstractmethod
     def _learn(self, data: TrainingSet, rng: np.random.Generator) -> None:
@@ -119,14 +123,14 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         ndarray of shape (n_rows, n_features * n_outputs)
         """
         data = self._training_set(X, y, sample_weight, params)
-        is_auto = isinstance(self.cv, str)
+        uses_folds = self.cv is not None
+        if isinstance(self.cv, str):
+            uses_folds = y is not None and learns_from_target(self.estimator)
         with self._fitting() as new:
-            if self.cv is None or (
-                is_auto and (y is None or not learns_from_target(self.estimator))
-            ):
-                values = new._fit(data)._flat_attributions(X)
-            else:
+            if uses_folds:
                 values = attribute_out_of_fold(new, data)
+            else:
+                values = new._fit(data)._flat_attributions(X)
         return values.reshape(len(values), -1)
 
     def explain(self, X: Rows) -> Explanation:
@@ -219,6 +223,7 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
             new._learn(replace(data, table=table), method_rng)
             new._model.remember(new._background.table)
 
+            # The importances are computed on first use, from more rows than a small background.
             new._importance_seed = int(sample_rng.integers(2**31))
             n_weighted = len(table) if data.weights is None else np.count_nonzero(data.weights)
             is_sampled = len(new._background) < n_weighted and new._importances is None
@@ -263,12 +268,12 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         return self._background.weights @ self._response(self._background.table.native)
 
     def _verified(self, table: Table) -> Self:
-        """This explainer if it is right for these rows, and else one that asks the model itself."""
+        """This explainer if its parsed model is right for these rows, and else a fallback."""
         if not len(table):
             return self
         if obstacle := self._model.check(table):
             return self._fallback(obstacle, np.ones(len(table), dtype=bool))
-        is_mixed, obstacle = self._model.mixed_rows(table)
+        is_mixed, obstacle = self._model.rows_that_mix_columns(table)
         return self._fallback(obstacle, is_mixed) if obstacle else self
 
     def _verified_together(self, tables: list[Table]) -> Self:
@@ -278,13 +283,12 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
         return self._fallback(obstacle, np.ones(len(tables[0]), dtype=bool)) if obstacle else self
 
     def _fallback(self, obstacle: str, is_needed: Array) -> Self:
-        """A twin that asks the model itself. `is_needed` tells for which of the rows at hand."""
+        """A copy that uses the model's own predictions, for the rows in the mask `is_needed`."""
         twin = self._with_attributes(self._plain_attributes() | self._options)
         twin._model = FittedModel(self._response, self._model.probe, obstacle)
         rows = self._background
-        twin._learn(
-            TrainingSet(rows.table, None, rows.weights, {}, {}, []), np.random.default_rng(0)
-        )
+        data = TrainingSet(rows.table, None, rows.weights, fitted_folds=[])
+        twin._learn(data, np.random.default_rng(0))
         twin._is_needed = is_needed
         warnings.warn(
             f"{is_needed.sum()} of {len(is_needed)} rows are explained through the model's own "
@@ -299,7 +303,8 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
     ) -> tuple[Self, dict[str, Any]]:
         """Compute per-row fields, where only the rows that need it go to the fallback.
 
-        A row's result then does not depend on the other rows. The main explainer comes first.
+        A row's result then does not depend on the other rows. This also returns the explainer
+        that describes the result: the fallback if all rows needed it, and else this one.
         """
         twin = self._verified(table)
         if twin is self or twin._is_needed.all():
@@ -400,7 +405,7 @@ class TabularExplainer(BackgroundMixin, TransformerMixin, ModelProxy, ABC):
             if self._is_on_model_scale:
                 final = self._response.after_link(table.native, fields["predictions"])
                 fields["final_predictions"], fields["final_scale"] = final
-        else:
+        else:  # A background row gives the fields' shapes, and is cut off again below.
             explainer, fields = self, compute(self, self._background.table.take(slice(1)))
         for name, array in fields.items():
             if isinstance(array, np.ndarray):

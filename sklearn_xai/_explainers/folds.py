@@ -57,6 +57,14 @@ class TrainingSet:
     def target_names(self) -> list[Any] | None:
         return list(self.y.columns) if hasattr(self.y, "columns") else None
 
+    @property
+    def group_numbers(self) -> Array | None:
+        """Each row's label in `groups`, or else its ranker's query, numbered from zero."""
+        groups = self.split_params.get("groups")
+        if groups is None:
+            return query_numbers(self.model_params, len(self.table))
+        return label_codes(groups)
+
     def take(self, rows: Array) -> "TrainingSet":
         """These rows, with their targets, weights and share of each parameter."""
         return TrainingSet(
@@ -74,10 +82,9 @@ class TrainingSet:
         are `scored`, it makes no more than can each hold out every class, as some scorers need.
         """
         n_rows = len(self.table)
-        queries, groups = query_numbers(self.model_params, n_rows), self.split_params.get("groups")
-        if groups is not None and _length(groups) != n_rows:
+        if (labels := self.split_params.get("groups")) is not None and _length(labels) != n_rows:
             raise ValueError(f"groups must hold one label for each of the {n_rows} rows.")
-        groups = queries if groups is None else _codes(groups)
+        groups = self.group_numbers
         if isinstance(cv, str):
             if cv != "auto":
                 raise ValueError(f"cv must be 'auto', a count, a splitter or None; got {cv!r}.")
@@ -89,7 +96,7 @@ class TrainingSet:
             return self._shuffled_splits(int(cv), groups, stratify, seed, scored)
         pairs = splitter.split(self.table.native, self.y, **self.split_params)
         rows = np.arange(n_rows)
-        if queries is not None:  # Rankers need the rows of a query to be adjacent.
+        if query_numbers(self.model_params, n_rows) is not None:  # A query's rows must be adjacent.
             return [(np.sort(rows[train]), np.sort(rows[test])) for train, test in pairs]
         return [(rows[train], rows[test]) for train, test in pairs]
 
@@ -104,7 +111,7 @@ class TrainingSet:
         units = np.arange(n_rows) if groups is None else groups
         rows = np.flatnonzero(self.row_weights)
         stratify = stratify and type_of_target(self.y) in ("binary", "multiclass")
-        labels = _codes(self.y) if stratify else np.zeros(n_rows, dtype=np.intp)
+        labels = label_codes(self.y) if stratify else np.zeros(n_rows, dtype=np.intp)
         never_held_out = _sole_units(units[rows], labels[rows]) if stratify else units[:0]
         rows = rows[~np.isin(units[rows], never_held_out)]
 
@@ -119,7 +126,8 @@ class TrainingSet:
             kinds = model_selection.StratifiedKFold, model_selection.StratifiedGroupKFold
         splitter = kinds[groups is not None](count, shuffle=True, random_state=seed)
 
-        fold_of_unit = np.arange(units.max() + 1) % count  # It stays so for those without weight.
+        # The splitter does not see the units without weight, so those are dealt out in turn.
+        fold_of_unit = np.arange(units.max() + 1) % count
         fold_of_unit[never_held_out] = -1
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The least populated class")
@@ -151,7 +159,7 @@ def query_numbers(params: Mapping[str, Any], n_rows: int) -> Array | None:
     for key, value in params.items():
         name = key.rpartition("__")[2]
         if name in ("qid", "group_id") and _length(value) == n_rows:
-            return _codes(value)
+            return label_codes(value)
         if name == "group" and _are_query_sizes(value, n_rows):
             return np.repeat(np.arange(len(value)), np.asarray(value, dtype=np.intp))
     return None
@@ -194,7 +202,7 @@ def _length(value: Any) -> int | None:
     return next(iter(getattr(value, "shape", ())), None)
 
 
-def _codes(labels: Any) -> Array:
+def label_codes(labels: Any) -> Array:
     """Labels of any type, missing ones too, as integers from zero in order of appearance."""
     return pd.factorize(np.asarray(labels).ravel(), use_na_sentinel=False)[0]
 
@@ -233,6 +241,10 @@ class FittedFold:
                 if _refuses(model, probe.replace_columns([column], table, split[1][new])):
                     unknown[column] = new, usual
         return cls(model, split, unknown)
+
+    def training_rows(self, data: TrainingSet) -> TrainingSet:
+        """The training rows, for an explainer of `model` that should not score it in `fit`."""
+        return replace(data.take(self.split[0]), fitted_folds=[])
 
     def held_out(self, data: TrainingSet) -> TrainingSet:
         """The held-out rows, with the most frequent category in place of any that is refused."""

@@ -92,10 +92,10 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
         weights = as_weights(sample_weight, len(images))
         params = self._route(self.estimator, check_weights(sample_weight, len(images)), params)[0]
         model = unwrap_frozen(self.estimator)
-        in_doubt = 1 if is_torch_module(model) and not is_keras(model) else -1
+        usual_axis = 1 if is_torch_module(model) and not is_keras(model) else -1
 
         with self._fitting() as new:
-            new.channel_axis_ = find_channel_axis(images, self.channels, in_doubt)
+            new.channel_axis_ = find_channel_axis(images, self.channels, usual_axis)
             new.image_shape_, new.n_features_in_ = images.shape[1:], images[0].size
             labels = new._load_model(X, images, y, params)
             new._choice = ClassChoice.of(labels, self.class_names, self.output, self.top_k)
@@ -166,8 +166,8 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
             return not np.array_equal(self.output, "prediction")
         if self.class_names is not None:
             return len(self.class_names) == 2
-        is_told = y is not None or self.top_k == 2 or network.scale != "model output"
-        return picks_class and (is_told or self._needs_a_class)
+        has_hint = y is not None or self.top_k == 2 or network.scale != "model output"
+        return picks_class and (has_hint or self._needs_a_class)
 
     def _flat_values(self, X: Any) -> Array:
         values = self.explain(X).values

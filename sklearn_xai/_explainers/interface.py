@@ -47,7 +47,7 @@ def fit_on(
 
 
 def rough_shap(model: Any, **options: Any) -> SHAPExplainer:
-    """An unfitted SHAP explainer for so few rows that its set-up counts; see `Problem.is_rough`."""
+    """An unfitted SHAP explainer that gives up precision to start sooner (`Problem.is_rough`)."""
     explainer = SHAPExplainer(model, **options)
     explainer._is_rough = True
     return explainer

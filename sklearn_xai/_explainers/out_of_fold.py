@@ -2,7 +2,6 @@
 
 import copy
 import warnings
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -19,17 +18,18 @@ def attribute_out_of_fold(explainer: Any, data: TrainingSet) -> Array:
     """Fit a tabular explainer, and give the attributions (n, p, K) of its rows from the folds."""
     splits = explainer._splits_of(data)
     counts = count_held_out(splits, len(data.table), explainer.cv)
-    left = np.flatnonzero(counts == 0)
+    never_held_out = np.flatnonzero(counts == 0)
     folds = explainer._fit_with_folds(data, splits)
     total = np.zeros(explainer._check_size(len(data.table)))
     for fold in folds:
         total[fold.split[1]] += _attribute_held_out(explainer, data, fold)
-    if len(left):  # These are the only rows of their class, which no model can do without.
-        total[left] = explainer._attribute(explainer._conformed(data.table.take(left).native))
-    if len(left) > max(len(total) / 5, 1):
+    if len(never_held_out):  # These are the only rows of their class, so every model needs them.
+        rows = explainer._conformed(data.table.take(never_held_out).native)
+        total[never_held_out] = explainer._attribute(rows)
+    if len(never_held_out) > max(len(total) / 5, 1):
         warnings.warn(
-            f"{len(left)} of {len(total)} rows are explained by a model that has seen them, as "
-            "their group holds all the rows of a class. Pass finer groups.",
+            f"{len(never_held_out)} of {len(total)} rows are explained by a model that has seen "
+            "them, as their group holds all the rows of a class. Pass finer groups.",
             stacklevel=4,
         )
     total /= np.maximum(counts, 1)[:, None, None]
@@ -41,10 +41,9 @@ def count_held_out(splits: list[Split], n_rows: int, cv: Any) -> Array:
     counts = np.zeros(n_rows)
     for _, test in splits:
         np.add.at(counts, test, 1)
-    left = np.flatnonzero(counts == 0)
-    if len(left) and not isinstance(cv, str | Integral):
+    if not counts.all() and not isinstance(cv, str | Integral):
         raise ValueError(
-            f"cv leaves {len(left)} rows out of all test folds, so they would get no "
+            f"cv leaves {np.sum(counts == 0)} rows out of all test folds, so they would get no "
             "attributions. Use a splitter that covers every row, such as KFold, or call fit "
             "and then transform."
         )
@@ -58,7 +57,7 @@ def count_held_out(splits: list[Split], n_rows: int, cv: Any) -> Array:
 
 def _attribute_held_out(explainer: Any, data: TrainingSet, fold: FittedFold) -> Array:
     """Explain a fold's held-out rows by its model, in the explainer's features and outputs."""
-    train = replace(data.take(fold.split[0]), fitted_folds=[])
+    train = fold.training_rows(data)
     test, own = fold.held_out(data).table, explainer._response
     twin = copy.copy(explainer)
     # As frozen, the model is not trained again even if it cannot be told that it is fitted.

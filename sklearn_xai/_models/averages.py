@@ -65,12 +65,12 @@ class Averages:
         if self._has_means:
             return self._summed_dependence(self._by_member(rows), group, workers)
         columns, weights = self.groups[group], self.background.weights
-        distinct, kinds = self.model.distinct(rows, columns)
+        distinct, places = self.model.distinct(rows, columns)
         out = np.zeros((len(distinct), self.model.n_outputs))
         blocks = ice_blocks(self.model, self.rows, rows.take(distinct), columns, workers)
         for block, points, curves in blocks:
             out[points] += np.tensordot(weights[block], curves, 1)
-        return out[kinds]
+        return out[places]
 
     def dependences(self, rows: Table, workers: Workers) -> Iterator[Array]:
         """`dependence` for each group in turn."""
@@ -112,8 +112,8 @@ class Averages:
     def _redraw(
         self, predictions: Array, rows: Table, columns: Sequence[int], workers: Workers
     ) -> Array:
-        distinct, kinds = self.model.distinct(self.rows, columns)
-        grid, weights = self.rows.take(distinct), np.bincount(kinds, self.background.weights)
+        distinct, places = self.model.distinct(self.rows, columns)
+        grid, weights = self.rows.take(distinct), np.bincount(places, self.background.weights)
         out = np.zeros(predictions.shape)
         for block, points, curves in ice_blocks(self.model, rows, grid, columns, workers):
             out[block] += weights[points] @ (curves - predictions[block, None])
@@ -125,12 +125,10 @@ class Averages:
         return self._inner.encode_members(rows)
 
     def _summed_dependence(self, by_member: list[Rows], group: int, workers: Workers) -> Array:
-        total = np.broadcast_to(
-            self.model.total_offsets, (by_member[0].shape[0], self.model.n_outputs)
-        )
-        for member, means, rows in zip(
-            self._inner.members, self._get_means(), by_member, strict=True
-        ):
+        shape = by_member[0].shape[0], self.model.n_outputs
+        total = np.broadcast_to(self.model.total_offsets, shape)
+        parts = zip(self._inner.members, self._get_means(), by_member, strict=True)
+        for member, means, rows in parts:
             whole = rows if sparse.issparse(rows) else rows[:]
             total = total + member.combine(means.dependence(whole, group, workers))
         return total
@@ -144,14 +142,11 @@ class Averages:
 
     def _get_means(self) -> list[BackgroundMeans]:
         def summarise() -> list[BackgroundMeans]:
-            pairs = zip(
-                self.model.members, self.model.encode_members(self.background.table), strict=True
-            )
+            groups, weights = self.groups, self.background.weights
+            encoded = self.model.encode_members(self.background.table)
             return [
-                member.component.background_means(
-                    member.group_of(self.groups), len(self.groups), rows, self.background.weights
-                )
-                for member, rows in pairs
+                m.component.background_means(m.group_of(groups), len(groups), rows, weights)
+                for m, rows in zip(self.model.members, encoded, strict=True)
             ]
 
         return self._means.get(summarise)

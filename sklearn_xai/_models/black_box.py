@@ -44,7 +44,7 @@ def black_box(response: Response, probe: Table) -> ParsedModel:
     count, sources = trace_steps(response.steps, probe.n_columns)
     if count:
         rest = response.after_steps(count)
-        model = ParsedModel(Chain(response.steps[:count]), sources, _calling(rest, rest))
+        model = ParsedModel(Chain(response.steps[:count]), sources, _model_call(rest, rest))
         model = replace(model, most_cells=max(response.observed["widest_table"], 256))
         encoded = model.encode(probe)
         if encoded.n_columns == len(sources) and np.allclose(
@@ -58,9 +58,9 @@ def on_input_rows(
     function: Callable[[Rows], Array], response: Response, n_columns: int
 ) -> ParsedModel:
     """A response, or a function that equals it, for methods that build rows before the steps."""
-    return ParsedModel(Chain([]), np.arange(n_columns), _calling(function, response))
+    return ParsedModel(Chain([]), np.arange(n_columns), _model_call(function, response))
 
 
-def _calling(function: Callable[[Rows], Array], response: Response) -> Component:
+def _model_call(function: Callable[[Rows], Array], response: Response) -> Component:
     is_costly = bool(response.steps) or hasattr(response.predictor, "estimators_")
     return _ModelCall(function, is_costly, response.n_outputs)

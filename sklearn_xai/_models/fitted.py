@@ -11,6 +11,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sklearn_xai._data.columns import same_dtype
 from sklearn_xai._data.table import Table
@@ -33,10 +34,12 @@ CHECKED_ROWS = 6
 
 
 class FittedModel:
-    """`probe` holds rows on which two ways to predict are compared; see `probe_rows`.
+    """Parses a model on first use, and checks that the parsed model predicts as the model does.
 
-    With an `obstacle`, which says why, the model is not parsed. Undeclared steps are probed on
-    `rows`, which are all that will be mixed with one another. They are held until `remember`.
+    The two are compared on `probe`; see `probe_rows`. An `obstacle` is a clause that says why the
+    model cannot be parsed, and giving one turns parsing off. Undeclared steps are probed on `rows`,
+    which are held only until `remember` is called. `memory` is the plain data that an explainer
+    stores, so that the checks still work after it has been loaded.
     """
 
     def __init__(
@@ -55,7 +58,7 @@ class FittedModel:
 
     @derived
     def parsed(self) -> ParsedModel | None:
-        """The response written out; or None, and then `obstacle` says why."""
+        """The parsed model of the explained outputs. If it is None, `obstacle` says why."""
         whole, self._is_parsed = self.parsed_with_all_outputs, True
         return whole and whole.times(*self.response.outputs.linear_map).pruned()
 
@@ -95,22 +98,23 @@ class FittedModel:
     @derived
     def for_predictions(self) -> ParsedModel:
         """Whichever predicts faster, the parsed copy or the model itself."""
-        reader = self.response.reader
-        return (reader and not reader.has_fast_predict and self.parsed) or self.black_box
+        return self._parsed_if_faster or self.black_box
 
     @derived
     def on_input_rows(self) -> ParsedModel:
         """The same without encoding, for methods that build their rows in the input columns."""
+        predict = self._parsed_if_faster or self.response
+        return on_input_rows(predict, self.response, self.probe.n_columns)
+
+    @property
+    def _parsed_if_faster(self) -> ParsedModel | None:
         reader = self.response.reader
-        parsed = reader and not reader.has_fast_predict and self.parsed
-        return on_input_rows(parsed or self.response, self.response, self.probe.n_columns)
+        return self.parsed if reader and not reader.has_fast_predict else None
 
     def holding(self, model: ParsedModel, n_rows: int) -> ParsedModel:
         """`model`, or the same on input rows if the encoded ones would fill the working memory."""
-        width, n_columns = (
-            min(len(model.sources), self.response.observed["widest_table"]),
-            self.probe.n_columns,
-        )
+        width = min(len(model.sources), self.response.observed["widest_table"])
+        n_columns = self.probe.n_columns
         is_too_wide = width > 2 * n_columns and n_rows > 4 * batch_size(width)
         return on_input_rows(model, self.response, n_columns) if is_too_wide else model
 
@@ -136,7 +140,8 @@ class FittedModel:
         is_background = table is self._background  # Every curve asks about these same rows.
         size = 64 if is_background and self._is_background_right else max(64, len(table) // 50)
         rows = table.take(slice(None, None, -(-len(table) // size)))
-        parsed, problem = self.parsed if self._is_parsed else None, None
+        parsed = self.parsed if self._is_parsed else None  # A check must not start the parsing.
+        problem = None
         if parsed is not None:
             problem = self._difference(parsed, self.response(rows.native), rows)
         if is_background:
@@ -157,7 +162,7 @@ class FittedModel:
             )
         return problem
 
-    def mixed_rows(self, table: Table) -> tuple[Array, str | None]:
+    def rows_that_mix_columns(self, table: Table) -> tuple[Array, str | None]:
         """The rows on which a probed step mixes columns once they meet the background, and why."""
         is_checked = table is self._background or not len(self._background)
         if is_checked or not self._relies_on_probing:
@@ -212,7 +217,10 @@ class FittedModel:
         )
 
     def _check_batches(self, others: Table, rows: Table) -> Array:
-        """Predict `others`, and refuse a model that then predicts differently for `rows`."""
+        """Refuse a model that predicts differently for `rows` in a batch with `others`.
+
+        Return the predictions for `others`.
+        """
         response, both = self.response, others.stack(rows)
         alone = response(rows.native)
         of_others, of_rows = np.split(response(both.native), [len(others)])
@@ -267,8 +275,6 @@ def _fits_float32(values: Array) -> bool:
 
 def _are_same_rows(both: Rows, rows: Rows) -> bool:
     """Whether the last rows of a step's output equal another of its outputs."""
-    import pandas as pd
-
     second = as_table(rows)
     first = as_table(both).take(slice(-len(second), None))
     frames = (table.to_pandas().reset_index(drop=True) for table in (first, second))

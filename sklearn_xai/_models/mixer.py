@@ -17,7 +17,7 @@ class Mixes(NamedTuple):
     references: Array
     """The background rows that take part."""
     first: Array
-    """Each mix's explained row, counted from the end of `references`."""
+    """Each mix's explained row, as its position plus `len(references)`."""
     second: Array
     """Each mix's place in `references`."""
     from_row: Array
@@ -44,7 +44,7 @@ class Mixer:
             yield self, encoded
 
     def predict(self, rows: Table | None, mixes: Mixes | None = None) -> list[Array]:
-        """Predict mixes of these rows, or without any, the rows. None stands for the background."""
+        """Predict the `mixes` if given, and else the `rows`. `rows=None` is the background."""
         encoded = None if rows is None else self.model.encode(rows)
         if self._members:
             parts = [member.predict(encoded, mixes) for member in self._members]

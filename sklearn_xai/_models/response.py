@@ -70,7 +70,7 @@ class Response:
         reader = find_reader(predictor, use)
         margin_scale = reader and reader.scale
         prefer_additive = prefer_additive and reader is not None and reader.is_margin_default
-        method = _resolve(model, margin_scale, method, prefer_additive)
+        method = _choose_method(model, margin_scale, method, prefer_additive)
         seen = dict(observed or {})
         if not seen:
             seen["classes"], seen["predicts_labels"] = _target_classes(model, predictor, sample)
@@ -145,12 +145,8 @@ class Response:
 
     def after_steps(self, count: int) -> Self:
         """The same response, as a function of what the model's first `count` steps make."""
-        is_margin, rest = self.reader and self.method == "raw", self.steps[count:]
-        last = (
-            self.reader.margin
-            if self.reader and is_margin
-            else getattr(self.predictor, self.method)
-        )
+        reader, method, rest = self.reader, self.method, self.steps[count:]
+        last = reader.margin if reader and method == "raw" else getattr(self.predictor, method)
         checked = replace(self.predict_columns, function=Chain(rest, last))
         return replace(self, steps=rest, predict_columns=checked)
 
@@ -186,7 +182,7 @@ def widest_table(model: Any, sample: Table) -> int:
     return int(max(widths))
 
 
-def _resolve(model: Any, margin_scale: str | None, method: str, prefer_additive: bool) -> str:
+def _choose_method(model: Any, margin_scale: str | None, method: str, prefer_additive: bool) -> str:
     available = [name for name in _SCALES if hasattr(model, name)]
     if margin_scale and (method == "raw" or (method == "auto" and prefer_additive)):
         # Where the margin is what the model predicts, ask the model itself.
@@ -215,14 +211,14 @@ def _target_classes(model: Any, predictor: Any, sample: Table) -> tuple[list[Arr
         return [np.asarray(labels) for labels in classes], True
     if not hasattr(model, "predict"):
         return [np.asarray(classes)], False
-    predicted = np.asarray(_called(model.predict, sample.native))
+    predicted = np.asarray(_call_model(model.predict, sample.native))
     if are_margins(predicted, classes):
         return [np.asarray(classes)], False
     n_targets = predicted.size // len(sample)
     return [np.arange(2)] * n_targets if n_targets > 1 else [np.asarray(classes)], True
 
 
-def _called(function: Callable[[Rows], Any], X: Rows) -> Any:
+def _call_model(function: Callable[[Rows], Any], X: Rows) -> Any:
     try:
         return function(X if isinstance(function, Chain) and function.steps else spare_copy(X))
     except Exception as error:
@@ -235,6 +231,8 @@ def _called(function: Callable[[Rows], Any], X: Rows) -> Any:
 
 @dataclass(frozen=True)
 class _Checked:
+    """Calls a model in batches, and gives its result as finite floats (n_rows, n_columns)."""
+
     function: Callable[[Rows], Any]
     classes: list[Array]
     """If there are any, the function returns labels, which become one indicator per class."""
@@ -245,7 +243,7 @@ class _Checked:
 
     def _predict(self, X: Rows) -> Array:
         n_rows = _shape(X)[0]
-        result = _called(self.function, X)
+        result = _call_model(self.function, X)
         if isinstance(result, list) and result and np.ndim(result[0]) == 2:
             result = np.hstack(result)
         elif hasattr(result, "detach"):

@@ -54,9 +54,9 @@ def fit_surrogates(
 
     exact = _fit_linear_and_trees(rows, components[:, :_MOST_EXACT_OUTPUTS])
     exact = exact.behind([encoder], exact.sources)
-    are_chances = outputs.shape[1] <= _MOST_OUTPUTS and 0 <= outputs.min() <= outputs.max() <= 1
-    targets = logit(outputs.clip(1e-3, 1 - 1e-3)) if are_chances else components
-    network = Network.fit(rows, targets, are_chances, numbers, group_of_column)
+    has_sigmoid = outputs.shape[1] <= _MOST_OUTPUTS and 0 <= outputs.min() <= outputs.max() <= 1
+    targets = logit(outputs.clip(1e-3, 1 - 1e-3)) if has_sigmoid else components
+    network = Network.fit(rows, targets, has_sigmoid, numbers, group_of_column)
     return Mixer(exact, table, group_of_column), network
 
 
@@ -68,7 +68,10 @@ def _principal_axes(outputs: Array) -> Array:
 
 
 def _fit_linear_and_trees(rows: Array, targets: Array) -> ParsedModel:
-    """A linear model, and trees on what it leaves. Only their margins count, so the sum is zero."""
+    """A linear model, and trees on its residuals, as the members of a sum.
+
+    Only the members' own margins serve as controls, so each has the weight zero in the sum.
+    """
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     columns, centred = np.arange(rows.shape[1]), rows - rows.mean(axis=0)
@@ -84,5 +87,5 @@ def _fit_linear_and_trees(rows: Array, targets: Array) -> ParsedModel:
             random_state=0,
         )
         members.append(parse_model(trees.fit(rows, rest), "predict", len(columns)))
-    silent = [member.times(np.zeros((member.n_outputs, 1))) for member in members]
-    return ParsedModel(Chain([]), columns, Sum(silent))
+    unweighted = [member.times(np.zeros((member.n_outputs, 1))) for member in members]
+    return ParsedModel(Chain([]), columns, Sum(unweighted))

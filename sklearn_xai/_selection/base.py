@@ -104,8 +104,8 @@ class Selector(SelectorMixin, ModelHolder):
         return tags
 
 
-def ranks(*keys: Array) -> Array:
-    """1 for the largest by the first key, then by the next; of equals, the earlier comes first."""
+def rank_by(*keys: Array) -> Array:
+    """Ranks from 1, largest first. Later keys break ties, and after them the position does."""
     return np.lexsort([-key.astype(np.float64) for key in reversed(keys)]).argsort() + 1
 
 

@@ -19,7 +19,7 @@ from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.validation import check_count, check_option
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._models.wrappers import as_model, needs_fit
-from sklearn_xai._selection.base import Selector, ranks
+from sklearn_xai._selection.base import Selector, rank_by
 from sklearn_xai._selection.forest import DefaultForest
 from sklearn_xai._selection.rounds import Rounds
 from sklearn_xai._utils.jobs import Workers, with_progress
@@ -167,7 +167,7 @@ class BorutaSelector(Selector):
         self.support_ = state[of_column] >= (_TENTATIVE if self.keep_tentative else _CONFIRMED)
         self.decision_ = _DECISIONS[state[of_column]]
         self.feature_importances_ = np.maximum(means, 0)[of_column]
-        self.ranking_ = ranks(state, n_rounds, means)[of_column]
+        self.ranking_ = rank_by(state, n_rounds, means)[of_column]
         self.importance_history_, self.shadow_history_ = history[:, of_column], np.array(shadows)
         self.n_iter_ = len(history)
         if _TENTATIVE in state and _CONFIRMED in state and not self.keep_tentative:
@@ -209,7 +209,7 @@ class BorutaSelector(Selector):
                 row[active] = scores
                 yield row, [shadows.min(), shadows.mean(), shadows.max()]
                 if (state[active] == _REJECTED).any() or _TENTATIVE not in state:
-                    break  # Rounds that ran ahead had a feature too many.
+                    break  # The batch's later rounds are not needed, or had a rejected feature.
 
     def _why_empty(self) -> str:
         if "tentative" in self.decision_:
@@ -219,7 +219,9 @@ class BorutaSelector(Selector):
     def _undecided(self) -> str:
         """Name the tentative features and the remedy, for a warning."""
         names = np.array(self._names)[self.decision_ == "tentative"].tolist()
-        shown = ", ".join(map(repr, names[:10])) + " and others in decision_" * (len(names) > 10)
+        shown = ", ".join(map(repr, names[:10]))
+        if len(names) > 10:
+            shown += " and others in decision_"
         return (
             f"{len(names)} {'is' if len(names) == 1 else 'are'} still tentative after "
             f"{self.n_iter_} rounds ({shown}). Raise max_iter, or set keep_tentative=True."

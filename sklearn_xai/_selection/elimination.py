@@ -15,7 +15,7 @@ from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet
 from sklearn_xai._explainers.permutation.scorers import call_scorer
 from sklearn_xai._explainers.shap.explainer import SHAPExplainer
 from sklearn_xai._models.wrappers import unfitted_twin
-from sklearn_xai._selection.base import ranks
+from sklearn_xai._selection.base import rank_by
 from sklearn_xai._selection.quick_shap import quick_shap
 from sklearn_xai._selection.settings import Rearrangement, raw_row_keys
 from sklearn_xai._selection.validation_rows import fit_with_raw_rows
@@ -45,7 +45,7 @@ class Step:
 
     @cached_property
     def explainer(self) -> SHAPExplainer:
-        """It is made on first use, as nothing is dropped after a fold's last step."""
+        """The model's explainer. It is made on first use, as a fold's last step needs none."""
         support = self.support
         rows = TrainingSet(_take_columns(self.sample.table, support), None, self.sample.weights)
         names = [self.groups.names[group] for group in self.active]
@@ -73,7 +73,7 @@ class Elimination:
         active, step = np.arange(len(self.groups)), None
         for size in self.sizes:
             if step is not None:
-                ranking = ranks(self.is_protected[active], step.explainer.group_importances_)
+                ranking = rank_by(self.is_protected[active], step.explainer.group_importances_)
                 active = active[ranking <= size]
             step = Step(self._fit(train, active), self.groups, active, sample, self.seed)
             yield step
@@ -115,11 +115,11 @@ class Elimination:
     def _narrowed(self, rows: TrainingSet, active: Array) -> tuple[Any, TrainingSet]:
         """The unfitted model and the arguments of its `fit`, for the active groups alone."""
         support = np.isin(self.groups.of_column, active)
-        moved = Rearrangement(self.data.table, np.flatnonzero(support), has_shadows=False)
+        rearrangement = Rearrangement(self.data.table, np.flatnonzero(support), has_shadows=False)
         model = unfitted_twin(self.estimator)
-        moved.adapt(model)
+        rearrangement.adapt(model)
         narrow = partial(_take_columns, support=support)
-        params = moved.fit_parameters(model, rows.model_params, narrow)
+        params = rearrangement.fit_parameters(model, rows.model_params, narrow)
         return model, replace(rows, table=narrow(rows.table), model_params=params)
 
 

@@ -21,6 +21,7 @@ from sklearn_xai._utils.types import Array, Rows
 
 _MAX_NUMBERED_CLASSES = 20
 _CELLS_PER_LEVEL = 500_000
+"""The budget that sets the number of trees: rows × tried features × trees, at each depth."""
 _MOST_TARGETS_TRIED = 8
 _N_FOLDS = 10
 _ORDERED_OBJECTS = ("decimal", "date", "datetime", "time", "period", "mixed-integer-float")
@@ -77,7 +78,8 @@ class DefaultForest:
         for position in positions:
             codes = X[:, position].astype(np.intp)
             n_levels, cells = codes.max() + 1, codes * _N_FOLDS + folds
-            X[:, position], best = rng.permutation(n_levels)[codes], needed
+            X[:, position] = rng.permutation(n_levels)[codes]
+            best = needed
             sizes = _in_other_folds(cells, mass, n_levels) + 1  # One row's worth of shrinkage.
             for residual in residuals:
                 means = _in_other_folds(cells, residual, n_levels) / sizes
@@ -114,7 +116,8 @@ class DefaultForest:
             for tree in forest.estimators_:
                 drawn = np.bincount(rng.permutation(rows)[:n_rows], minlength=len(weights))
                 tree.fit(X, data.y, drawn * weights, check_input=data.table.is_sparse)
-        for name in ("n_features_in_", "n_outputs_", *("classes_", "n_classes_") * is_multiclass):
+        of_classes = ["classes_", "n_classes_"] if is_multiclass else []
+        for name in ["n_features_in_", "n_outputs_", *of_classes]:
             setattr(forest, name, getattr(tree, name))
         return forest
 
@@ -158,11 +161,9 @@ def _encode_columns(table: Table) -> tuple[Table, Array]:
     is_categorical = np.zeros(table.n_columns, dtype=bool)
     for position, name in enumerate(table.names):
         column = table.column(position).infer_objects()
+        is_number_or_time = column.dtype.kind in "biufmM"
         try:
-            if (
-                column.dtype.kind in "biufmM"
-                or pd.api.types.infer_dtype(column) in _ORDERED_OBJECTS
-            ):
+            if is_number_or_time or pd.api.types.infer_dtype(column) in _ORDERED_OBJECTS:
                 # Missing values lie well below all others, so that a threshold often parts them.
                 X[:, position] = np.nan_to_num(ranks(column), nan=-len(table) / 4)
             else:

@@ -1,6 +1,6 @@
 """Explaining each fold's held-out rows, to gather the evidence for the test of the features."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 
 from sklearn_xai._data.background import draw_rows
 from sklearn_xai._data.groups import FeatureGroups
-from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet, query_numbers
+from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet
 from sklearn_xai._explainers.interface import fit_on, response_of, with_background, with_model
 from sklearn_xai._explainers.shap.explainer import SHAPExplainer
 from sklearn_xai._models.fitted import CHECKED_ROWS
@@ -40,7 +40,7 @@ def check_size(data: TrainingSet, estimator: Any, rows: Array) -> None:
         raise UntestableError(
             f"it needs {_LEAST_ROWS} held-out rows of positive weight, but has {len(rows)}"
         )
-    groups = _groups_of_rows(data)
+    groups = data.group_numbers
     if groups is not None and (n_groups := len(np.unique(groups[rows]))) < _LEAST_UNITS:
         raise UntestableError(
             f"it needs {_LEAST_UNITS} held-out groups of rows, but has {n_groups}"
@@ -62,7 +62,7 @@ def units_of(data: TrainingSet, splits: list[Split]) -> tuple[Array, Array]:
     if max(map(len, held_out)) < 3:
         raise UntestableError("it compares the held-out rows of a fold, but no fold has three")
     rows = np.unique(np.concatenate(held_out))
-    units = _groups_of_rows(data)
+    units = data.group_numbers
     if units is None:
         units = np.arange(len(data.table))
         if all(train.max() < test.min() for train, test in splits):
@@ -71,14 +71,6 @@ def units_of(data: TrainingSet, splits: list[Split]) -> tuple[Array, Array]:
             for run in cut_evenly(len(rows), min(round(per_fold) * len(splits), len(rows))):
                 units[rows[run]] = rows[run.start]
     return units, np.bincount(np.concatenate([np.unique(units[test]) for test in held_out]))
-
-
-def _groups_of_rows(data: TrainingSet) -> Array | None:
-    """Each row's group or query as a number, if there are any."""
-    groups = data.split_params.get("groups")
-    if groups is None:
-        return query_numbers(data.model_params, len(data.table))
-    return pd.factorize(np.asarray(groups).ravel(), use_na_sentinel=False)[0]
 
 
 @dataclass(frozen=True)
@@ -90,6 +82,7 @@ class FoldTester:
     groups: FeatureGroups
     units: Array
     repeats: Array
+    """These two are the result of `units_of`."""
     seed: int
 
     def __call__(self, split: Split) -> tuple[Array, str, list[Evidence]]:
@@ -100,29 +93,26 @@ class FoldTester:
         explainer = with_model(self.explainer, fold.model)
         if explainer.value_function == "marginal":  # The held-out rows replace this background.
             explainer.max_background = _SMALL_BACKGROUND
-        fit_on(explainer, replace(self.data.take(split[0]), fitted_folds=[]), self.groups)
+        fit_on(explainer, fold.training_rows(self.data), self.groups)
         is_sampled = explainer.algorithm_ in ("exact", "kernel")
         response = response_of(explainer)
 
         targets = _targets(test.y, response.outputs)
         most = _TESTED_ROWS_IF_SAMPLED if is_sampled else _TESTED_ROWS
-        rows, weights = _draw(targets, test.row_weights, most, rng)
+        rows, weights = _draw_tested_rows(targets, test.row_weights, most, rng)
         units = self.units[split[1][rows]]
 
         # The values of a very wide table are taken in parts, each of which has whole units.
         places = pd.factorize(units)[0]
-        n_units, n_copies = places.max() + 1, 4
+        n_units, n_copies = places.max() + 1, 4  # `evidence` makes copies of an output's values.
         cells = len(self.groups) * (response.n_outputs + n_copies) * len(rows) / n_units
         magnitudes, parts = np.zeros(len(self.groups)), []
         for part in batches(n_units, batch_size(cells, least=_LEAST_UNITS)):
             chosen = (part.start <= places) & (places < part.stop)
             values = self._values(explainer, test.take(rows[chosen]), is_sampled, rng)
             magnitudes += weights[chosen] @ np.abs(values).mean(axis=2)
-            parts.append(
-                evidence(
-                    values, targets[rows[chosen]], weights[chosen], units[chosen], self.repeats
-                )
-            )
+            own = targets[rows[chosen]]
+            parts.append(evidence(values, own, weights[chosen], units[chosen], self.repeats))
         return magnitudes / weights.sum(), response.scale, parts
 
     def _values(
@@ -149,7 +139,7 @@ class FoldTester:
             )
             size = max(size, len(usual.background_weights_))
         elif not test.table.is_sparse:  # The default budget counts only stored entries.
-            # This pays for one order of the features and its reverse, for each background row.
+            # Enough for one order of the features and its reverse, for each background row.
             options["max_evals"] = (2 * n_groups + 1) * size + CHECKED_ROWS
 
         def explain(rows: slice) -> Array:
@@ -185,7 +175,7 @@ def _targets(y: Any, outputs: Outputs) -> Array:
     return targets
 
 
-def _draw(
+def _draw_tested_rows(
     targets: Array, weights: Array, size: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """At most `size` rows in a random order, and weights that make them stand for all rows.

@@ -19,7 +19,7 @@ from sklearn_xai._explainers.folds import Split, TrainingSet
 from sklearn_xai._explainers.interface import response_of
 from sklearn_xai._explainers.meta import ModelProxy
 from sklearn_xai._models.wrappers import as_model, is_unfitted_stack, needs_fit
-from sklearn_xai._selection.base import Selector, ranks
+from sklearn_xai._selection.base import Selector, rank_by
 from sklearn_xai._selection.elimination import Elimination
 from sklearn_xai._utils.jobs import Workers, with_progress
 from sklearn_xai._utils.types import Array, Rows
@@ -176,7 +176,7 @@ class SHAPRFECV(Selector, ModelProxy):
             importances[step.active] = step.explainer.group_importances_
             lifetimes[step.active] += 1
         self.estimator_, self.support_ = step.model, step.support
-        self.ranking_ = ranks(lifetimes, importances)[groups.of_column]
+        self.ranking_ = rank_by(lifetimes, importances)[groups.of_column]
         self.feature_importances_ = importances[groups.of_column]
         self.scale_ = response_of(step.explainer).scale
 

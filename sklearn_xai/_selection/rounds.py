@@ -48,6 +48,7 @@ class Rounds:
         if isinstance(self.estimator, DefaultForest):
             # The luckiest of many noise features would beat the best of only five shadows.
             least = max(least, min(len(self.members), _MIN_DEFAULT_SHADOWS))
+        # The active groups, and then the group behind each shadow, going round if need be.
         candidates = np.resize(active, len(active) + max(len(active), least))
         # In a random order, as some models settle ties in favour of the earlier column.
         order = rng.permutation(len(candidates))
@@ -71,11 +72,11 @@ class Rounds:
                 return scores[: len(active)], scores[len(active) :]
         else:
             model = unfitted_twin(self.estimator)
-            moved = Rearrangement(self.data.table, sources, has_shadows=True)
+            rearrangement = Rearrangement(self.data.table, sources, has_shadows=True)
             _reseed(model, seed)
-            moved.adapt(model)
+            rearrangement.adapt(model)
             rows = data if train is None else data.take(train)
-            params = moved.fit_parameters(model, rows.model_params, shadowed)
+            params = rearrangement.fit_parameters(model, rows.model_params, shadowed)
             model = fit_clone(model, rows.table.native, rows.y, params)
 
         measured = replace(data if test is None else data.take(test), model_params={})

@@ -29,10 +29,12 @@ from sklearn_xai._selection.validation_rows import VALIDATION_ROWS, last_steps_r
 from sklearn_xai._utils.types import Array
 
 # The names in scikit-learn, XGBoost, CatBoost and LightGBM, with LightGBM's aliases.
+# These settings list columns.
 _COLUMN_LISTS = {
     "categorical_features", "categorical_feature", "cat_feature", "categorical_column",
     "cat_column", "cat_features", "text_features", "embedding_features", "ignored_features",
 }  # fmt: skip
+# These have an entry for each column.
 _ONE_PER_COLUMN = {
     "monotonic_cst", "monotone_constraints", "monotone_constraint", "mc", "feature_types",
     "feature_weights", "feature_contri", "feature_contrib", "fc", "fp", "feature_penalty",
@@ -40,8 +42,10 @@ _ONE_PER_COLUMN = {
     "first_feature_use_penalties", "per_object_feature_penalties", "categories", "drop", "n_bins",
     "min_categories",
 }  # fmt: skip
+# These list sets of columns.
 _COLUMN_SETS = {"interaction_cst", "interaction_constraints"}
-_NOT_CARRIED = {
+# These refer to columns in a form that cannot be changed, such as a file or a trained model.
+_NOT_ADAPTABLE = {
     "per_float_feature_quantization", "forcedsplits_filename", "forcedbins_filename", "init_model",
     "xgb_model", "coef_init",
 }  # fmt: skip
@@ -59,32 +63,33 @@ class Rearrangement:
     sources: Array
     has_shadows: bool
 
-    def adapt(self, model: Any, in_place: bool = True) -> None:
+    def adapt(self, model: Any, is_aligned: bool = True) -> None:
         """Change the settings of an unfitted model, and of the models inside it.
 
-        `in_place` is False behind a step that may have moved the columns.
+        `is_aligned` tells whether the model gets the columns in their original positions. It is
+        False behind a step that may have moved them.
         """
         if isinstance(model, FrozenEstimator):  # It is not cloned, so it is the caller's own.
-            if in_place:
+            if is_aligned:
                 raise self._refusal(f"A frozen {type(model.estimator).__name__}")
         elif isinstance(model, Pipeline):
             for step in active_steps(model):
-                self.adapt(step, in_place)
-                in_place &= _keeps_columns(step)
+                self.adapt(step, is_aligned)
+                is_aligned &= _keeps_columns(step)
         elif isinstance(model, ColumnTransformer):
             model.transformers = [
-                (name, *self._branch(step, columns, in_place))
+                (name, *self._branch(step, columns, is_aligned))
                 for name, step, columns in model.transformers
             ]
         elif hasattr(model, "get_params"):
             for name, value in model.get_params(deep=False).items():
                 if name in ("estimator", "regressor"):
-                    self.adapt(value, in_place)
+                    self.adapt(value, is_aligned)
                 elif name in ("estimators", "transformer_list"):
                     for _, inner in value:
-                        self.adapt(inner, in_place)
+                        self.adapt(inner, is_aligned)
                 elif name == "final_estimator":
-                    self.adapt(value, in_place=False)
+                    self.adapt(value, is_aligned=False)
                 elif name in ("param_grid", "param_distributions"):
                     for grid in [value] if isinstance(value, Mapping) else value:
                         for key, options in grid.items():
@@ -92,7 +97,7 @@ class Rearrangement:
                             if any(_names_columns(key.split("__")[-1], x) for x in listed):
                                 raise self._refusal(f"The search over {key}")
                 elif _names_columns(name, value):
-                    moved = self._setting(name, value, in_place)
+                    moved = self._adapted_setting(name, value, is_aligned)
                     if name == "monotone_constraints" and hasattr(model, "get_xgb_params"):
                         moved = tuple(moved)  # XGBoost takes no list here, and CatBoost no tuple.
                     if name in _COLUMN_SETS and hasattr(model, "get_xgb_params"):
@@ -103,7 +108,7 @@ class Rearrangement:
         self, model: Any, given: Mapping[str, Any], rearranged: Callable[[Table], Table]
     ) -> dict[str, Any]:
         """The keywords for the model's `fit`, where `rearranged` makes the new columns."""
-        params, in_place = dict(given), _reaches_last_step_in_place(model)
+        params, is_aligned = dict(given), _last_step_is_aligned(model)
         raw_keys = [] if self.has_shadows else raw_row_keys(model, given)
         for key, value in given.items():
             name = key.split("__")[-1]
@@ -113,7 +118,7 @@ class Rearrangement:
                 params[key] = copy.deepcopy(value)
             elif name in VALIDATION_ROWS and value is not None:
                 is_raw = key in raw_keys or name in (getattr(model, "transform_input", None) or ())
-                if not (in_place or is_raw):
+                if not (is_aligned or is_raw):
                     advice = "" if self.has_shadows else _RAW_ROWS_ADVICE
                     raise self._refusal(f"{key}, behind a step that may move columns,", advice)
                 params[key] = map_rows(key, value, partial(self._validation_rows, key, rearranged))
@@ -121,7 +126,7 @@ class Rearrangement:
                 labels = given.get(key.removesuffix(name) + "feature_name", "auto")
                 if name in _COLUMN_LISTS and np.ndim(labels) == 1:
                     value = find_columns(value, [*map(str, np.asarray(labels))], key)
-                params[key] = self._setting(name, value, in_place)
+                params[key] = self._adapted_setting(name, value, is_aligned)
         return params
 
     def _validation_rows(self, key: str, rearranged: Callable[[Table], Table], value: Any) -> Any:
@@ -139,10 +144,12 @@ class Rearrangement:
             ) from error
         return rearranged(table).native
 
-    def _setting(self, name: str, value: Any, in_place: bool) -> Any:
+    def _adapted_setting(self, name: str, value: Any, is_aligned: bool) -> Any:
         """The new value of a setting that lists columns, or has an entry for each."""
-        is_carried = name not in _NOT_CARRIED and not (name in _COLUMN_SETS and self.has_shadows)
-        if not in_place or not is_carried:
+        is_adaptable = name not in _NOT_ADAPTABLE and not (
+            name in _COLUMN_SETS and self.has_shadows
+        )
+        if not is_aligned or not is_adaptable:
             raise self._refusal(f"The model's {name}={value!r}")
         if isinstance(value, str):
             raise ValueError(
@@ -150,31 +157,31 @@ class Rearrangement:
                 "string. Give it as a list or a tuple."
             )
         if name in _COLUMN_LISTS:
-            return self._moved(self._positions(name, value))
+            return self._new_positions(self._positions(name, value))
         if name in _COLUMN_SETS:
-            sets = [self._moved(self._positions(name, columns)) for columns in value]
+            sets = [self._new_positions(self._positions(name, columns)) for columns in value]
             return [columns for columns in sets if columns]
         if isinstance(value, Mapping):
             named = find_columns(value, self.table.names, name)
             given = dict(zip(named, value.values(), strict=True))
-            neutral = int(name == "feature_weights")
+            neutral = 1 if name == "feature_weights" else 0
             value = [given.get(column, neutral) for column in range(self.table.n_columns)]
         if len(value) != self.table.n_columns:
             raise ValueError(f"{name} needs an entry for each of {self.table.n_columns} columns.")
         entries = value.tolist() if hasattr(value, "tolist") else list(value)
         return [entries[source] for source in self.sources]
 
-    def _branch(self, step: Any, columns: Any, in_place: bool) -> tuple[Any, Any]:
+    def _branch(self, step: Any, columns: Any, is_aligned: bool) -> tuple[Any, Any]:
         """One of a ColumnTransformer's steps, and the new columns that it takes."""
-        if not in_place and callable(columns) and getattr(columns, "pattern", None) is None:
+        if not is_aligned and callable(columns) and getattr(columns, "pattern", None) is None:
             return step, columns
-        if in_place and callable(columns):
+        if is_aligned and callable(columns):
             columns = columns(self.table.native)
-        if not in_place or (np.isscalar(columns) and self.has_shadows):
+        if not is_aligned or (np.isscalar(columns) and self.has_shadows):
             kind = "the single column" if np.isscalar(columns) else "the later columns"
             raise self._refusal(f"A step that takes {kind} {columns!r}")
         old = self._positions("A ColumnTransformer", columns)
-        new = self._moved(old)
+        new = self._new_positions(old)
         if np.isscalar(columns):  # The step takes a Series, as a text vectorizer does.
             return step, new[0] if new else []
         if not self.has_shadows:  # The step may rely on the order in which its columns are listed.
@@ -187,7 +194,7 @@ class Rearrangement:
             replace(self, table=part, sources=sources).adapt(step)
         return step, new
 
-    def _moved(self, positions: list[int]) -> list[int]:
+    def _new_positions(self, positions: list[int]) -> list[int]:
         """The new columns that come from these of `table`."""
         return np.flatnonzero(np.isin(self.sources, positions)).tolist()
 
@@ -211,7 +218,7 @@ class Rearrangement:
 
 def raw_row_keys(model: Any, params: Mapping[str, Any]) -> list[str]:
     """The keys of the validation rows that must pass through steps that move their columns."""
-    return [] if _reaches_last_step_in_place(model) else last_steps_rows(model, params)
+    return [] if _last_step_is_aligned(model) else last_steps_rows(model, params)
 
 
 def _keeps_columns(step: Any) -> bool:
@@ -221,14 +228,14 @@ def _keeps_columns(step: Any) -> bool:
     return isinstance(step, OneToOneFeatureMixin | SimpleImputer)
 
 
-def _reaches_last_step_in_place(model: Any) -> bool:
+def _last_step_is_aligned(model: Any) -> bool:
     """Whether the final model gets the columns in the positions that they came in."""
     if isinstance(model, Pipeline):
         *steps, last = active_steps(model)
-        return all(map(_keeps_columns, steps)) and _reaches_last_step_in_place(last)
+        return all(map(_keeps_columns, steps)) and _last_step_is_aligned(last)
     inner = [getattr(model, name, None) for name in ("estimator", "regressor")]
     inner += [member for _, member in getattr(model, "estimators", ())]
-    return all(_reaches_last_step_in_place(part) for part in inner if part is not None)
+    return all(_last_step_is_aligned(part) for part in inner if part is not None)
 
 
 def _names_columns(name: str, value: Any) -> bool:
@@ -240,4 +247,4 @@ def _names_columns(name: str, value: Any) -> bool:
         return False
     if name in _ONE_PER_COLUMN:
         return hasattr(value, "__len__")
-    return name in _COLUMN_LISTS | _COLUMN_SETS | _NOT_CARRIED
+    return name in _COLUMN_LISTS | _COLUMN_SETS | _NOT_ADAPTABLE

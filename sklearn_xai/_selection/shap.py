@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from pathlib import PurePath
@@ -22,7 +21,7 @@ from sklearn_xai._explainers.interface import fit_on, importances_on, response_o
 from sklearn_xai._explainers.shap.explainer import SHAPExplainer
 from sklearn_xai._models.training import learns_from_target
 from sklearn_xai._models.wrappers import as_model
-from sklearn_xai._selection.base import Selector, ranks
+from sklearn_xai._selection.base import Selector, rank_by
 from sklearn_xai._selection.cache import cache_key
 from sklearn_xai._selection.held_out import FoldTester, UntestableError, check_size, units_of
 from sklearn_xai._selection.significance import p_values
@@ -154,7 +153,7 @@ class SHAPSelector(Selector):
         check_count("max_background", self.max_background, also=["auto", None])
         if self.cv is not None:
             self._check_model_can_be_trained()
-        self._threshold(np.zeros(1))
+        self._threshold(np.zeros(1))  # This refuses a bad threshold.
         if self.fdr is None or (isinstance(self.fdr, str) and self.fdr == "auto"):
             return
         if not (isinstance(self.fdr, Real) and 0 < float(self.fdr) < 1):
@@ -196,7 +195,7 @@ class SHAPSelector(Selector):
             passes = false_discovery_control(pvalues) <= rate
         weights = [data.row_weights[test].sum() for _, test in splits] if splits else None
         scores = np.average(by_fold, axis=1, weights=weights)
-        ranking, self.threshold_ = ranks(passes, scores), self._threshold(scores)
+        ranking, self.threshold_ = rank_by(passes, scores), self._threshold(scores)
         # The mean of equal scores may round to just above them.
         is_kept = passes & (ranking <= count) & (scores * (1 + 1e-12) >= self.threshold_)
         self.support_, self.ranking_ = is_kept[groups.of_column], ranking[groups.of_column]
@@ -331,6 +330,5 @@ def _held_out_importances(
 ) -> tuple[Array, str]:
     """One fold's importances on its held-out rows, and their scale."""
     fold = FittedFold.of(explainer.estimator, data, split)
-    train = replace(data.take(split[0]), fitted_folds=[])
-    fitted = fit_on(with_model(explainer, fold.model), train, groups)
+    fitted = fit_on(with_model(explainer, fold.model), fold.training_rows(data), groups)
     return importances_on(fitted, fold.held_out(data)), response_of(fitted).scale

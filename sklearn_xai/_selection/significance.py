@@ -55,19 +55,19 @@ def evidence(
     totals = np.zeros((len(numbers), 2, 2, values.shape[1]))
     shuffled_variance = np.zeros((2, values.shape[1]))
     for output, target in enumerate(targets.T):
-        credit = _standardised(values[:, :, output], shares)
-        spread = np.sqrt(shares @ credit**2)
-        credit[:, spread < _ROUNDING * spread.max()] = 0
-        mean_square = np.square(by_unit @ credit).sum(axis=0) / np.square(sizes).sum()
+        attributions = _standardised(values[:, :, output], shares)
+        spread = np.sqrt(shares @ attributions**2)
+        attributions[:, spread < _ROUNDING * spread.max()] = 0
+        mean_square = np.square(by_unit @ attributions).sum(axis=0) / np.square(sizes).sum()
 
         normal_scores = stats.norm.ppf(stats.rankdata(target) / (len(target) + 1))
         outcomes = (
             _standardised(normal_scores[:, None], shares),
-            _left_by_others(_standardised(target[:, None], shares), credit, shares),
+            _partial_residuals(_standardised(target[:, None], shares), attributions, shares),
         )
         for kind, outcome in enumerate(outcomes):
             weighted = weights[:, None] * outcome
-            totals[:, 0, kind] += by_unit @ (weighted * credit)
+            totals[:, 0, kind] += by_unit @ (weighted * attributions)
             totals[:, 1, kind] += by_unit @ (weighted * outcome)
             shuffled_variance[kind] += mean_square * (repeats @ np.square(by_unit @ weighted))
 
@@ -94,8 +94,8 @@ def p_values(parts: Sequence[Evidence]) -> Array:
     variance *= _SHARED_TRAINING * n_units / degrees
     scores = np.full_like(products, -np.inf)
     np.divide(products, np.sqrt(variance), out=scores, where=variance > 0)
-    # Shared training rows double the variance of both scores only where the two nearly coincide.
-    # So the same factor also pays for taking the larger one.
+    # Taking the larger of two scores needs no further correction. `_SHARED_TRAINING` is only used
+    # up where the two nearly coincide, and elsewhere its slack covers the choice.
     return stats.t.sf(scores.max(axis=0), degrees)
 
 
@@ -106,13 +106,13 @@ def _standardised(columns: Array, shares: Array) -> Array:
     return centred / (np.sqrt(np.sum(shares @ centred**2)) or 1.0)
 
 
-def _left_by_others(target: Array, credit: Array, shares: Array) -> Array:
+def _partial_residuals(target: Array, attributions: Array, shares: Array) -> Array:
     """For each feature, the target less the other features' values, (n_rows, n_features).
 
     The slope of the target on the prediction converts between their scales. The other features'
     values share in a feature's interactions, which lowers its product and so errs on the safe side.
     """
-    prediction = credit.sum(axis=1, keepdims=True)
+    prediction = attributions.sum(axis=1, keepdims=True)
     covariance, variance = shares @ (prediction * target), shares @ prediction**2
     slope = covariance / variance if covariance > 0 else 0.0
-    return target - slope * (prediction - credit)
+    return target - slope * (prediction - attributions)

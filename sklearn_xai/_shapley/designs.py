@@ -23,7 +23,10 @@ class Design(Protocol):
 
 
 class Enumeration:
-    """The coalitions numbered `start` to `stop`. The shares of all such ranges add up."""
+    """The coalitions whose members are the binary digits of the numbers from `start` to `stop`.
+
+    `solve` gives their share of the exact values. The shares of all such ranges add up.
+    """
 
     def __init__(self, n_players: int, start: int, stop: int, pairs: bool) -> None:
         self.n_players, self.start, self.stop, self.pairs = n_players, start, stop, pairs
@@ -40,6 +43,8 @@ class Enumeration:
             members = np.vstack([members, np.ones(self.n_players)])
             values = np.concatenate([values, full[:, None]], axis=1)
         chances = order_chances(self.n_players)
+        # How many players are in each coalition and outside it, as indices of `chances`, which
+        # are shifted by 2.
         inside = members.sum(axis=1).astype(int)[:, None] + 2
         outside = self.n_players - inside + 4
         weights = np.where(members, chances[inside - 1, outside], -chances[inside, outside - 1])
@@ -64,7 +69,8 @@ class Chain:
     """The players joining one by one, and in reverse: exact up to pairwise interactions.
 
     One chain cannot tell its own error. The variance that it returns is that of a single
-    direction, which is more than the truth.
+    direction, which is more than the truth. `orders.py` has the compiled form of the same
+    estimate, for draws that each have their own number of players.
     """
 
     def __init__(self, n_players: int) -> None:

@@ -18,18 +18,20 @@ from sklearn_xai._shapley.designs import apply_to_games
 from sklearn_xai._utils.quadrature import gauss_legendre
 from sklearn_xai._utils.types import Array
 
-# Kinds of game, from smooth to noise: the typical order of an interaction, whether the grade
-# applies, and the kind's share in the prior.
+# The prior is a mixture of random games, from nearly additive to pure noise. Each kind has the
+# typical order of its interactions, whether the design's `grade` applies to it, and its share.
 _KINDS = ((0.7, True, 0.0), (2.5, True, 1.0), (8.0, False, 0.04), (1e9, False, 0.01))
 
 
 class _Moments(NamedTuple):
-    """Of a random game's odd values and Shapley values."""
+    """The second moments of a random game."""
 
     covariance: Array
+    """Among the odd parts of the coalitions' values."""
     cross: Array
+    """Between those and the Shapley values."""
     variance: Array
-    """Summed over the Shapley values."""
+    """The sum of the Shapley values' variances."""
 
 
 class PairedDesign:
@@ -50,11 +52,12 @@ class PairedDesign:
         self.coalitions = np.vstack([half, ~half])
         signs = np.vstack([2.0 * half - 1, np.ones(n_players)])
         kinds = [_moments(signs, order, grade * is_graded) for order, is_graded, _ in _KINDS]
-        covariance = sum(
-            share * kind.covariance for kind, (*_, share) in zip(kinds, _KINDS, strict=True)
-        )
-        cross = np.tensordot([share for *_, share in _KINDS], [kind.cross for kind in kinds], 1)
+        shares = [share for *_, share in _KINDS]
+        covariance = sum(share * kind.covariance for share, kind in zip(shares, kinds, strict=True))
+        cross = np.tensordot(shares, [kind.cross for kind in kinds], 1)
 
+        # `trend` fits the additive part by generalised least squares, and `precision` weighs what
+        # that fit leaves.
         inverse = linalg.cho_solve(linalg.cho_factor(covariance), np.eye(len(signs)))
         scaled = inverse @ signs
         trend = linalg.solve(signs.T @ scaled, scaled.T, assume_a="pos")
@@ -67,8 +70,9 @@ class PairedDesign:
         weights[:, -1] += 2 / n_players
         self._weights, self._signs = weights, signs
 
-        surprise = np.maximum(precision.diagonal()[:-1, None], 1e-300)
-        self._left_out = (precision[:-1] / surprise).astype(np.float32)
+        # This matrix gives the error of predicting each pair's odd value from all the others.
+        diagonal = np.maximum(precision.diagonal()[:-1, None], 1e-300)
+        self._left_out = (precision[:-1] / diagonal).astype(np.float32)
         self._influence = weights[:, :-1] ** 2
         self._roughness, self._corrections = self._calibrate(kinds)
 
@@ -99,9 +103,8 @@ class PairedDesign:
         residuals = apply_to_games(self._left_out, (rest / size).astype(np.float32)) * size
         jackknife = apply_to_games(self._influence, residuals**2)
         roughness = jackknife.sum(axis=1) / (np.sum(rest**2, axis=1) + 1e-300)
-        return shapley, jackknife * np.interp(roughness, self._roughness, self._corrections)[
-            :, None
-        ]
+        correction = np.interp(roughness, self._roughness, self._corrections)
+        return shapley, jackknife * correction[:, None]
 
 
 paired_design = lru_cache(maxsize=32)(PairedDesign)

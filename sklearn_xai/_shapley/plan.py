@@ -22,7 +22,8 @@ _MAX_PAIRED_PLAYERS = 256
 _MIN_CHAINS_FOR_PAIRED = 2
 _MIN_CHAINS_FOR_PILOT = 10
 _GRADES = {0.0: 0.85, 3.0: 0.6, 6.0: 0.35, 12.0: 0.2}
-"""For each grade of design, the share of the players that matter in the games it suits."""
+"""A paired design's `grade` says how strongly it favours its first players. Each grade suits games
+in which about this share of the players matter."""
 _ENUMERATED_AT_ONCE = 2**16
 
 
@@ -78,12 +79,12 @@ class Plan:
         self._counts = active.sum(axis=1)
         if budget is not None:  # A default budget can meet a sparse row that is unusually full.
             budget = max(budget, least_budget(int(self._counts.max()), len(weights)))
-        self._most_enumerated, self._n_chains = _share(self._counts, budget)
+        self._most_enumerated, self._n_chains = _divide_budget(self._counts, budget)
         self.repeats = np.ones(len(weights), dtype=np.intp)
         """How many designs each reference gets. `parts` fills it in as it goes."""
         self._strengths = np.zeros(active.shape)
         self.samples_references = self._n_chains < 1
-        if self.samples_references:
+        if self.samples_references:  # Draw a systematic sample of them, by their weights.
             assert budget is not None
             n_draws = budget // (2 * (self._counts.max() - 1))
             order = self._rng.permutation(len(weights))
@@ -92,13 +93,12 @@ class Plan:
             self.repeats = np.bincount(drawn, minlength=len(weights))
 
     def pilot(self) -> Iterator[Part]:
-        """Where the budget allows it, a chain for each reference, to `learn` who matters."""
+        """Where the budget allows it, a chain for each reference, to `learn` who is strong."""
         if _MIN_CHAINS_FOR_PILOT <= self._n_chains < np.inf:
             self._n_chains -= 1
             for size in np.unique(self._counts[self._counts > self._most_enumerated]).tolist():
-                yield from self._parts_of(
-                    Chain(size), 2 * size, np.flatnonzero(self._counts == size)
-                )
+                references = np.flatnonzero(self._counts == size)
+                yield from self._parts_of(Chain(size), 2 * size, references)
 
     def learn(self, part: Part, estimates: Array, variances: Array) -> None:
         """Note how strongly each player acted in a part of the pilot."""
@@ -110,7 +110,8 @@ class Plan:
         sizes = np.unique(self._counts[self._counts > 0]).tolist()
         n_chains, grade = self._n_chains, self._grade()
         if sum(size > self._most_enumerated for size in sizes) > 1 and n_chains > 4:
-            n_chains = 2 ** (np.floor(8 * np.log2(n_chains)) / 8)  # Rows then share designs.
+            # Round down to one of few budgets, so that rows can share the cached paired designs.
+            n_chains = 2 ** (np.floor(8 * np.log2(n_chains)) / 8)
         for size in sizes:
             references = np.flatnonzero(self._counts == size)
             if self.samples_references:
@@ -131,11 +132,12 @@ class Plan:
                 yield from self._chain_parts(size, references)
 
     def _grade(self) -> float:
-        """The steepness of an exponential that is as concentrated as the players' strengths."""
+        """The one of `_GRADES` that suits the strengths from the pilot, which this also smooths."""
         known = self._strengths.any(axis=1)
         if not known.any():
             return 0.0
         strengths = self._strengths[known] / self._strengths[known].max(axis=1, keepdims=True)
+        # One chain is noisy, so each reference's strengths move towards the mean over all.
         strengths += 1.5 * strengths.mean(axis=0) * self._active[known]
         self._strengths[known] = strengths
         evenness = strengths.sum(axis=1) ** 2 / (strengths**2).sum(axis=1) / self._counts[known]
@@ -164,8 +166,11 @@ class Plan:
             yield Part(design, some, self._rng.permuted(players, axis=1) if is_sampled else players)
 
 
-def _share(counts: Array, budget: int | None) -> tuple[int, float]:
-    """The most players that are enumerated, and the chains that each other reference can have."""
+def _divide_budget(counts: Array, budget: int | None) -> tuple[int, float]:
+    """The size of the largest game to enumerate, and the number of chains for each larger one.
+
+    `counts` holds each reference's number of active players.
+    """
     if budget is not None:
         sizes, n_references = np.unique(counts[counts > 1], return_counts=True)
         for position, size in enumerate(sizes.tolist()):

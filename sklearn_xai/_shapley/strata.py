@@ -21,7 +21,7 @@ _TINY = 1e-300
 
 
 class Strata:
-    """Runs of the background's rows in `order`, which are short where predictions vary most."""
+    """Consecutive runs of the background's rows in `order`, short where predictions vary most."""
 
     def __init__(self, order: Array, predictions: Array, weights: Array, count: int) -> None:
         centred = (predictions - weights @ predictions) / safe_unit(predictions)
@@ -82,13 +82,14 @@ def estimate(gains: Array, known: Array, weights: Array, total: Array) -> Estima
     """
     n_rounds = len(gains)
     own, controls = np.split(gains, [len(total)], axis=3)
-    unit, of_controls = safe_unit(own, total), safe_unit(controls, known)
-    if unit != 1 or of_controls != 1:
+    unit = 1.0
+    if safe_unit(total) != 1 or safe_unit(known) != 1:  # These are quicker to scan than the gains.
+        unit, of_controls = safe_unit(own, total), safe_unit(controls, known)
         own, total = own / unit, total / unit
         controls, known = controls / of_controls, known / of_controls
     explained = _explained_by_controls(own, controls, known) if known.size else 0 * own
-    # Controls that are further off than their spread allows have met rare rows that no draw has.
-    # About half of that gap may not carry over to the model.
+    # If the controls' mean error exceeds three standard errors, the draws have missed rare rows
+    # that the exact values include. About half of the correction may then be wrong for the model.
     unseen = np.maximum(explained.mean(axis=0) ** 2 - 9 * explained.var(axis=0) / n_rounds, 0) / 4
 
     # A player that moves the controls but never the model seems unused, and keeps its zero.
@@ -104,15 +105,18 @@ def estimate(gains: Array, known: Array, weights: Array, total: Array) -> Estima
     residuals = ((adjusted - means) * scales).reshape(-1, *means.shape[1:])
     values, residuals = _summing_to(total, np.tensordot(weights, means, 1), residuals)
     variances = _variances(residuals) + np.tensordot(weights**2, unseen, 1)
-    # A step in the model is rarely met far from it, so a stratum's draws may all miss it. Two
-    # standard errors cover one such gain, in the largest stratum in which only the controls moved.
+    # If the model has a jump that few mixed rows cross, all of a stratum's draws may miss it. So
+    # two standard errors cover one such gain, in the largest stratum where only controls moved.
     is_flat = ~own.any(axis=0) & np.expand_dims(controls.any(axis=(0, 3)), 2)
     variances += (np.max(weights[:, None, None] * is_flat, axis=0) * largest / (2 * n_rounds)) ** 2
     return Estimate(values, variances, np.tensordot(weights, own.var(axis=0), 1), unit)
 
 
 def _summing_to(total: Array, values: Array, residuals: Array) -> tuple[Array, Array]:
-    """Use the known sum of the values as one more control, after which they add up to it."""
+    """Correct the values so that they add up to `total`, and give the residuals that remain.
+
+    Their sum acts as one more control: each value takes a share of the gap by its slope on it.
+    """
     sums, gap = residuals.sum(axis=1, keepdims=True), total - values.sum(axis=0)
     # If the draws' sums hardly vary, the values share the gap by their sizes.
     sizes, doubt = np.abs(values) + _TINY, gap**2 / len(residuals) + _TINY
@@ -122,7 +126,10 @@ def _summing_to(total: Array, values: Array, residuals: Array) -> tuple[Array, A
 
 
 def _variances(residuals: Array) -> Array:
-    """Satterthwaite's degrees of freedom are few where a few draws make up most of a variance."""
+    """The sums of the squared residuals, widened by Satterthwaite's degrees of freedom.
+
+    Those are few where a few draws make up most of a variance.
+    """
     squares = residuals**2
     variances = squares.sum(axis=0)
     freedom = 2 / (np.sum((squares / (variances + _TINY)) ** 2, axis=0) + 1e-9)
@@ -130,7 +137,7 @@ def _variances(residuals: Array) -> Array:
 
 
 def _explained_by_controls(own: Array, controls: Array, known: Array) -> Array:
-    """Each draw's error, as far as the controls' errors tell it.
+    """The part of each draw's error that a regression on the controls' errors predicts.
 
     The slopes for a draw come from the other draws of its stratum. That keeps the estimate
     unbiased, and its standard error honest.

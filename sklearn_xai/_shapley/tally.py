@@ -27,12 +27,12 @@ class Tally:
     def add(self, part: Part, estimates: Array, variances: Array) -> None:
         """Add a part's weighted estimates, or keep them for `finish` if they are chains."""
         if isinstance(part.design, Chain):
-            spread = np.zeros((2, len(estimates), *self.values.shape))
-            spread[:, np.arange(len(estimates))[:, None], part.players] = estimates, variances
-            self._chains.append((part.references, spread[0], spread[1]))
+            by_player = np.zeros((2, len(estimates), *self.values.shape))
+            by_player[:, np.arange(len(estimates))[:, None], part.players] = estimates, variances
+            self._chains.append((part.references, by_player[0], by_player[1]))
             return
         shares = (self.weights / self.plan.repeats)[part.references, None, None]
-        if self.values.ndim == 3:
+        if self.values.ndim == 3:  # These are interactions, which are always exact.
             cells = part.players[:, :, None], part.players[:, None, :]
             np.add.at(self.values, cells, shares[..., None] * estimates)
         else:
@@ -40,7 +40,7 @@ class Tally:
             np.add.at(self.variances, part.players, shares**2 * variances)
 
     def finish(self, total: Array) -> None:
-        """Add the chains, whose errors only their spread can tell. All adds up to `total`."""
+        """Add the chains, with variances from their spread. The values then sum to `total`."""
         if not self._chains:
             return
         references, estimates, bounds = map(np.concatenate, zip(*self._chains, strict=True))
@@ -52,6 +52,7 @@ class Tally:
         means = np.add.reduceat(estimates, starts) / repeats[:, None, None]
         self.values += np.tensordot(weights, means, 1)
 
+        # Only a reference with several chains has a spread. If too few do, use the chains' bounds.
         repeated = repeats > 1
         if not repeated.all() and repeated.sum() < _MIN_REPEATED_REFERENCES:
             self.variances += np.tensordot(np.repeat(weights / repeats, repeats) ** 2, bounds, 1)
@@ -66,13 +67,14 @@ class Tally:
         self.variances += parts.sum(axis=0) * widening(freedom)
 
     def _add_sample(self, estimates: Array, total: Array) -> None:
-        """The mean over a sample of the references, by regression on their known total."""
-        count = int(
-            self.plan.repeats.sum()
-        )  # A reference equal to the row has no part, and is zero.
-        estimates = np.concatenate(
-            [estimates, np.zeros((count - len(estimates), *self.values.shape))]
-        )
+        """Add the mean over a sample of the references, corrected so that it adds up to `total`.
+
+        Each value takes a share of the gap, which is its slope on the sum of all values.
+        """
+        count = int(self.plan.repeats.sum())
+        # A drawn reference that equals the row has no part in the plan, and its values are zero.
+        zeros = np.zeros((count - len(estimates), *self.values.shape))
+        estimates = np.concatenate([estimates, zeros])
         mean = estimates.mean(axis=0)
         centred = estimates - mean
         totals = centred.sum(axis=1, keepdims=True)
@@ -88,5 +90,5 @@ class Tally:
 
 
 def widening(degrees_of_freedom: Any) -> Any:
-    """What makes two standard errors a 95% interval when few numbers estimate them."""
+    """The factor on a variance that makes two standard errors a 95% interval, by Student's t."""
     return (stdtrit(degrees_of_freedom, 0.97725) / 2) ** 2

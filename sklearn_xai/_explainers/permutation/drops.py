@@ -12,10 +12,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from sklearn.metrics import get_scorer
 
-from sklearn_xai._explainers.folds import TrainingSet, query_numbers
+from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.permutation.conditional import Conditionals
 from sklearn_xai._explainers.permutation.losses import LossScorer, Tally
 from sklearn_xai._explainers.permutation.metrics import row_losses
@@ -59,11 +58,8 @@ class Drops(NamedTuple):
 
 def row_units(data: TrainingSet) -> Array:
     """Number the rows from zero, with one number for all the rows of a group or a query."""
-    n_rows, groups = len(data.table), data.split_params.get("groups")
-    if groups is None:
-        queries = query_numbers(data.model_params, n_rows)
-        return np.arange(n_rows) if queries is None else queries
-    return pd.factorize(np.ravel(groups), use_na_sentinel=False)[0]
+    groups = data.group_numbers
+    return np.arange(len(data.table)) if groups is None else groups
 
 
 @dataclass(frozen=True)
@@ -185,6 +181,7 @@ class _Scoring:
         result, method, own = self._baseline(scorer, scoring)
         scores = _by_name(key, result)
         self.baselines.update(scores)
+        # Whether the scorer can be given predictions, in place of the model and shuffled rows.
         is_quick = method in METHODS and list(scores) == [key] and not self._is_multilabel
         if is_quick and method == "predict":
             classes, predicted = self._classes, np.ravel(own)
@@ -208,12 +205,11 @@ class _Scoring:
         score = PredictionScorer(scorer, self.model, predictions, self.y, self.weights)
         if (metric := find_metric(scoring, self.model, self.y, self.weights)) is not None:
             quick = replace(score, metric=metric)
-            # scikit-learn has conventions for degenerate targets, such as a constant one.
+            # Our own metric must agree with the scorer, which has conventions for odd targets.
             if np.isclose(quick(predictions.unshuffled[None])[0], scores[key], 1e-4, 1e-6):
                 score = quick
-                if losses := row_losses(
-                    scoring, *metric_arguments(self.model, self.y, self.weights)
-                ):
+                y, weights = metric_arguments(self.model, self.y, self.weights)
+                if losses := row_losses(scoring, y, weights):
                     self.losses[key] = LossScorer(losses, predictions.unshuffled, self._units)
         self._on_predictions[key] = score, score(predictions.unshuffled[None])[0]
 
@@ -279,7 +275,8 @@ class _Scoring:
                     on_rows[position][key] = score.scorer
         for position, (columns, permutation) in enumerate(shuffles):
             table = self.table
-            columns = [column for column in columns if column != self._query]  # It is no feature.
+            # A ranker's column of queries is no feature, so it is never shuffled.
+            columns = [column for column in columns if column != self._query]
             if on_rows[position] and columns:
                 table = table.replace_columns(columns, table, permutation)
             for key, scorer in on_rows[position].items():

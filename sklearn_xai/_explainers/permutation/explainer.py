@@ -24,8 +24,8 @@ from sklearn_xai._explainers.folds import FittedFold, Split, TrainingSet
 from sklearn_xai._explainers.permutation.conditional import Conditionals
 from sklearn_xai._explainers.permutation.drops import Scores, Shuffling
 from sklearn_xai._explainers.permutation.inference import (
-    Evidence,
     ScoredFold,
+    ScoredFolds,
     ScoredRows,
     fold_inflation,
 )
@@ -218,9 +218,8 @@ class PermutationImportance(ScoredExplainer, PerturbationExplainer):
     def __getstate__(self) -> dict[str, Any]:
         """A pickle keeps the standard errors in place of the rows that they are computed from."""
         if getattr(self, "_drops", None) and self._errors is None:
-            with suppress(
-                Exception
-            ):  # A scorer that fails on parts of the rows can still be saved.
+            # An explainer whose scorer fails on parts of the rows can still be saved.
+            with suppress(Exception):
                 self._resample()
         return super().__getstate__()
 
@@ -263,7 +262,7 @@ class PermutationImportance(ScoredExplainer, PerturbationExplainer):
         return self._errors
 
     @derived
-    def _evidence(self) -> Evidence | None:
+    def _evidence(self) -> ScoredFolds | None:
         """The folds' models and rows while they wait to be resampled. Only `fit` can set them."""
         return None
 
@@ -315,7 +314,7 @@ class PermutationImportance(ScoredExplainer, PerturbationExplainer):
     def _mean_magnitudes(self, table: Table, weights: Array) -> Array:
         return self._averages.redrawn_size(self._perturbed.encode(table), weights, 1, self._workers)
 
-    def _score(self, data: TrainingSet) -> Evidence:
+    def _score(self, data: TrainingSet) -> ScoredFolds:
         """Shuffle and score the given rows, or each fold's held-out ones."""
         seed = check_random_state(self.random_state).randint(2**31)
         scorings, may_parse = named_scorings(self.scoring), self.algorithm == "auto"
@@ -331,11 +330,11 @@ class PermutationImportance(ScoredExplainer, PerturbationExplainer):
         if data.fitted_folds is None and (self.cv is None or not needs_fit(self.estimator)):
             rows = ScoredRows(self.estimator_, data, conditionals)
             scored = _score_rows(shuffling, self.max_samples, rows, self._workers)
-            return Evidence(shuffling, [scored], 1.0)
+            return ScoredFolds(shuffling, [scored], 1.0)
         folds = self._splits_of(data) if data.fitted_folds is None else data.fitted_folds
         held_out = [(fold.split if isinstance(fold, FittedFold) else fold)[1] for fold in folds]
         work = partial(_score_fold, shuffling, self.max_samples, self.estimator, data, conditionals)
-        return Evidence(shuffling, self._each_fold(work, folds), fold_inflation(data, held_out))
+        return ScoredFolds(shuffling, self._each_fold(work, folds), fold_inflation(data, held_out))
 
 
 def _check_max_samples(max_samples: Any, n_rows: int) -> None:
@@ -379,7 +378,7 @@ def _score_rows(
     found = sample.drops(shuffling, workers)
     if len(found.variances) == len(found.drops):
         return ScoredFold(found, None)
-    return ScoredFold(found, rows.take(chosen))  # A copy, which the user's later edits miss.
+    return ScoredFold(found, rows.take(chosen))  # A copy, safe from the user's later edits.
 
 
 def _pvalues(estimates: tuple[Array, Array, Array]) -> Array:

@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
-from sklearn_xai._explainers.folds import TrainingSet
+from sklearn_xai._explainers.folds import TrainingSet, label_codes
 from sklearn_xai._explainers.permutation.conditional import Conditionals
 from sklearn_xai._explainers.permutation.drops import Drops, Scores, Shuffling, row_units
 from sklearn_xai._models.wrappers import as_model
@@ -50,8 +49,8 @@ class ScoredFold:
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """All that the standard errors are computed from."""
+class ScoredFolds:
+    """The results of all folds, from which the standard errors are computed."""
 
     shuffling: Shuffling
     folds: Sequence[ScoredFold]
@@ -125,7 +124,7 @@ def _classes(rows: ScoredRows) -> Array:
     n_rows, y = len(rows.data.table), rows.data.y
     if not len(getattr(as_model(rows.model), "classes_", ())) or np.size(y) != n_rows:
         return np.zeros(n_rows, dtype=np.intp)
-    codes = pd.factorize(np.ravel(y), use_na_sentinel=False)[0]
+    codes = label_codes(y)
     return np.argsort(np.argsort(np.bincount(codes)))[codes]
 
 

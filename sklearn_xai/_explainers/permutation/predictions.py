@@ -83,7 +83,7 @@ class Predictions:
         if self.method == "predict" or self.model.component.has_exact_sums:
             return True
         if link == Posterior() and self.own.dtype == np.float32:
-            return False  # Its distance from one keeps no digit, which the log loss would show.
+            return False  # Probabilities near 1 are rounded enough to change the log loss.
         found = self._from_outputs(self.model(probe.native))
         moves = rankdata(found, axis=0) - rankdata(response(probe.native), axis=0)
         return bool(np.abs(moves).mean() <= _MISRANKED_SHARE * len(probe))
@@ -139,7 +139,7 @@ def _link_for(method: str, classes: Array | None, model: ParsedModel, margin: Ar
 
 @dataclass(frozen=True)
 class _Rounded:
-    """Equal rows must tie, as for the AUC, whichever sums their margins came from."""
+    """A link that first rounds the margins, so that rounding errors break no ties for the AUC."""
 
     unit: float
     link: Link | None

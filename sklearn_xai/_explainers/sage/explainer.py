@@ -288,7 +288,7 @@ class SAGEImportance(ScoredExplainer):
             if is_exact or is_too_wide(background.table, len(self._groups)):
                 rows = TrainingSet(background.table, None, background.weights)
                 rng = np.random.default_rng(self._seed)
-                background = default_background(self._model, self._groups, rows, rng)
+                background = default_background(self._model, rows, rng)
         return Problem(self._model, self._groups, background, "auto", None, self._seed, n_given)
 
     @derived

@@ -21,7 +21,7 @@ def algorithm_name(model: ParsedModel) -> str:
 
 
 class AdditiveAlgorithm(Algorithm):
-    """With an empty background, trees use their covers."""
+    """Runs each component's own solver. An empty background stands for "tree_path"."""
 
     def __init__(self, problem: Problem, model: ParsedModel) -> None:
         self.name, self._model = algorithm_name(model), model

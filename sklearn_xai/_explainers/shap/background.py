@@ -3,14 +3,13 @@
 import numpy as np
 
 from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, Background
-from sklearn_xai._data.groups import FeatureGroups
 from sklearn_xai._data.matching import matched_background
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._models.fitted import FittedModel
 
 
 def default_background(
-    model: FittedModel, groups: FeatureGroups, data: TrainingSet, rng: np.random.Generator
+    model: FittedModel, data: TrainingSet, rng: np.random.Generator
 ) -> Background:
     """A large sample where rows are cheap, and else a few rows that are matched to the table."""
     size = _default_size(model, len(data.table))
@@ -19,7 +18,7 @@ def default_background(
 
 
 def _default_size(model: FittedModel, n_given: int) -> int:
-    """As many rows as cost hardly more than the smallest sample, whichever output is chosen."""
+    """The most rows that the exact solver takes at little cost, whichever output is chosen."""
     parsed = model.parsed_with_all_outputs if n_given > SAMPLED_BACKGROUND_ROWS else None
     if parsed is None or not parsed.offers("shapley_solver"):
         return SAMPLED_BACKGROUND_ROWS

@@ -16,6 +16,8 @@ from sklearn_xai._utils.types import Array
 
 @dataclass(frozen=True)
 class Problem:
+    """What `SHAPExplainer.fit` has decided, from which an algorithm is built."""
+
     model: FittedModel
     groups: FeatureGroups
     background: Background
@@ -31,6 +33,8 @@ class Problem:
 
 
 class Algorithm(ABC):
+    """One way to compute the Shapley values of a `Problem`."""
+
     name: str
     """The explainer's `algorithm_`."""
     label = "SHAP"
@@ -53,7 +57,7 @@ class Algorithm(ABC):
 
 
 class BlockAlgorithm(Algorithm):
-    """Workers share the blocks of rows, or else the coalitions of the few rows that there are."""
+    """Gives each worker a block of rows. With fewer rows than workers, they share each row."""
 
     block_rows = 1
 

@@ -27,7 +27,7 @@ class ControlledModel:
     """A model that predicts its controls too, as further columns after its outputs.
 
     `of_background` is what `model.predict` gives for the background. Surrogates take about a second
-    to train, so they are left out unless the model `may_be_imitated`.
+    to train, so the caller decides whether they are worth it.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class ControlledModel:
         model: Mixer,
         of_background: list[Array],
         strata: Strata,
-        may_be_imitated: bool,
+        may_train_surrogates: bool,
     ) -> None:
         self._problem, self._model, self._strata = problem, model, strata
         self._controls: Mixer | None = None
@@ -45,7 +45,7 @@ class ControlledModel:
         predictions, *margins = of_background
         if has_cheap_margins(model):
             self._controls = model
-        elif may_be_imitated:
+        elif may_train_surrogates:
             arguments = problem.background, predictions, problem.groups.of_column, problem.seed
             self._controls, self._network = fit_surrogates(model, *arguments)
             margins = self._controls.predict(None)[1:]
@@ -59,18 +59,15 @@ class ControlledModel:
             margins = self._controls.predict(rows, mixes)[1:] if self._controls else []
         return np.hstack([outputs, *margins])
 
-    def known_values(self, rows: Table, workers: Workers) -> Array:
+    def known_values(self, rows: Table) -> Array:
         """The controls' exact Shapley values against each stratum, (n, n_strata, p + 1, M).
 
         The last of each row's values is that of the skipped features.
         """
-        found = []
+        found, strata = [], range(len(self._strata))
         components = self._controls.components(rows) if self._controls else []
         for position, (mixer, encoded) in enumerate(components):
-            by_stratum = [
-                self._exact_values((position, stratum), mixer, encoded, workers)
-                for stratum in range(len(self._strata))
-            ]
+            by_stratum = [self._exact_values(position, each, mixer, encoded) for each in strata]
             found.append(np.stack(by_stratum, axis=1))
         n_zeros = self._network.n_outputs if self._network else 0  # See `network_errors`.
         shape = len(rows), len(self._strata), len(self._problem.groups) + 1, n_zeros
@@ -101,19 +98,18 @@ class ControlledModel:
             errors -= gains.reshape(-1, *errors.shape).sum(axis=0) / _NETWORK_DRAWS
         return errors
 
-    def _exact_values(
-        self, key: tuple[int, int], mixer: Mixer, rows: Table, workers: Workers
-    ) -> Array:
-        members, component = self._strata.members[key[1]], mixer.model.component
-        weights = self._problem.background.weights[members] / self._strata.weights[key[1]]
-        if (solver := self._solvers.get(key)) is None:
+    def _exact_values(self, position: int, stratum: int, mixer: Mixer, rows: Table) -> Array:
+        """The values of the control at `position` against one stratum, (n, p + 1, n_outputs)."""
+        members, component = self._strata.members[stratum], mixer.model.component
+        weights = self._problem.background.weights[members] / self._strata.weights[stratum]
+        if (solver := self._solvers.get((position, stratum))) is None:
             references = mixer.background.take(members).native
             solver = component.shapley_solver(mixer.group_of, references, weights)
             kept = (getattr(each, "kept_cells", 0) for each in [solver, *self._solvers.values()])
             if sum(kept) <= batch_size(1):  # Large ensembles' tables would fill the memory.
-                self._solvers[key] = solver
+                self._solvers[position, stratum] = solver
         values = np.zeros((len(rows), len(self._problem.groups), component.n_outputs))
-        solver.add_to(values, rows.native, workers)
+        solver.add_to(values, rows.native, Workers(1))
         skipped = np.zeros((len(rows), component.n_outputs))
         if SKIPPED in mixer.group_of:
             mean = weights @ mixer.model.margin(mixer.background.take(members))

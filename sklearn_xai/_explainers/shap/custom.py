@@ -95,7 +95,8 @@ class _FunctionGame(Game):
         row = row[0] if isinstance(row, np.ndarray) else row
         values = np.asarray(self._function(row, masks, self._predict, background), np.float64)
         shape = len(masks), problem.model.response.n_outputs
-        if values.shape != shape and (values.shape, 1) != (shape[:1], shape[1]):
+        is_flat = shape[1] == 1 and values.shape == (len(masks),)
+        if values.shape != shape and not is_flat:
             raise ValueError(
                 f"value_function returned shape {values.shape}, but {shape[0]} masks and "
                 f"{shape[1]} output(s) need shape {shape if shape[1] > 1 else shape[:1]}."

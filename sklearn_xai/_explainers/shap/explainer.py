@@ -14,10 +14,7 @@ from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.shap.additive import algorithm_name
 from sklearn_xai._explainers.shap.background import default_background
 from sklearn_xai._explainers.shap.base import Algorithm, Problem
-from sklearn_xai._explainers.shap.custom import (
-    ValueFunction,
-    function_algorithm,
-)
+from sklearn_xai._explainers.shap.custom import ValueFunction, function_algorithm
 from sklearn_xai._explainers.shap.marginal import (
     choose_algorithm,
     model_to_sample,
@@ -190,9 +187,8 @@ class SHAPExplainer(TabularExplainer):
         text = super().__repr__(N_CHAR_MAX)
         if getattr(self, "algorithm_", None) != "kernel":
             return text
-        return "\n# ".join(
-            [text, *textwrap.wrap(self.algorithm_reason_, 98, break_on_hyphens=False)]
-        )
+        reason = textwrap.wrap(self.algorithm_reason_, 98, break_on_hyphens=False)
+        return "\n# ".join([text, *reason])
 
     def interactions(self, X: Rows) -> Explanation:
         """Split each Shapley value into a main effect and half of each pair's interaction.
@@ -227,7 +223,9 @@ class SHAPExplainer(TabularExplainer):
                 f"or groups. {self.algorithm_reason_}"
             )
         solution = algorithm.solve(table, self._workers, pairs)
-        if algorithm is not self._algorithm:  # The main effects take up the difference.
+        if algorithm is not self._algorithm:
+            # The pairs had a smaller background. Shift the main effects, so that each feature's
+            # interactions still sum to the value that `explain` gives.
             sampled = self._algorithm.solve(table, self._workers)
             diagonal = range(len(self._groups))
             solution.values[:, diagonal, diagonal] += sampled.values - solution.values.sum(axis=2)
@@ -299,7 +297,7 @@ class SHAPExplainer(TabularExplainer):
         """Sampling draws on the whole table, up to a size beyond which more rows hardly matter."""
         model = model_to_sample(self._model, self.algorithm)
         if model is None or self.algorithm == "exact" or is_too_wide(data.table, len(self._groups)):
-            return default_background(self._model, self._groups, data, rng)
+            return default_background(self._model, data, rng)
         n_cells = sum(leaf.cells_per_row for leaf in leaves(model))
         size = large_background_size(data.table, n_cells)
         predict = self._response.predict_columns

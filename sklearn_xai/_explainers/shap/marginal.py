@@ -48,7 +48,7 @@ def on_small_background(problem: Problem) -> Algorithm:
 
 
 def _is_enumerated(problem: Problem) -> bool:
-    """On a small table, exact values are worth a few times the default budget."""
+    """Whether the budget covers all subsets. A small table gets five times the default budget."""
     n_groups, n_references = len(problem.groups), len(problem.background)
     usual = default_evaluations(n_groups) * (5 if n_references <= _SMALL_TABLE else 1)
     is_covered = (2**n_groups - 2) * n_references + 2 <= (problem.max_evals or usual)
@@ -85,15 +85,12 @@ def _row_by_row(problem: Problem, model: ParsedModel) -> SampledAlgorithm:
     has_skipped = SKIPPED in problem.groups.of_column
     empty = None if has_skipped else model.finish(model.margin(background))
     weights, group_of = problem.background.weights, problem.groups.of_column[model.sources]
-    make = partial(
-        _game, model, background, weights, group_of, len(problem.groups), empty, is_sparse
-    )
-    return SampledAlgorithm(
-        problem, make, len(weights), ends=None if has_skipped else 1, n_active=n_active
-    )
+    n_groups, ends = len(problem.groups), None if has_skipped else 1
+    make = partial(_make_game, model, background, weights, group_of, n_groups, empty, is_sparse)
+    return SampledAlgorithm(problem, make, len(weights), ends=ends, n_active=n_active)
 
 
-def _game(
+def _make_game(
     model: ParsedModel,
     background: Table,
     weights: Array,

@@ -24,7 +24,7 @@ def obstacle_and_remedy(model: FittedModel, gain: str = "exact values") -> tuple
     if name.startswith("_"):  # An adapter's name would mean nothing to the user.
         name = "the model"
     output = "margin" if response.method == "raw" else response.method
-    obstacle = _naming(name, model.obstacle or f"the {output} of {name} is not additive")
+    obstacle = _with_model_name(name, model.obstacle or f"the {output} of {name} is not additive")
     has_other_margin = getattr(response.reader, "scale", None) not in (None, response.scale)
     if has_other_margin and _has_exact_margin(model):
         return obstacle, f"response_method='raw' gives {gain} on the additive scale."
@@ -44,7 +44,7 @@ def obstacle_and_remedy(model: FittedModel, gain: str = "exact values") -> tuple
     )
 
 
-def _naming(name: str, obstacle: str) -> str:
+def _with_model_name(name: str, obstacle: str) -> str:
     """Readers call their model "it". Name it, unless the clause is about one of its steps."""
     obstacle = re.sub(r"^(in )?its (?!step)", rf"\g<1>{name}'s ", obstacle)
     return re.sub(r"^it ", f"{name} ", obstacle)

@@ -13,10 +13,11 @@ from sklearn_xai._utils.jobs import Workers
 
 
 class SampledAlgorithm(BlockAlgorithm):
-    """`make_game(rows)` has `n_references`; a coalition takes `cost` rows of the model.
+    """Enumerates all subsets of the features if the budget covers them, and else samples.
 
-    `ends` is how many coalitions a row spends on the empty and the full one. `n_active` is how
-    many groups a game usually has at most, if that is fewer than all.
+    `make_game(rows)` gives the value function of some rows, against `n_references` references.
+    Evaluating one subset takes `cost` predictions. Each row spends `ends` evaluations on the empty
+    and the full subset. For sparse rows, `n_active` is the most groups in which two usually differ.
     """
 
     def __init__(

@@ -41,16 +41,18 @@ def default_evaluations(n_groups: int) -> int:
 
 
 def is_too_wide(table: Table, n_groups: int) -> bool:
-    """Wide tables are mostly sparse, which only the algorithm for a small background exploits."""
+    """Whether to use a small background instead, whose algorithm is fast on sparse rows."""
     return n_groups > _MOST_GROUPS or (table.is_sparse and table.n_columns > _MOST_SPARSE_COLUMNS)
 
 
 class _Block(NamedTuple):
-    """Some rows, with what is cheaper to work out for many blocks at once."""
+    """The rows of one task, with what is cheaper to work out for many tasks at once."""
 
     rows: Table
     known: Array
+    """The controls' exact Shapley values."""
     codes: Array
+    """Integers that equal the `background_codes` where the cells are equal."""
     background_codes: Array
 
 
@@ -82,9 +84,10 @@ class StratifiedAlgorithm(Algorithm):
         background, groups = problem.background, problem.groups
         if problem.max_evals is not None:  # The background's size does not add to the cost.
             check_budget(len(groups), _LEAST_DRAWS, problem.max_evals - 1)
-        self._problem, self._has_start = problem, bool(SKIPPED in groups.of_column)
+        self._problem, self._has_skipped = problem, bool(SKIPPED in groups.of_column)
+        # The budget leaves out the row's own prediction, and those that check the model.
         self._budget = (problem.max_evals or default_evaluations(len(groups))) - 1 - CHECKED_ROWS
-        self._draw_cost = max(2 * len(groups) - 2 + self._has_start, 1)
+        self._draw_cost = max(2 * len(groups) - 2 + self._has_skipped, 1)
         mixer = Mixer(model, background.table, groups.of_column)
         if problem.is_rough and has_cheap_margins(mixer):
             self._budget = max(self._budget // 3, min(self._budget, _LEAST_DRAWS * self._draw_cost))
@@ -96,10 +99,13 @@ class StratifiedAlgorithm(Algorithm):
         n_strata = int(np.clip(n_draws // _LEAST_ROUNDS, 1, _MOST_STRATA))
         order = order_by_prediction(predictions)
         self._strata = Strata(order, predictions, background.weights, n_strata)
-        may_be_imitated = n_draws >= _LEAST_DRAWS_FOR_SURROGATES and not problem.is_rough
-        self._model = ControlledModel(problem, mixer, of_background, self._strata, may_be_imitated)
+        may_train_surrogates = n_draws >= _LEAST_DRAWS_FOR_SURROGATES and not problem.is_rough
+        self._model = ControlledModel(
+            problem, mixer, of_background, self._strata, may_train_surrogates
+        )
         with_controls = self._model.of_background
         self._cells_per_mix = 2 + 2 * with_controls.shape[1] + len(groups) / 8
+        # `_new_sample` makes each row's seed from its outputs, standardised by these.
         self._centres = background.weights @ with_controls
         deviations = background.weights @ np.abs(with_controls - self._centres)
         deviations += 1e-6 * np.abs(self._centres)  # Rounding alone must not change a row's seed.
@@ -111,20 +117,18 @@ class StratifiedAlgorithm(Algorithm):
     def solve(self, table: Table, workers: Workers, pairs: bool = False) -> Solution:
         size = batch_size(self._budget * self._cells_per_mix, BATCH_CELLS)
         blocks = workers.blocks(len(table), size)
-        items = self._prepare_blocks(table, blocks, Workers(1))
+        items = self._prepare_blocks(table, blocks)
         solve = self._solve_block
         parts = workers.map(solve, items, len(blocks), label=self.label, calls_model=True)
         return Solution(**gather(blocks, (part._asdict() for part in parts)))
 
-    def _prepare_blocks(
-        self, table: Table, blocks: list[slice], workers: Workers
-    ) -> Iterator[_Block]:
+    def _prepare_blocks(self, table: Table, blocks: list[slice]) -> Iterator[_Block]:
         background, n_controls = self._problem.background.table, self._model.of_background.shape[1]
         cells = blocks[0].stop * len(self._strata) * table.n_columns * n_controls
         for some in batches(len(blocks), batch_size(cells, BATCH_CELLS)):
             start, stop = blocks[some][0].start, blocks[some][-1].stop
             rows = table.take(slice(start, stop))
-            known = self._model.known_values(rows, workers)
+            known = self._model.known_values(rows)
             codes = background.stack(background.conform(rows)).all_codes()
             of_background, of_rows = np.split(codes, [len(background)])
             for block in blocks[some]:
@@ -139,7 +143,8 @@ class StratifiedAlgorithm(Algorithm):
         estimates: dict[int, Estimate] = {}
         for _ in range(_N_STAGES):
             drawn = [self._draw(sample, block) for sample in samples if sample.n_wanted]
-            if not (drawn := [draws for draws in drawn if len(draws.references)]):
+            drawn = [draws for draws in drawn if len(draws.references)]
+            if not drawn:
                 break
             self._evaluate(drawn, block.rows, of_rows)
             for sample, _, _ in drawn:
@@ -154,7 +159,7 @@ class StratifiedAlgorithm(Algorithm):
         variances += spread * (1 / n_kept - 1 / (self._problem.n_given or n_kept))
         values, errors = units[:, None, None] * values, units[:, None, None] * np.sqrt(variances)
         # The last value is that of the skipped features, which belongs in the base value.
-        base_values = self._mean + self._has_start * values[:, -1]
+        base_values = self._mean + self._has_skipped * values[:, -1]
         return Solution(values[:, :-1], base_values, predictions, errors[:, :-1])
 
     def _new_sample(self, row: int, outputs: Array) -> _Sample:
@@ -163,12 +168,14 @@ class StratifiedAlgorithm(Algorithm):
         The seed is the rounded `outputs`, which neither the row's place nor its dtypes affect. They
         include the controls', which tell apart rows with the same prediction, such as a label.
         """
+        # Adding π keeps round numbers away from the edges at which the floor changes.
         steps = 256 * (outputs - self._centres) / self._deviations + np.pi
         seed = np.floor(steps.clip(-1e9, 1e9)).astype(np.int64) % 2**32
         rng = np.random.default_rng([self._problem.seed, *seed])
         return _Sample(row, rng, self._budget, _FIRST_ROUNDS)
 
     def _rounds_lacking(self, found: Estimate, n_rounds: int) -> int:
+        """How many more rounds would reach `_TOLERANCE`, with a margin of 10%."""
         if self._problem.max_evals is not None:  # A budget that the user has set is spent in full.
             return self._budget
         ratio = found.variances.sum() / (_TOLERANCE**2 * np.sum(found.values**2) + 1e-200)
@@ -183,7 +190,7 @@ class StratifiedAlgorithm(Algorithm):
         draws, columns = np.nonzero(block.background_codes[references] != block.codes[sample.row])
         is_active = np.zeros((len(references), len(groups) + 1), dtype=bool)
         is_active[draws, groups.of_column[columns]] = True
-        orders = Orders.draw(is_active[:, :-1].copy(), self._has_start, sample.rng)
+        orders = Orders.draw(is_active[:, :-1].copy(), self._has_skipped, sample.rng)
 
         spent = np.append(0, orders.costs.reshape(-1, n_strata).sum(axis=1).cumsum())
         n_rounds = spent.searchsorted(sample.budget, "right") - 1
