@@ -73,7 +73,8 @@ class ModelComparison(Storable, BaseEstimator):
         and weighted so that rare values count. Scores use all.
     include_rows : bool, default=True
         If False, the report shows no individual's data: no single row, no dots and no rugs, and no
-        value that fewer than ten rows share. This object and its pickle still hold rows.
+        feature value that fewer than ten rows share. The classes are still named and counted.
+        This object and its pickle still hold rows.
     n_jobs : int, optional
         The number of workers.
     random_state : int, RandomState or None, default=0
@@ -222,7 +223,7 @@ class ModelComparison(Storable, BaseEstimator):
             workers=workers if len(folds) == 1 else Workers(),
         ).with_last_fits(folds[-1], workers)
         folds = with_importance_rows(folds, data, seed, evaluation.last_predictions)
-        results = workers.map(evaluation, folds, len(folds), label="Folds", calls_model=True)
+        results = workers.map(evaluation, folds, len(folds), label="Folds", trains_model=True)
         origin = provenance(self.get_params(deep=False), data, target, folds)
         self._publish(Findings.of(evaluation, folds, list(results), segments, origin))
         self.background_ = evaluation.background.table.native

@@ -115,7 +115,7 @@ class Evaluation:
     def with_last_fits(self, last: Fold, workers: Workers) -> Self:
         """Train the last fold's models first, since their predictions guide the choice of rows."""
         fit, names = partial(self._fit, last), list(self.models)
-        fits = workers.map(fit, names, len(names), label="Models", calls_model=True)
+        fits = workers.map(fit, names, len(names), label="Models", trains_model=True)
         return replace(self, last_fits=dict(zip(names, fits, strict=True)))
 
     def last_predictions(self, rows: Rows) -> Array:

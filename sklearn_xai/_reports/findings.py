@@ -11,7 +11,9 @@ import pandas as pd
 
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._reports import leads
-from sklearn_xai._reports.checks import Finding, run_checks
+from sklearn_xai._reports.checks.finding import Finding, as_frame
+from sklearn_xai._reports.checks.run import run_checks
+from sklearn_xai._reports.checks.scores import no_gain, overfitting
 from sklearn_xai._reports.dependences import Dependence, dependences
 from sklearn_xai._reports.disputes import disputed
 from sklearn_xai._reports.evaluation import Evaluation, FoldResult, Outcome
@@ -80,7 +82,7 @@ class Findings:
 
     @property
     def lead(self) -> leads.Lead | None:
-        """None if there is only one model."""
+        """The lead over the first rival, or else the second best; None if there is one model."""
         return None if self.lead_numbers is None else leads.Lead(*self.lead_numbers)
 
     def checks_with(self, labels: Mapping[str, str]) -> pd.DataFrame | None:
@@ -88,7 +90,10 @@ class Findings:
         if self.checks is None:
             return None
         pairs = zip(self.checks["message"], self.checks["feature"], strict=True)
-        messages = [text.replace("{feature}", labels.get(name, "")) for text, name in pairs]
+        messages = [
+            text if name is None else text.replace("{feature}", labels[name], 1)
+            for text, name in pairs
+        ]
         return self.checks.assign(message=pd.Series(messages, dtype=object))
 
     @classmethod
@@ -127,7 +132,7 @@ class Findings:
             dependences=dependences(evaluation, shap.mean(axis=1)),
             segment_scores=_segment_scores(named, held_out, positive),
             weakest_segments=weakest.drop(columns="positions"),
-            checks=pd.DataFrame([*checks, *score_checks], columns=Finding._fields, dtype=object),
+            checks=as_frame(checks + score_checks),
             provenance=provenance,
             n_rows=len(data.table),
             n_folds=len(folds),
@@ -184,9 +189,11 @@ def _score_fields(
     parts = [part for result in results for part in result.baseline[1:] or result.baseline]
     skills = {model: np.array([fold.skills for fold in of[model]]) for model in models}
     fitted, unseen = (pd.DataFrame({m: skills[m][:, side] for m in models}) for side in (0, 1))
+    perfect = 0 if first in scoring.negated else 1
+    rivals = [model for model, lead in behind.items() if not lead.mean > lead.margin]
     checks = [
-        *leads.no_gain(by_fold[first], pd.DataFrame(parts)[first], overlap),
-        *leads.overfitting(fitted, unseen, evaluation.target.classes is not None, overlap),
+        *no_gain(by_fold[first], pd.DataFrame(parts)[first], perfect, overlap),
+        *overfitting(fitted, unseen, evaluation.target.classes is not None, overlap),
     ]
     return {
         "scores": scores,
@@ -195,9 +202,9 @@ def _score_fields(
         "baseline_scores": pd.DataFrame([result.baseline[0] for result in results]).mean(),
         "negated": scoring.negated,
         "is_averaged": scoring.positive is None,
-        "ranking": means[first].sort_values(ascending=False, kind="stable").index.tolist(),
-        "lead_numbers": next(map(tuple, behind.values()), None),
-        "rivals": [model for model, lead in behind.items() if not lead.mean > lead.margin],
+        "ranking": leads.ranked(means[first]).index.tolist(),
+        "lead_numbers": next((tuple(behind[model]) for model in rivals or behind), None),
+        "rivals": rivals,
         "fit_times": pd.Series({m: sum(o.fit_time for o in outcomes[m]) for m in models}),
         "predict_times": pd.Series({m: sum(f.predict_time for f in of[m]) for m in models}),
     }, checks

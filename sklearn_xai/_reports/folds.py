@@ -88,6 +88,15 @@ def with_importance_rows(
     ]
 
 
+def random_halves(rows: Array, groups: Any, rng: np.random.Generator) -> tuple[Array, Array]:
+    """For each of some rows, the number of its group and of that group's half, 0 or 1.
+
+    Without `groups`, each row is a group of its own.
+    """
+    units = np.arange(len(rows)) if groups is None else pd.factorize(np.ravel(groups)[rows])[0] + 1
+    return units, (rng.permutation(units.max() + 1) % 2)[units]
+
+
 def _last_holder(tests: Iterable[Array], n_rows: int) -> Array:
     """For each row, the number of the last fold that holds it out, or -1."""
     holder = np.full(n_rows, -1)

@@ -17,7 +17,9 @@ from matplotlib.figure import Figure
 from sklearn_xai import __version__, plots
 from sklearn_xai._reports import charts, panels
 from sklearn_xai._reports.findings import MAX_CLUSTERED_COLUMNS, Findings
+from sklearn_xai._reports.leads import ranked
 from sklearn_xai._reports.scores import readable
+from sklearn_xai._reports.summary import summarize
 from sklearn_xai._results.performance import LEAST_SHARED
 from sklearn_xai.plots._style import PALETTE
 from sklearn_xai.plots._text import fit, format_amounts, format_value
@@ -33,6 +35,7 @@ def render(found: Findings, title: str, labels: Mapping[str, str], include_rows:
     sample, held_out = found.explanations[found.ranking[0]], found.held_out
     script = environment.get_template("report.js").render()
     classes = _classes(found)
+    shap = sum(found.class_importances.values()) if found.is_averaged else found.importances["shap"]
     write = partial(
         environment.get_template("report.html").render,
         found=replace(
@@ -51,7 +54,8 @@ def render(found: Findings, title: str, labels: Mapping[str, str], include_rows:
         sampled=[name for name, e in found.explanations.items() if e.standard_errors is not None],
         is_wide=len(labels) > MAX_CLUSTERED_COLUMNS,
         include_rows=include_rows,
-        checks=found.checks_with(labels),
+        shap=shap,
+        summary=summarize(found, shap, labels),
         performance={
             position: panels.performance_panel(held_out, position)
             for position in classes
@@ -95,13 +99,17 @@ def _environment(found: Findings, labels: Mapping[str, str]) -> Environment:
     def sign(scorer: str) -> int:
         return -1 if scorer.startswith("neg_") or scorer in found.negated else 1
 
+    sizes = {scorer: _size(found.scores[scorer]) for scorer in found.scores.columns[::2]}
+    environment.tests["finite"] = np.isfinite
     environment.filters.update(
+        score=lambda number, scorer: amount(sign(scorer) * number, sizes[scorer]),
+        gap=lambda number, scorer: amount(number, sizes[scorer]),
         count="{:,}".format,
         amount=amount,
         duration=_duration,
         value=format_value,
         label=labels.__getitem__,
-        short=partial(fit, width=28),
+        short=lambda text: fit(str(text), width=28),
         readable=readable,
         sign=sign,
     )
@@ -114,6 +122,18 @@ def _environment(found: Findings, labels: Mapping[str, str]) -> Environment:
         version=__version__,
     )
     return environment
+
+
+def _size(scores: pd.Series) -> float:
+    """The size of number that gets three digits when these scores are written.
+
+    It is that of the best score, or up to 100 times less if that tells it from the second best.
+    """
+    best, *others = ranked(scores.dropna()).unique().tolist() or [1.0]
+    size = 0.5 if best in (0, 1) else abs(best)
+    if best == 0 and others:
+        return abs(others[0])
+    return float(np.clip(200 * (best - others[0]), size / 100, size)) if others else size
 
 
 def _duration(seconds: float) -> str:

@@ -26,7 +26,7 @@ class Decisions(NamedTuple):
 
 
 def performance_panel(held_out: HeldOutPredictions, position: int) -> dict[str, Any] | None:
-    """One class against the rest: its curves, and each model's decisions at every threshold.
+    """One class against the rest: its curves, their areas, and each model's `Decisions`.
 
     None if the held-out rows lack the class, or have no other.
     """
@@ -40,11 +40,13 @@ def performance_panel(held_out: HeldOutPredictions, position: int) -> dict[str, 
         return Chart.of_lines(title, x_scale, y_scale, points, **options)
 
     rate = np.average(actual, weights=held_out.weights)
-    roc = {model: performance.roc_points(held_out, model)[:2] for model in models}
-    precision = {}
+    roc, precision, areas = {}, {}, {}
     for model in models:
-        recall, heights, _ = performance.precision_recall_points(held_out, model)
+        false_rates, true_rates, auc = performance.roc_points(held_out, model)
+        roc[model] = false_rates, true_rates
+        recall, heights, average_precision = performance.precision_recall_points(held_out, model)
         precision[model] = recall.repeat(2)[:-1], heights.repeat(2)[1:]
+        areas[model] = {"ROC AUC": auc, "average precision": average_precision}
     bins = {model: performance.prediction_bins(held_out, model)[:2] for model in models}
     top = max(np.max(points, initial=0.01) for points in bins.values())
 
@@ -66,7 +68,7 @@ def performance_panel(held_out: HeldOutPredictions, position: int) -> dict[str, 
             has_dots=True, guide=([0, top], [0, top]),
         ),
     ]  # fmt: skip
-    return {"charts": charts, "decisions": decisions}
+    return {"charts": charts, "areas": areas, "decisions": decisions}
 
 
 def effect_charts(

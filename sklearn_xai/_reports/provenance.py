@@ -36,6 +36,7 @@ def provenance(
         "fold_sizes": [(len(fold.train), len(fold.test)) for fold in folds],
         "seed": describe(parameters["random_state"], {}),
         "class_sizes": dict(zip(target.classes or [], map(int, sizes), strict=True)),
+        "n_targets": int(np.size(data.y)) // len(data.table),
         "is_weighted": data.weights is not None,
         "versions": versions,
         "date": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
@@ -63,7 +64,7 @@ def describe(value: Any, libraries: dict[str, None]) -> str:
         return repr(value.item() if isinstance(value, np.generic) else value)
     if inspect.isclass(value) or inspect.isroutine(value):
         return value.__name__
-    if hasattr(value, "get_params") or hasattr(value, "get_n_splits"):
+    if hasattr(value, "get_params") or hasattr(value, "get_n_splits") or kind.__name__ == "Booster":
         libraries[kind.__module__.partition(".")[0]] = None
         given = (f"{name}={describe(each, libraries)}" for name, each in _changed(value).items())
         return f"{kind.__name__}({', '.join(given)})"
@@ -79,14 +80,16 @@ def describe(value: Any, libraries: dict[str, None]) -> str:
 
 
 def _changed(estimator: Any) -> dict[str, Any]:
-    """The parameters of a model or a splitter that differ from their defaults."""
+    """The parameters of a model, a native booster or a splitter that differ from their defaults."""
     signature = inspect.signature(type(estimator)).parameters
     defaults = {name: parameter.default for name, parameter in signature.items()}
+    if type(estimator).__name__ == "Booster":  # LightGBM's keeps its parameters; XGBoost's may not.
+        return dict(getattr(estimator, "params", {}))
     if hasattr(estimator, "get_params"):
-        parameters = estimator.get_params(deep=False)
-    else:  # A repeated splitter keeps the arguments of the one that it repeats in `cvargs`.
-        given = getattr(estimator, "cvargs", {}) | vars(estimator)
-        return {name: given[name] for name in defaults if name in given}
-    return {
-        name: value for name, value in parameters.items() if repr(value) != repr(defaults.get(name))
-    }
+        given = estimator.get_params(deep=False)
+        return {
+            name: each for name, each in given.items() if repr(each) != repr(defaults.get(name))
+        }
+    # A repeated splitter keeps the arguments of the one that it repeats in `cvargs`.
+    given = getattr(estimator, "cvargs", {}) | vars(estimator)
+    return {name: given[name] for name in defaults if given.get(name) is not None}

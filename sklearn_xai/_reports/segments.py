@@ -8,6 +8,7 @@ from scipy import sparse, stats
 
 from sklearn_xai._data.table import Table
 from sklearn_xai._reports.bands import Bands, cut, promising_columns, read_column
+from sklearn_xai._reports.folds import random_halves
 from sklearn_xai._results.performance import LEAST_SHARED, times_held_out
 from sklearn_xai._results.predictions import HeldOutPredictions
 from sklearn_xai._utils.types import Array
@@ -19,6 +20,8 @@ _LEAST_MEASURED_GROUPS = 5
 _MAX_SEARCHED_ROWS = 20_000
 _MAX_SEARCHED_COLUMNS = 100
 _MAX_SHARE = 0.6
+_LEAST_RATIO = 1.15
+"""A segment that may be chance is shown only if its loss is this many times the overall one."""
 _MAX_LEVELS = 20
 _N_WEAKEST = 4
 _BEAM = 5
@@ -69,7 +72,7 @@ def weakest_segments(
     """Up to four segments, of one or two conditions, in which a model's loss is highest.
 
     They are searched for in half of the rows, or of the `groups`, and measured in the rest, so
-    that the search does not inflate their loss. Those that are no worse there are left out.
+    that the search does not inflate their loss. Those that are hardly worse there are left out.
 
     Returns a row for each, the clearly worse ones first and then by loss. It has a `Segment`'s
     fields; the `metric`'s name; the `loss` in `n_measured` rows; `low` and `high`, which cover
@@ -81,12 +84,10 @@ def weakest_segments(
     weights = np.bincount(places, held_out.weights / times_held_out(held_out))
     losses = np.bincount(places, losses) / np.bincount(places)
     overall = np.average(losses, weights=weights)
-    units = np.arange(len(rows)) if groups is None else pd.factorize(np.ravel(groups)[rows])[0] + 1
     rng = np.random.default_rng([seed, 17])
-    in_half = (rng.permutation(units.max() + 1) % 2 == 0)[units]
-    searched = np.sort(
-        rng.permutation(np.flatnonzero(in_half & (weights > 0)))[:_MAX_SEARCHED_ROWS]
-    )
+    units, halves = random_halves(rows, groups, rng)
+    searched = np.flatnonzero((halves == 0) & (weights > 0))
+    searched = np.sort(rng.permutation(searched)[:_MAX_SEARCHED_ROWS])
     is_measured = ~np.isin(units, units[searched]) & (weights > 0)
     if len(searched) < 2 * _LEAST_SEARCHED_ROWS or np.ptp(losses) <= 1e-9 * overall:
         return pd.DataFrame(columns=_COLUMNS)
@@ -115,9 +116,11 @@ def weakest_segments(
     for segment, inside in found:
         some = inside & is_measured
         loss = np.average(losses[some], weights=weights[some])
-        if loss > overall:
-            factor = _uncertainty(losses[some] / loss, weights[some], units[some], len(found))
-            low, high = loss / factor, min(loss * factor, ceiling)
+        if loss <= overall:
+            continue
+        factor = _uncertainty(losses[some] / loss, weights[some], units[some], len(found))
+        low, high = loss / factor, min(loss * factor, ceiling)
+        if low > overall or loss > _LEAST_RATIO * overall:
             records.append(
                 segment._asdict()
                 | {"metric": metric, "loss": loss, "low": low, "high": high, "overall": overall}

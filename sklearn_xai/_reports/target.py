@@ -16,6 +16,8 @@ from sklearn_xai._utils.types import Array
 
 _LEAST_SHARE = 0.01
 """Of many classes, a rarer one is not explained by default."""
+_TIME_NAME = re.compile("^t$|time|duration|tenure|surv|day|week|month|year", re.IGNORECASE)
+_EVENT_NAME = re.compile("^e$|event|cens|status|observed|dea(d|th)|died", re.IGNORECASE)
 _ELSEWHERE = "Use SHAPExplainer on each model, or PermutationImportance with a scorer of your own."
 
 
@@ -50,7 +52,14 @@ class Target:
         if n_missing := np.count_nonzero(pd.isna(y)):
             raise ValueError(f"y lacks {n_missing:,} values. Drop the rows that have no target.")
         y = y.reshape(len(y), -1)
+        if output is None and _is_time_and_event(y, data.target_names or []):
+            raise ValueError(
+                f"y has the columns {data.target_names}, which look like survival times. A "
+                f"comparison cannot allow for censoring. {_ELSEWHERE} If they are two ordinary "
+                "targets, name one as output."
+            )
         if y.shape[1] == 1 and known_classes is not None:
+            _check_labels(y[:, 0], known_classes)
             return cls.of_labels(y[:, 0], output, known_classes, data.target_name)
 
         output = 0 if output is None else output
@@ -106,6 +115,30 @@ class Target:
         probabilities = np.zeros((len(outputs), len(self.classes)), dtype=outputs.dtype)
         probabilities[:, [self.classes.index(label) for label in seen]] = outputs
         return probabilities
+
+
+def _is_time_and_event(y: Array, names: Any) -> bool:
+    """Whether two columns are named as a duration and a flag that says how it ended."""
+    return len(names) == 2 and any(
+        _TIME_NAME.search(str(names[1 - flag]))
+        and _EVENT_NAME.search(str(names[flag]))
+        and len(set(y[:, flag])) == 2
+        for flag in (0, 1)
+    )
+
+
+def _check_labels(y: Array, known: list[Any]) -> None:
+    """Refuse a column on which no classifier can be trained. Fitted ones have `known` classes."""
+    if known:
+        return
+    labels = pd.Series(pd.unique(y)).infer_objects()
+    if labels.dtype.kind == "f" and (labels % 1).any():
+        raise ValueError(
+            "The models are classifiers, but y holds continuous numbers. Compare regressors, or "
+            "cut y into classes."
+        )
+    if len(labels) < 2:
+        raise ValueError("y has only one class. Give rows of at least two.")
 
 
 def _as_numbers(column: Array) -> Array:

@@ -10,7 +10,7 @@ from sklearn.model_selection import KFold
 
 from sklearn_xai._data.validation import as_table
 from sklearn_xai._explainers.folds import TrainingSet
-from sklearn_xai._reports.checks import run_checks
+from sklearn_xai._reports.checks.run import run_checks
 from tests.support import datasets
 from tests.support.held_out import held_out_of, twice
 from tests.support.pictures import explanation_of

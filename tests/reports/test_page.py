@@ -75,7 +75,7 @@ def text_of(page):
 
 def test_the_page_opens_with_the_findings(comparison, page):
     text, scores = text_of(page), comparison.scores_.loc[MARKUP]
-    assert f"Which model {MARKUP} It has the best R², {scores['r2']:.3f}." in text
+    assert f"Which model {MARKUP} It has the best R², {scores['r2']:.3f}, where" in text
     assert f"mean absolute error is {-scores['neg_mean_absolute_error']:.3f}, against" in text
     assert "How sure A clear lead" in text and f"Why {MARKUP} It moves" in text
     assert "150 of 200 held-out rows" in text and "200 of 200 background rows" in text

@@ -68,7 +68,9 @@ def test_regressors_get_three_scores_and_a_baseline():
 def test_output_is_the_positive_class_of_every_scorer(target, label):
     scoring = {name: name for name in ("f1", "recall", "average_precision", "neg_brier_score")}
     scoring["f2"] = make_scorer(metrics.fbeta_score, beta=2)
-    scoring["own"] = make_scorer(metrics.recall_score, labels=[target[0]], average="macro", pos_label=None)
+    scoring["own"] = make_scorer(
+        metrics.recall_score, labels=[target[0]], average="macro", pos_label=None
+    )
     found = compare({"m": LogisticRegression()}, target, scoring=scoring, output=label)
     labels = cross_val_predict(LogisticRegression(), X, target, cv=CV)
     chances = cross_val_predict(LogisticRegression(), X, target, cv=CV, method="predict_proba")
@@ -92,7 +94,9 @@ def test_many_classes_are_ranked_by_their_mean_auc():
         expected = cross_val_score(LogisticRegression(), X, LEVELS, cv=CV, scoring=theirs)
         assert_allclose(found.fold_scores_[ours, "linear"], expected)
     for position, label in enumerate(["low", "mid"]):
-        named = compare(CLASSIFIERS, LEVELS, output=label, max_rows=None).importances_["shap", "tree"]
+        named = compare(CLASSIFIERS, LEVELS, output=label, max_rows=None).importances_[
+            "shap", "tree"
+        ]
         assert_allclose(found._findings.class_importances[position]["tree"], named, atol=1e-12)
 
 

@@ -10,10 +10,10 @@ import pandas as pd
 from sklearn_xai._data.table import Table
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._reports.bands import read_column
+from sklearn_xai._reports.checks.finding import LEAST_ROWS
 from sklearn_xai._results.predictions import HeldOutPredictions
 from sklearn_xai._utils.types import Array
 
-_LEAST_ROWS = 30
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(uu|gu)?id$|^id[\W_]|^unnamed: 0$|^index$)|[a-z]I[dD]$")
 _TIME_NAME = re.compile(r"time|date|epoch|year|day", re.IGNORECASE)
 _OTHER_TEXT = re.compile(r"\S+\s+\S+\s+\S|^-?\d*[.,]\d+$|^\d{1,4}[-/.]\d\d?[-/.]\d{1,4}\b")
@@ -68,7 +68,7 @@ def identifier_columns(table: Table, hashes: Array) -> dict[int, str]:
 def _identifier_evidence(column: pd.Series, name: str) -> str | None:
     n_rows, n_distinct = len(column), column.nunique()
     evidence = f"{n_distinct:,} different values in {n_rows:,} rows"
-    if n_distinct < max(_LEAST_ROWS, n_rows / 20):
+    if n_distinct < max(LEAST_ROWS, n_rows / 20):
         return None
     if _ID_NAME.search(name):
         return evidence

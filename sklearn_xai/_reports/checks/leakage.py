@@ -11,14 +11,16 @@ import numpy as np
 import pandas as pd
 
 from sklearn_xai._data.table import Table, ranks
+from sklearn_xai._explainers.permutation.metrics import OF_TWO_CLASSES
 from sklearn_xai._reports.bands import ordered_values, promising_columns, read_column
+from sklearn_xai._reports.checks.finding import LEAST_ROWS
+from sklearn_xai._reports.folds import random_halves
 from sklearn_xai._results.predictions import HeldOutPredictions
 from sklearn_xai._utils.types import Array
 
 _MAX_ROWS = 50_000
 _MAX_COLUMNS = 200
 _MAX_CLASSES = 30
-_LEAST_ROWS = 30
 _LEAST_CLASS_ROWS = 10
 _PERFECT = {"AUC": 0.998, "R²": 0.98}
 _STRONG = {"AUC": 0.975, "R²": 0.9}
@@ -33,8 +35,7 @@ def leaking_columns(
     places = np.unique(held_out.rows, return_index=True)[1]
     places = np.sort(rng.permutation(places[held_out.weights[places] > 0])[:_MAX_ROWS])
     rows, y, weights = held_out.rows[places], held_out.y[places], held_out.weights[places]
-    units = np.arange(len(rows)) if groups is None else pd.factorize(np.ravel(groups)[rows])[0] + 1
-    halves = (rng.permutation(units.max() + 1) % 2)[units]
+    units, halves = random_halves(rows, groups, rng)
     n_classes = 0 if held_out.classes is None else len(held_out.classes)
     if n_classes:  # The rarest classes are pooled.
         order = np.argsort(-np.bincount(y), kind="stable")
@@ -43,7 +44,7 @@ def leaking_columns(
     else:
         values, y = y, ranks(pd.Series(y))
         is_testable = np.ptp(y) > 0
-    if len(rows) < _LEAST_ROWS or not is_testable:
+    if len(rows) < LEAST_ROWS or not is_testable:
         return []
 
     table, metric = table.take(rows), "AUC" if n_classes else "R²"
@@ -105,12 +106,13 @@ def _held_out_auc(codes: Array, y: Array, weights: Array, halves: Array) -> floa
     for learnt, scored in (counts, counts[::-1]):
         rates = (learnt + priors) / (learnt.sum(axis=1, keepdims=True) + 1)
         totals = scored.sum(axis=1)
-        for rate, own in zip(rates.T, scored.T, strict=True):
-            steps = np.unique(rate, return_inverse=True)[1]
-            true, false = np.bincount(steps, own), np.bincount(steps, totals - own)
-            if true.any() and false.any():
-                areas.append(true @ (false.cumsum() - false / 2) / (true.sum() * false.sum()))
-                sizes.append(true.sum())
+        # Each bin counts as two weighted rows: one outside the class, and one in it.
+        sides, scores = np.arange(2).repeat(len(rates)), np.vstack([rates, rates])
+        for k, own in enumerate(scored.T):
+            if own.any() and (totals - own).any():
+                masses = np.append(totals - own, own)
+                areas.append(OF_TWO_CLASSES["roc_auc"](sides, scores[None, :, [k]], masses)[0])
+                sizes.append(own.sum())
     return float(np.average(areas, weights=sizes)) if areas else 0.5
 
 
@@ -131,10 +133,8 @@ def _giveaway(codes: Array, is_missing: Array, y: Array, units: Array) -> str | 
     ):
         counts = np.bincount(y[rows], minlength=len(sizes))
         top, n_rows = counts.argmax(), counts.sum()
-        is_pure = counts[top] >= max(0.995 * n_rows, 0.3 * sizes[top]) and sizes[top] <= 0.6 * len(
-            y
-        )
-        if is_pure and len(np.unique(units[rows])) >= _LEAST_ROWS:
+        is_pure = counts[top] >= max(0.995 * n_rows, 0.3 * sizes[top])
+        if is_pure and sizes[top] <= 0.6 * len(y) and len(np.unique(units[rows])) >= LEAST_ROWS:
             return (
                 f"{counts[top] / n_rows:.0%} of the rows where it {state} are in one class, and "
                 f"they make up {counts[top] / sizes[top]:.0%} of that class"

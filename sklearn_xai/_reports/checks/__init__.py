@@ -1,0 +1,1 @@
+"""The checks of a comparison: faults in the data or the models that its scores do not show."""
