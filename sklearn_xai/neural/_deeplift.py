@@ -34,7 +34,10 @@ class DeepLiftAverage(Average):
     @property
     def terms_per_batch(self) -> int:
         # An input goes forwards once per batch, which must stay a small part of the work.
-        return self.network.chosen_batch_size or max(self.network.batch_size, _LEAST_PAIRS)
+        size, n_terms = self.network.batch_size, len(self.weights)
+        if self.network.framework.name == "tensorflow" and size < n_terms <= 2 * size:
+            size = n_terms  # There, the fixed cost of a second batch outweighs the cache misses.
+        return self.network.chosen_batch_size or max(size, _LEAST_PAIRS)
 
     def worker(self) -> Callable[[Batch], Sums]:
         return _Worker(self)
