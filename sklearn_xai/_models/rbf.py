@@ -63,7 +63,8 @@ class KernelExpansion(Component):
             exponents = self._whole_exponents(rows[block])
             return np.exp(exponents, out=exponents) @ self.coefficients
 
-        return in_batches(sums, rows.shape[0], self._cached_rows) + self.intercept
+        size = max(self._cached_rows, 64)  # Each matrix product reads all the centres.
+        return in_batches(sums, rows.shape[0], size) + self.intercept
 
     def take_outputs(self, outputs: Array) -> "KernelExpansion":
         coefficients = np.ascontiguousarray(self.coefficients[:, outputs])
@@ -105,7 +106,7 @@ class KernelExpansion(Component):
         mean = self.centres.sum(axis=0) / max(len(self.centres), 1)
         centred = (self.centres - mean).T
         terms = 2 * centred, -np.square(centred).sum(axis=0), -np.ones(len(self.centres))
-        return mean, self.gamma * np.vstack(terms)
+        return mean, np.asfortranarray(self.gamma * np.vstack(terms))
 
     def _whole_exponents(self, rows: Rows) -> Array:
         """`_exponents` of all columns, as one matrix product unless its terms would cancel."""
