@@ -72,9 +72,8 @@ class ModelComparison(Storable, BaseEstimator):
         How many held-out rows `explanations_` has. The SHAP importances take a third as many, drawn
         and weighted so that rare values count. Scores use all.
     include_rows : bool, default=True
-        If False, the report shows no individual's data: no single row, no dots and no rugs, and no
-        feature value that fewer than ten rows share. The classes are still named and counted.
-        This object and its pickle still hold rows.
+        If False, the report shows no individual's data: no row, dot or rug, and no feature value
+        that fewer than ten rows share. It still counts the classes. This object still holds rows.
     n_jobs : int, optional
         The number of workers.
     random_state : int, RandomState or None, default=0

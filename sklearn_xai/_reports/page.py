@@ -11,18 +11,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
+from PIL import Image
 
-from sklearn_xai import __version__, plots
-from sklearn_xai._reports import charts, panels
+from sklearn_xai import plots
+from sklearn_xai._reports import panels
+from sklearn_xai._reports.environment import template_environment
 from sklearn_xai._reports.findings import MAX_CLUSTERED_COLUMNS, Findings
-from sklearn_xai._reports.leads import ranked
-from sklearn_xai._reports.scores import readable
 from sklearn_xai._reports.summary import summarize
-from sklearn_xai._results.performance import LEAST_SHARED
-from sklearn_xai.plots._style import PALETTE
-from sklearn_xai.plots._text import fit, format_amounts, format_value
 
 _WIDTH = 4.6
 _MAX_BYTES = 2_800_000
@@ -31,7 +27,7 @@ _N_REASONS = 6
 
 def render(found: Findings, title: str, labels: Mapping[str, str], include_rows: bool) -> str:
     """The page as HTML. Without `include_rows`, the template gets no row that it could show."""
-    environment = _environment(found, labels)
+    environment = template_environment(found, labels)
     sample, held_out = found.explanations[found.ranking[0]], found.held_out
     script = environment.get_template("report.js").render()
     classes = _classes(found)
@@ -70,74 +66,17 @@ def render(found: Findings, title: str, labels: Mapping[str, str], include_rows:
         for position, label in classes.items()
     }
     features = list(next(iter(effects.values())))
-    while True:  # The curves of the least important features give way if the page is too large.
-        page = write(effects=effects, features_with_curves=features)
-        size = len(page.encode())
-        if size <= _MAX_BYTES or len(features) <= 1:
+    n_for_others = len(features) if len(classes) > 1 else 0
+    while True:
+        page = write(effects=effects, features_with_curves=features, n_for_others=n_for_others)
+        share = min(_MAX_BYTES / len(page.encode()), 1)
+        if share == 1 or (len(features) <= 1 and not n_for_others):
             return page
-        features = features[: int(len(features) * min(_MAX_BYTES / size, 0.9))]
-
-
-def _environment(found: Findings, labels: Mapping[str, str]) -> Environment:
-    """Templates that escape all text, and know how to write this comparison's names and numbers."""
-    environment = Environment(
-        loader=PackageLoader(__package__, "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-
-    def amount(number: float, like: Any = None, signed: bool = False) -> str:
-        like = number if like is None else like
-        return (
-            "–"
-            if pd.isna(number)
-            else format_amounts([number], like=np.ravel(like), signed=signed)[0]
-        )
-
-    def sign(scorer: str) -> int:
-        return -1 if scorer.startswith("neg_") or scorer in found.negated else 1
-
-    sizes = {scorer: _size(found.scores[scorer]) for scorer in found.scores.columns[::2]}
-    environment.tests["finite"] = np.isfinite
-    environment.filters.update(
-        score=lambda number, scorer: amount(sign(scorer) * number, sizes[scorer]),
-        gap=lambda number, scorer: amount(number, sizes[scorer]),
-        count="{:,}".format,
-        amount=amount,
-        duration=_duration,
-        value=format_value,
-        label=labels.__getitem__,
-        short=lambda text: fit(str(text), width=28),
-        readable=readable,
-        sign=sign,
-    )
-    environment.globals.update(
-        # From the best model to the worst, each with the number of its colour.
-        models={name: found.scores.index.get_loc(name) for name in found.ranking},
-        palette=PALETTE,
-        chart_size=charts.SIZE,
-        least_shared=LEAST_SHARED,
-        version=__version__,
-    )
-    return environment
-
-
-def _size(scores: pd.Series) -> float:
-    """The size of number that gets three digits when these scores are written.
-
-    It is that of the best score, or up to 100 times less if that tells it from the second best.
-    """
-    best, *others = ranked(scores.dropna()).unique().tolist() or [1.0]
-    size = 0.5 if best in (0, 1) else abs(best)
-    if best == 0 and others:
-        return abs(others[0])
-    return float(np.clip(200 * (best - others[0]), size / 100, size)) if others else size
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:,.1f} s" if seconds >= 1 else f"{float(f'{1000 * seconds:.2g}'):g} ms"
+        # The curves of the least important features give way, those of the explained class last.
+        if n_for_others:
+            n_for_others = int(n_for_others * min(share, 0.75))
+        else:
+            features = features[: int(len(features) * min(share, 0.9))]
 
 
 def _classes(found: Findings) -> dict[int, Any]:
@@ -155,7 +94,7 @@ def _pictures(
 
     Unlike an SVG, a PNG holds no data beyond what it shows, and does not grow with the rows.
     """
-    axes, urls, dpi = {}, {}, 150 if len(results) <= 4 else 100
+    axes, urls, are_many = {}, {}, len(results) > 4
     for name, result in results.items():
         figure = Figure(figsize=size, layout="constrained")
         axes[name] = plot(result, ax=figure.subplots())
@@ -164,7 +103,12 @@ def _pictures(
         for ax in axes.values():
             ax.set(**{limit: (np.min(ends), np.max(ends))})
     for name, ax in axes.items():
-        ax.figure.savefig(file := BytesIO(), format="png", dpi=dpi, facecolor="white")
+        file, options = BytesIO(), {"dpi": 100 if are_many else 150, "facecolor": "white"}
+        if are_many:  # With a palette, a picture takes a third of the space.
+            ax.figure.savefig(draft := BytesIO(), format="tiff", **options)
+            Image.open(draft).convert("RGB").quantize(128).save(file, format="png")
+        else:
+            ax.figure.savefig(file, format="png", **options)
         urls[name] = "data:image/png;base64," + b64encode(file.getvalue()).decode()
     return urls
 

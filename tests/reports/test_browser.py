@@ -26,7 +26,7 @@ X = pd.DataFrame(rng.normal(size=(300, 8)), columns=[MARKUP, *"bcdefgh"])
 X["payment method"] = rng.integers(3, size=300)
 Y = np.array(["gone", MARKUP, "stays"])[np.digitize(X.sum(axis=1), [-1, 2])]
 MODELS = {
-    f"tree of depth {depth}": DecisionTreeClassifier(max_depth=depth, random_state=0)
+    f"DecisionTree_regularised {depth}": DecisionTreeClassifier(max_depth=depth, random_state=0)
     for depth in range(1, 11)
 }
 
@@ -39,7 +39,15 @@ HOST = """<script>onload = () => {
   const layouts = pages.map(page => ({
     width: page.documentElement.scrollWidth,
     overflowing: shown(page, "section, .card, .table, th, td")
-      .filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.textContent.slice(0, 50)),
+      .filter(each => each.scrollWidth > each.clientWidth + 1)
+      .map(each => each.textContent.slice(0, 50)),
+    brokenWords: shown(page, "thead .model").flatMap(each => [...each.childNodes]).filter(text =>
+      [...(text.data ?? "").matchAll(/\\w+/g)].some(word => {
+        const range = page.createRange();
+        range.setStart(text, word.index);
+        range.setEnd(text, word.index + word[0].length);
+        return range.getClientRects().length > 1;
+      })).map(text => text.data),
     cards: shown(page, ".card").map(card => card.offsetTop),
     images: [...page.images].map(image => image.naturalWidth),
     controls: shown(page, ".control").length,
@@ -104,6 +112,7 @@ def expected_matrix(comparison, label, threshold):
 def test_ten_models_fit_every_width(seen):
     for layout, width in zip(seen["layouts"], [*WIDTHS, 700], strict=True):
         assert layout["width"] == width and not layout["overflowing"]
+        assert not layout["brokenWords"]
         assert layout["title"] == MARKUP and not layout["injected"] and all(layout["images"])
     assert [len(set(layout["cards"])) for layout in seen["layouts"]] == [4, 2, 1, 1, 2]
 

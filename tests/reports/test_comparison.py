@@ -134,7 +134,7 @@ def test_classifiers_share_the_probability_of_one_class(output, column):
 def test_a_single_positive_row_leaves_the_spread_unknown():
     models = {name: clone(model).fit(X, y > 0) for name, model in CLASSIFIERS.items()}
     comparison = ModelComparison(models, cv="prefit", scoring="roc_auc").fit(X, y == y.max())
-    assert "Too close to call" in comparison.set_params(include_rows=False).to_html()
+    assert "Ahead, but not surely" in comparison.set_params(include_rows=False).to_html()
 
 
 def test_one_of_several_targets_is_explained():

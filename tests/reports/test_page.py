@@ -17,7 +17,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sklearn_xai import ModelComparison
 from tests.support.pictures import assert_legible
@@ -133,6 +133,16 @@ def test_the_least_important_curves_give_way_to_the_size_limit(comparison, page,
     smaller = comparison.to_html(title=MARKUP)
     assert page.count("data-feature=") == 5 and smaller.count("data-feature=") == 4
     assert "There are curves for 4 of the 5 features" in smaller
+
+
+def test_the_explained_class_keeps_its_curves_longest(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(90, 4))
+    models = {"tree": DecisionTreeClassifier(random_state=0)}
+    comparison = ModelComparison(models, cv=2, include_rows=False).fit(X, X[:, :3].argmax(axis=1))
+    limit = len(comparison.to_html().encode()) - 100
+    monkeypatch.setattr("sklearn_xai._reports.page._MAX_BYTES", limit)
+    panels = comparison.to_html().split('id="effects"')[1].split("<details data-class")[1:]
+    assert [panel.count("data-feature=") for panel in panels] == [4, 3, 3]
 
 
 def test_models_that_use_nothing_still_get_a_report(small):

@@ -21,8 +21,8 @@ def few_positives(held_out: HeldOutPredictions) -> Iterator[Finding]:
         verb, side = "is" if fewest == 1 else "are", "in" if fewest == n_positive else "outside"
         message = (
             f"Only {fewest} of the {len(counted):,} held-out rows {verb} {side} the positive "
-            "class, so a few rows decide its scores and importances. Collect more such rows "
-            "before you rely on a small difference."
+            f"class, {(held_out.classes or [])[held_out.output]}, so a few rows decide its scores "
+            "and importances. Collect more such rows before you rely on a small difference."
         )
         yield Finding("few_positives", None, None, message)
 
