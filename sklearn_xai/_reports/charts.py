@@ -41,7 +41,8 @@ class Scale(NamedTuple):
         if high - low <= 1e-9 * abs(high):
             low, high = low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10
         are_whole = bool((numbers == numbers.round()).all())
-        ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=are_whole).tick_values(low, high)
+        n_steps = 3 if max(-low, high) >= 5e4 else 5  # Long labels would run into each other.
+        ticks = MaxNLocator(n_steps, steps=[1, 2, 5, 10], integer=are_whole).tick_values(low, high)
         step = ticks[1] - ticks[0]
         decimals = max(-int(np.floor(np.log10(step) + 1e-9)), 0)
         form = f"{',' * bool(np.abs(ticks).max() >= 1e4)}.{decimals}f"

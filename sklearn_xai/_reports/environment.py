@@ -1,5 +1,6 @@
 """The filters with which the report's templates write names and numbers."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -53,7 +54,7 @@ def template_environment(found: Findings, labels: Mapping[str, str]) -> Environm
         return -1 if scorer.startswith("neg_") or scorer in found.negated else 1
 
     sizes = {scorer: _size(found.scores[scorer]) for scorer in found.scores.columns[::2]}
-    environment.tests["finite"] = np.isfinite
+    environment.tests.update(finite=math.isfinite)
     environment.filters.update(
         score=lambda number, scorer: amount(sign(scorer) * number, sizes[scorer]),
         gap=lambda number, scorer: amount(number, sizes[scorer]),
