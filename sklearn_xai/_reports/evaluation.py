@@ -43,10 +43,12 @@ MAX_CLASSES = 30
 _SHUFFLED_ROWS = 10_000
 _TRAINING_ROWS = 2000
 _USUAL_KURTOSIS = 10
-_SHAP_EVALUATIONS = 2400
+_SHAP_EVALUATIONS, _ENSEMBLE_EVALUATIONS = 2400, 1500
+"""Predictions for each explained row. Calibrated and stacked models run several for each."""
 _SAGE_EVALUATIONS, _SAGE_CELLS, _MAX_SAGE_FEATURES = 120_000, 500_000, 500
 _FEW_BACKGROUND_ROWS, _GINI_ROWS = 1000, 100
 _KEPT_ROWS = ("support_vectors_", "n_samples_fit_", "X_train_", "X_fit_")
+_INNER_MODELS = ("calibrated_classifiers_", "final_estimator_")
 _SLOWDOWN = 10
 
 Scores = dict[str, float]
@@ -107,6 +109,8 @@ class Evaluation:
     workers: Workers
     last_fits: Mapping[str, tuple[Any, float]] = field(default_factory=dict)
     """The last fold's models and their seconds of training; see `with_last_fits`."""
+    last_ginis: Mapping[str, Array | None] = field(default_factory=dict)
+    """Those models' Gini importances. One that has none is not tried in the other folds."""
 
     @property
     def rows(self) -> TrainingSet:
@@ -116,7 +120,11 @@ class Evaluation:
         """Train the last fold's models first, since their predictions guide the choice of rows."""
         fit, names = partial(self._fit, last), list(self.models)
         fits = workers.map(fit, names, len(names), label="Models", trains_model=True)
-        return replace(self, last_fits=dict(zip(names, fits, strict=True)))
+        last_fits, ginis = dict(zip(names, fits, strict=True)), {}
+        for name, (model, _) in last_fits.items():
+            with _name_in_errors(name):
+                ginis[name] = self._gini(model)
+        return replace(self, last_fits=last_fits, last_ginis=ginis)
 
     def last_predictions(self, rows: Rows) -> Array:
         """The predictions (n_rows, n_models) of the last fold's models, but for the slow ones."""
@@ -146,11 +154,14 @@ class Evaluation:
         outcomes = {}
         for name, explainer in explainers.items():
             by_class = self.by_class(explainer.explain(table.take(needed).native))
+            gini = self.last_ginis[name]
+            if gini is not None and not fold.is_last:
+                gini = self._gini(explainer.estimator_)
             outcomes[name] = Outcome(
                 fit_time=seconds[name],
                 performance=performances[name],
                 drops=self._drops(explainer, fold, performances[name].predictions[:, positive]),
-                gini=self._gini(explainer.estimator_),
+                gini=gini,
                 sage=self._sage(explainer, fold),
                 explanation=by_class[positive][plotted],
                 importances={
@@ -199,9 +210,11 @@ class Evaluation:
     def _explainer(self, model: Any, size: int | None = None) -> SHAPExplainer:
         """A SHAP explainer, with fewer evaluations and background rows for a slow model."""
         least = least_budget(self.background.table.n_columns, len(self.background)) + 2
-        budget = max(_SHAP_EVALUATIONS // min(_slowdown(model), 6), least)
+        budget = _SHAP_EVALUATIONS // min(_slowdown(model), 6)
+        if any(hasattr(unwrap(model)[1], name) for name in _INNER_MODELS):
+            budget = min(budget, _ENSEMBLE_EVALUATIONS)
         size = size or (_FEW_BACKGROUND_ROWS if _slowdown(model) > 1 else None)
-        return self.on_background(rough_shap, model, size, max_evals=budget)
+        return self.on_background(rough_shap, model, size, max_evals=max(budget, least))
 
     def _predictions(self, explainer: SHAPExplainer, rows: Rows) -> Array:
         response = response_of(explainer)
