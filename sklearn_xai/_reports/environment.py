@@ -14,8 +14,8 @@ from sklearn_xai import __version__
 from sklearn_xai._reports import charts
 from sklearn_xai._reports.findings import Findings
 from sklearn_xai._reports.leads import ranked
-from sklearn_xai._reports.scores import readable
 from sklearn_xai._results.performance import LEAST_SHARED
+from sklearn_xai._results.scores import readable
 from sklearn_xai.plots._style import PALETTE
 from sklearn_xai.plots._text import fit, format_amounts, format_value
 

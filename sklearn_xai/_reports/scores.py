@@ -1,4 +1,4 @@
-"""The scores of a comparison: the default ones, the positive class, and readable names.
+"""The scores of a comparison: the default ones, and the positive class.
 
 As in scikit-learn, a higher score is always better, so losses are negated until they are shown.
 """
@@ -34,17 +34,6 @@ from sklearn_xai._utils.types import Array, Rows
 _AREAS, _LOSSES = ("roc_auc", "average_precision"), ("neg_log_loss", "neg_brier_score")
 OF_PROBABILITIES = _AREAS + _LOSSES
 OF_REGRESSORS = ("r2", "neg_root_mean_squared_error", "neg_mean_absolute_error")
-
-_READABLE = {
-    "roc": "ROC", "auc": "AUC", "r2": "R²", "d2": "D²", "f1": "F1", "brier": "Brier",
-    "ovr": "(one against the rest)", "ovo": "(one against one)", "matthews": "Matthews",
-    "corrcoef": "correlation", "poisson": "Poisson", "jaccard": "Jaccard",
-}  # fmt: skip
-
-
-def readable(name: str) -> str:
-    """A scorer's name in words, without its sign: "mean absolute error"."""
-    return " ".join(_READABLE.get(word, word) for word in name.removeprefix("neg_").split("_"))
 
 
 def measure(name: str, y: Array, predictions: Array, weights: Array, positive: int | None) -> float:

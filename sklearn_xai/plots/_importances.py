@@ -1,5 +1,6 @@
 """Any method's importances, with their spread."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,8 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_xai._explainers.permutation.scorers import default_scoring
+from sklearn_xai._models.wrappers import as_model
 from sklearn_xai._results.explanation import Explanation
 from sklearn_xai._results.names import renamed
+from sklearn_xai._results.scores import readable
 from sklearn_xai._results.texts import TextExplanation
 from sklearn_xai._utils.types import Array
 from sklearn_xai.plots import _style as style
@@ -141,14 +145,23 @@ def _read(source: Any, scoring: str | None) -> _Scores:
 def _score_drops(source: Any, scoring: str | None) -> _Scores:
     means, spreads = source.importances_mean_, source.importances_std_
     if not isinstance(means, dict):
-        own = getattr(source, "scoring", None)
-        key = own if isinstance(own, str) else "score"
+        key = _score_name(source)
         means, spreads = {key: means}, {key: spreads}
     name = next(iter(means)) if scoring is None else scoring
     if name not in means:
         raise ValueError(f"scoring must be one of {list(means)}; got {scoring!r}.")
-    label = f"drop in {name} when shuffled"
+    change = "rise" if str(name).startswith("neg_") else "drop"
+    label = f"{change} in {readable(str(name))} when shuffled"
     return _Scores(_named(source, means[name]), label, np.asarray(spreads[name]))
+
+
+def _score_name(source: Any) -> str:
+    """The name of a permutation importance's only score, or "score" if it has none."""
+    scoring = source.scoring
+    if scoring is None:
+        with suppress(ValueError):  # A ranker has a default only together with its table.
+            scoring = default_scoring(as_model(source.estimator_))
+    return scoring if isinstance(scoring, str) else "score"
 
 
 def _named(source: Any, scores: Any) -> pd.Series:

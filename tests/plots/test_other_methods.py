@@ -93,9 +93,22 @@ def test_permutation_importances_have_error_bars_and_name_their_score():
     assert_allclose(widths(ax), means)
     spans = [segment[:, 0] for segment in ax.collections[0].get_segments()]
     assert_allclose(spans, np.column_stack([means - spreads, means + spreads]))
-    assert ax.get_xlabel() == "drop in neg_mean_absolute_error when shuffled"
+    assert ax.get_xlabel() == "rise in mean absolute error when shuffled"
     with pytest.raises(ValueError, match="scoring must be one of"):
         plots.importances(shuffled, scoring="f1")
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "scoring", "name"),
+    [
+        (LinearRegression(), Y, None, "R²"),
+        (LogisticRegression(), Y.median() < Y, None, "accuracy"),
+        (LinearRegression(), Y, lambda model, X, y: model.score(X, y), "score"),
+    ],
+)
+def test_permutation_importances_name_the_default_score(model, y, scoring, name):
+    ax = plots.importances(PermutationImportance(model, scoring=scoring).fit(X, y), ax=new_axes())
+    assert ax.get_xlabel() == f"drop in {name} when shuffled"
 
 
 def test_an_explainers_importances_name_their_scale():

@@ -7,7 +7,7 @@ import pandas as pd
 
 from sklearn_xai._reports.checks.finding import Finding
 from sklearn_xai._reports.leads import standard_error
-from sklearn_xai._reports.scores import readable
+from sklearn_xai._results.scores import readable
 
 _CLEAR = 2.8
 """The checks trust a difference of this many standard errors, as a t test of five folds does."""
