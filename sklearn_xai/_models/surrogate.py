@@ -56,7 +56,7 @@ def fit_surrogates(
     exact = exact.behind([encoder], exact.sources)
     has_sigmoid = outputs.shape[1] <= _MOST_OUTPUTS and 0 <= outputs.min() <= outputs.max() <= 1
     targets = logit(outputs.clip(1e-3, 1 - 1e-3)) if has_sigmoid else components
-    network = Network.fit(rows, targets, has_sigmoid, numbers, group_of_column)
+    network = Network.fit(rows, targets, bool(has_sigmoid), numbers, group_of_column)
     return Mixer(exact, table, group_of_column), network
 
 

@@ -12,7 +12,7 @@ from sklearn_xai._reports.findings import Findings
 _CLOSE = 0.1
 """A rival is close if it lacks at most this share of the best model's gain over the baseline."""
 _LEAST_DRIVER = 0.1
-"""A feature is named as a driver if it has this share of the leading one's importance."""
+"""A feature is named only if it has this share of the leading one's importance, or advantage."""
 
 
 class Failure(NamedTuple):
@@ -56,11 +56,10 @@ def summarize(found: Findings, shap: pd.DataFrame, labels: Mapping[str, str]) ->
     has_gain = best not in without_gain
     unsettled = [model for model in found.rivals if has_gain and gaps[model] > _CLOSE * gain]
 
-    drivers = shap[best][shap[best] > _LEAST_DRIVER * shap[best].max()].nlargest(3).index
     advantages = []
     if runner_up is not None and found.loss_gaps is not None:
         saved, errors = (found.loss_gaps[name][runner_up] for name in ("gap", "standard_error"))
-        advantages = saved[saved > 2.5 * errors].nlargest(2).index
+        advantages = _leading(saved[saved > 2.5 * errors], 2)
 
     failures, passed = [], []
     for check, (heading, sought) in CHECKS.items() if checks is not None else ():
@@ -76,11 +75,16 @@ def summarize(found: Findings, shap: pd.DataFrame, labels: Mapping[str, str]) ->
         unsettled=unsettled,
         has_gain=has_gain,
         usual_class=_usual_class(found),
-        drivers=[labels[name] for name in drivers],
+        drivers=[labels[name] for name in _leading(shap[best], 3)],
         advantages=[labels[name] for name in advantages],
         failures=failures,
         passed=passed,
     )
+
+
+def _leading(amounts: pd.Series, count: int) -> list[Any]:
+    """The features with the largest amounts, without those that are trivial beside the first."""
+    return amounts[amounts > _LEAST_DRIVER * amounts.max()].nlargest(count).index.tolist()
 
 
 def _usual_class(found: Findings) -> list[Any]:

@@ -132,8 +132,8 @@ def confusion_counts(
     scores = held_out.predictions[model]
     actual, predicted, size = held_out.y, scores.argmax(axis=1), scores.shape[1]
     if threshold is not None:
-        actual, predicted = actual_values(held_out), scores[:, held_out.output] >= threshold
-        size = 2
+        actual, size = actual_values(held_out), 2
+        predicted = (scores[:, held_out.output] >= threshold).astype(np.intp)
     cells = actual.astype(np.intp) * size + predicted
     weights = held_out.weights / times_held_out(held_out)
     return np.bincount(cells, weights, size * size).reshape(size, size)

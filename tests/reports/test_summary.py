@@ -46,6 +46,14 @@ def test_the_lead_that_is_shown_is_the_one_that_is_in_doubt():
     assert found._findings.rivals == ["far"] and "ahead of far, give or take" in text_of(found)
 
 
+def test_a_certain_but_trivial_advantage_is_not_named():
+    weights = {"all": [2, 0.02, 0], "worse": [1, 0, 0]}
+    models = {name: LinearRegression().fit(X, X @ each) for name, each in weights.items()}
+    found = compare(models, X.assign(b=X.a), X.a * 2.02, cv="prefit")
+    gap, error = (found.loss_gaps_[name, "worse"]["b"] for name in ("gap", "standard_error"))
+    assert gap > 2.5 * error and "all gets more out of a than" in text_of(found)
+
+
 def test_scores_that_differ_by_rounding_tie():
     by_fold = pd.DataFrame({"first": [1 - 6e-16] * 5, "second": [1.0] * 5})
     [(name, lead)] = leads(by_fold, by_fold.mean(), 0.25).items()

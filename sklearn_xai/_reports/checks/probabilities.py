@@ -64,4 +64,4 @@ def _calibration_error(held_out: HeldOutPredictions, model: str) -> tuple[float,
     if not (is_clear and bins.shares @ np.sqrt(np.maximum(gaps**2 - variances, 0)) > tolerance):
         return 0, 0, 0
     worst = np.argmax(bins.shares * gaps)
-    return bins.shares @ gaps, bins.predicted[worst], bins.actual[worst]
+    return float(bins.shares @ gaps), bins.predicted[worst], bins.actual[worst]
