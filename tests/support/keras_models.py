@@ -1,7 +1,11 @@
 """Small Keras models with fixed weights, which are the same on every backend."""
 
-import keras
 import numpy as np
+import pytest
+
+pytest.importorskip("keras")
+
+import keras
 from keras import layers, ops
 
 IMAGE, SEQUENCE, N_TOKENS = (10, 10, 3), (5, 4), 6
