@@ -108,7 +108,7 @@ def are_texts(X: Any) -> bool:
 
 def refuse_texts(X: Any) -> None:
     """Point from an estimator of tables to the explainers of texts."""
-    if isinstance(X, str) or are_texts(X):
+    if are_texts(X):
         raise ValueError(
             "Expected a 2D table of rows and columns, but X holds texts. To explain a model of "
             "texts by its words, use sklearn_xai.text.TextSHAPExplainer or TextLIMEExplainer. If "

@@ -19,6 +19,7 @@ from sklearn_xai._utils.types import Array, Rows
 
 _REMEDIES = {
     "dict": "Pass pandas.DataFrame(X), or pandas.DataFrame([X]) for one row.",
+    "str": "Pass the rows that you have read from the file. For a text, see sklearn_xai.text.",
     "DataLoader": "Join the inputs of some batches: torch.cat([batch[0] for batch in X]).",
     "DataFrameGroupBy": "Pass the whole frame, or one group: X.get_group(key).",
 }
