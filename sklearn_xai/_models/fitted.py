@@ -193,7 +193,10 @@ class FittedModel:
         size = max(np.abs(expected).max(), float(self.response.scale == "probability"))
         size = max(self.memory.setdefault("size", size), size)
         error = np.abs(parsed(rows.native) - expected).max()
-        if error <= size * parsed.rounding_gain * (3e-5 if is_single else 1e-8) + 1e-300:
+        size *= parsed.rounding_gain
+        if error <= size * 1e-8 + 1e-300:
+            return None
+        if error <= size * 3e-5 and (is_single or _may_round_to_float32(parsed, rows)):
             return None
         return f"its parsed model differs from its own predictions by up to {error:.3g}"
 
@@ -271,6 +274,16 @@ def are_close(found: Array, expected: Array, others: Array | None = None) -> boo
 def _fits_float32(values: Array) -> bool:
     """Whether the values have no more digits than a model in single precision would give."""
     return bool((as_float32(values) == values / safe_unit(values)).all())
+
+
+def _may_round_to_float32(parsed: ParsedModel, rows: Table) -> bool:
+    """Whether the model may compute in float32 because these rows are, whatever dtype it returns.
+
+    Trees only compare the rows with thresholds, so the rows' dtype does not round their sums.
+    """
+    dtypes = (getattr(dtype, "numpy_dtype", dtype) for dtype in rows.dtypes)
+    has_float32 = any(isinstance(dtype, np.dtype) and dtype == np.float32 for dtype in dtypes)
+    return has_float32 and not parsed.component.offers("tree_path_solver")
 
 
 def _are_same_rows(both: Rows, rows: Rows) -> bool:
