@@ -15,6 +15,7 @@ from sklearn_xai._surrogate.moments import (
     add_moments,
     shift_and_scale,
 )
+from sklearn_xai._utils.scaling import safe_unit
 from sklearn_xai._utils.simd import WIDE, aligned_zeros, padded
 from sklearn_xai._utils.types import Array
 
@@ -49,6 +50,12 @@ def fit_surrogate(
     A constant feature gets the weight 0. With `max_features`, forward selection picks that many
     for each output; the standard errors take the choice as given. Column-major input is fastest.
     """
+    if (unit := safe_unit(targets)) != 1:  # The fit squares the targets.
+        weights, intercept, errors, fidelity = fit_surrogate(
+            design, sample_weights, targets / unit, max_features, with_errors=with_errors
+        )
+        errors = None if errors is None else unit * errors
+        return Surrogate(unit * weights, unit * intercept, errors, fidelity)
     n_features, n_outputs = design.shape[1], targets.shape[1]
     if max_features is None or n_features < _FEATURES_PER_PASS * (max_features + 2) * n_outputs:
         return _fit(design, sample_weights, targets, max_features, with_errors)
@@ -99,6 +106,8 @@ def _fit(
 
 def weighted_r2(targets: Array, fitted: Array, sample_weights: Array) -> Array:
     """How well `fitted` (n, K) follows `targets`, for each output."""
+    if (unit := safe_unit(targets)) != 1:
+        targets, fitted = targets / unit, fitted / unit
     shares = sample_weights / sample_weights.sum()
     mean = shares @ targets
     left, spread = (shares @ np.square(targets - other) for other in (fitted, mean))

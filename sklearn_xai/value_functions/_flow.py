@@ -15,6 +15,7 @@ from sklearn_xai._models.wrappers import as_model
 from sklearn_xai._results.flow import FlowExplanation
 from sklearn_xai._utils.batches import TASK_CELLS, batch_size, batches
 from sklearn_xai._utils.lazy import derived
+from sklearn_xai._utils.scaling import safe_unit
 from sklearn_xai._utils.types import Array
 from sklearn_xai.value_functions._cells import Cells
 from sklearn_xai.value_functions._graph import Graph, Mechanism, as_plain_data, fit_mechanisms
@@ -246,5 +247,7 @@ def _credit(
     means = np.tensordot(background.weights, credit.mean(axis=2), (0, 1))
     if not n_orders:
         return means[None]
-    spread = ((credit[:, :, ::2] + credit[:, :, 1::2]) / 2).var(axis=2, ddof=1) / (n_orders / 2)
-    return np.array([means, np.sqrt(np.tensordot(background.weights**2, spread, (0, 1)))])
+    of_pairs = (credit[:, :, ::2] + credit[:, :, 1::2]) / 2
+    unit = safe_unit(of_pairs)  # The variance squares the credit.
+    spread = (of_pairs / unit).var(axis=2, ddof=1) / (n_orders / 2)
+    return np.array([means, unit * np.sqrt(np.tensordot(background.weights**2, spread, (0, 1)))])

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from sklearn.tree import DecisionTreeRegressor
 
-from sklearn_xai import SHAPExplainer
+from sklearn_xai import LIMEExplainer, SHAPExplainer, ShapleyFlow
 from sklearn_xai._shapley.masks import Coalitions
 from sklearn_xai.value_functions import Conditional
 
@@ -30,6 +31,35 @@ def test_tiny_and_huge_outputs_of_a_table(design):
     def explain(factor):
         explainer = SHAPExplainer(lambda rows: factor * model(rows), **DESIGNS[design])
         found = explainer.fit(X).explain(X[:2])
+        return np.array([found.values, found.standard_errors]) / factor
+
+    expected = explain(1)
+    assert expected[1].mean() > 1e-5  # The values are sampled.
+    for factor in FACTORS:
+        np.testing.assert_allclose(explain(factor), expected, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("max_features", [None, 3])
+@pytest.mark.parametrize("algorithm", ["sampling", "exact"])
+def test_lime_of_tiny_and_huge_outputs(algorithm, max_features):
+    def explain(factor):
+        tree = DecisionTreeRegressor(max_depth=6, random_state=0).fit(X, model(X))
+        tree.tree_.value[:] *= factor
+        lime = LIMEExplainer(tree, n_samples=300, max_features=max_features, algorithm=algorithm)
+        found = lime.fit(X).explain(X[:2])
+        errors = 0 * found.values if algorithm == "exact" else found.standard_errors
+        scaled = np.column_stack([found.values, errors, found.base_values]) / factor
+        return np.column_stack([scaled, found.fidelity])
+
+    expected = explain(1)
+    for factor in FACTORS:
+        np.testing.assert_allclose(explain(factor), expected, rtol=1e-6, atol=1e-9)
+
+
+def test_shapley_flow_of_tiny_and_huge_outputs():
+    def explain(factor):
+        flow = ShapleyFlow(lambda rows: factor * model(rows), [(0, 1), (1, 2)])
+        found = flow.fit(X).explain(X[:2])
         return np.array([found.values, found.standard_errors]) / factor
 
     expected = explain(1)

@@ -10,6 +10,7 @@ from scipy import special
 from sklearn_xai._data.table import Table
 from sklearn_xai._models.parsed import ParsedModel
 from sklearn_xai._surrogate.distribution import Distribution
+from sklearn_xai._utils.scaling import safe_unit
 from sklearn_xai._utils.types import Array
 
 _MARGIN = 1e-12  # Keeps θ off 0 and 1, where a slope would be 0 / 0.
@@ -46,7 +47,7 @@ class ExactWeights:
         theta = theta.T[:, :, None]
         if max_features is not None:
             # Independent features explain separate parts of the variance, so this is optimal.
-            explained = np.square(weights) * theta * (1 - theta)
+            explained = np.square(weights / safe_unit(weights)) * theta * (1 - theta)
             dropped = np.argsort(-explained, axis=1, kind="stable")[:, max_features:]
             np.put_along_axis(weights, dropped, 0.0, axis=1)
         return weights, means - (theta * weights).sum(axis=1)
