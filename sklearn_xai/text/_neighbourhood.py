@@ -14,6 +14,7 @@ from scipy.special import comb
 from sklearn_xai._surrogate.fit import fit_surrogate, weighted_r2
 from sklearn_xai._surrogate.masks import Neighbourhood, all_masks, proximity
 from sklearn_xai._utils.batches import batches
+from sklearn_xai._utils.scaling import safe_unit
 from sklearn_xai._utils.types import Array
 from sklearn_xai.text._model import MaskedText
 from sklearn_xai.text._regression import steadied
@@ -47,7 +48,9 @@ def fit_text_surrogate(
     predictions = text.predict([masks])
     if max_features is not None and max_features < n_tokens:
         return design.solve(predictions)
-    return _with_control_variates(design, predictions, chances)
+    unit = safe_unit(predictions)
+    fields = _with_control_variates(design, predictions / unit, chances)
+    return {name: field if name == "fidelity" else unit * field for name, field in fields.items()}
 
 
 def _size_chances(n_tokens: int, kernel_width: float) -> Array:
@@ -169,11 +172,13 @@ def _from_single_changes(
         changed = text.predict(_flipped(bases, base_of, text.batch_size))
         signs = np.where(bases[base_of, tokens], -1, 1)[:, None]
         effects.append(signs * (changed - text.predict([bases])[base_of]))
-    weights = np.mean(effects, axis=0)
-    variances = steadied(np.var(effects, axis=0, ddof=1) / n_rounds, weights, n_rounds - 1)
+    unit = safe_unit(*effects)  # Variances square the effects.
+    scaled = np.array(effects) / unit
+    weights = scaled.mean(axis=0)
+    variances = steadied(scaled.var(axis=0, ddof=1) / n_rounds, weights, n_rounds - 1)
 
     masks = _draw_masks(chances, n_rounds * _BASES_PER_ROUND, rng)
-    targets, evenly = text.predict([masks]), np.ones(len(masks))
+    targets, evenly = text.predict([masks]) / unit, np.ones(len(masks))
     shift = fit_surrogate(masks.sum(axis=1)[:, None] * 1.0, evenly, targets - masks @ weights)
     weights, variances = weights + shift.weights, variances + np.square(shift.standard_errors)  # type: ignore[arg-type]
     if max_features is not None:  # So many tokens are nearly uncorrelated, and the largest win.
@@ -181,9 +186,9 @@ def _from_single_changes(
         weights, variances = weights * is_kept, variances * is_kept
     intercept = np.mean(targets - masks @ weights, axis=0)
     return {
-        "values": weights,
-        "standard_errors": np.sqrt(variances),
-        "base_values": intercept,
+        "values": unit * weights,
+        "standard_errors": unit * np.sqrt(variances),
+        "base_values": unit * intercept,
         "fidelity": weighted_r2(targets, intercept + masks @ weights, evenly),
     }
 

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn_xai._data.validation import check_count
 from sklearn_xai._shapley.masks import Coalitions
 from sklearn_xai._shapley.plan import least_budget
+from sklearn_xai._utils.scaling import safe_unit
 from sklearn_xai._utils.types import Array
 from sklearn_xai.text._base import TextExplainer
 from sklearn_xai.text._model import MaskedText
@@ -133,14 +134,16 @@ class TextSHAPExplainer(TextExplainer):
         if n_tokens <= _MOST_REGRESSED and budget // 2 >= least_pairs(n_tokens):
             halves = draw_halves(n_tokens, budget // 2, self._seed)
             shown, hidden = np.split(text.predict([np.vstack([halves, ~halves])]), 2)
-            values, errors = regress(halves, (shown - hidden) / 2, full - empty)
+            unit = safe_unit(shown, hidden, text.ends)
+            values, errors = regress(halves, (shown - hidden) / (2 * unit), (full - empty) / unit)
         else:
             rng, n_pairs = np.random.default_rng(self._seed), budget // least_budget(n_tokens, 1)
             ranks = rng.permuted(np.tile(np.arange(n_tokens), (n_pairs, 1)), axis=1)
             ranks = np.vstack([ranks, n_tokens - 1 - ranks])
             outputs = text.predict(order_masks(ranks, text.batch_size))
-            values, errors = from_orders(ranks, outputs, text.ends)
-        return {"values": values, "standard_errors": errors, "base_values": empty}
+            unit = safe_unit(outputs, text.ends)
+            values, errors = from_orders(ranks, outputs / unit, text.ends / unit)
+        return {"values": unit * values, "standard_errors": unit * errors, "base_values": empty}
 
     def _budget(self, n_tokens: int) -> int:
         """How many masks a text gets, beside the two that show all of it and none."""

@@ -6,6 +6,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_xai import LIMEExplainer, SHAPExplainer, ShapleyFlow
 from sklearn_xai._shapley.masks import Coalitions
+from sklearn_xai.text import TextLIMEExplainer, TextSHAPExplainer
 from sklearn_xai.value_functions import Conditional
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -75,6 +76,24 @@ def test_tiny_and_huge_outputs_of_an_image_or_a_text(factor):
     found = coalitions.solve(factor * predictions)
     for name, expected in coalitions.solve(predictions).items():
         np.testing.assert_allclose(found[name] / factor, expected, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("n_words", [40, 1001])
+@pytest.mark.parametrize("kind", [TextLIMEExplainer, TextSHAPExplainer])
+def test_tiny_and_huge_outputs_of_a_long_text(kind, n_words):
+    texts = [" ".join("abc"[j % 3] * (1 + j % 5) for j in range(n_words))]
+
+    def explain(factor):
+        def score(texts):
+            return [factor * np.sin(text.count("a") / 7 + len(text) / 50) for text in texts]
+
+        found = kind(score).fit(texts).explain(texts)
+        return np.array([found.values[0], found.standard_errors[0]]) / factor
+
+    expected = explain(1)
+    assert expected[1].mean() > 1e-5  # The values are sampled.
+    for factor in FACTORS[::2]:
+        np.testing.assert_allclose(explain(factor), expected, rtol=1e-6, atol=1e-9)
 
 
 def test_outputs_that_are_tiny_only_in_the_row_and_the_background():
