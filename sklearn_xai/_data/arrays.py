@@ -14,6 +14,7 @@ from sklearn_xai._utils.compile import kernel
 from sklearn_xai._utils.types import Array
 
 _FEW_CELLS = 2**14
+"""Up to this many cells, NumPy is fast enough, and no kernel has to be compiled."""
 
 
 @kernel

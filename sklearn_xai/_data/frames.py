@@ -123,7 +123,7 @@ class PandasTable(FrameTable):
         if len(cast) > 2:
             columns = [cast.get(position, old) for position, old in enumerate(self._series)]
             return self._from_series(columns, self.index)
-        frame = self.native.copy(deep=False)  # A grid need not take a wide frame apart.
+        frame = self.native.copy(deep=False)  # Much faster than rebuilding a wide frame.
         for position, cells in cast.items():
             frame.isetitem(position, cells.set_axis(self.index))
         return type(self)(frame)

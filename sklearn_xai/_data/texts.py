@@ -15,7 +15,7 @@ from sklearn_xai._utils.types import Array, Rows
 
 @dataclass(frozen=True, eq=False)
 class TextList:
-    """Texts without other columns. It has as much of a `Table` as folds and responses need."""
+    """Texts without other columns. It has the methods of `Table` that folds and predicting need."""
 
     cells: Array
     container: str
@@ -107,7 +107,7 @@ def are_texts(X: Any) -> bool:
 
 
 def refuse_texts(X: Any) -> None:
-    """Point from an estimator of tables to the explainers of texts."""
+    """Raise an error that names the text explainers, if X holds texts and not a table."""
     if are_texts(X):
         raise ValueError(
             "Expected a 2D table of rows and columns, but X holds texts. To explain a model of "
@@ -137,7 +137,7 @@ def _as_text_list(X: Any) -> TextList:
 
 
 def _with_column(table: Table, position: int, strings: list[str]) -> Table:
-    """A table with other texts. Categories and fixed widths could not hold them, so they go."""
+    """Replace a table's texts. A categorical or fixed-width dtype is widened to hold them."""
     rows = table.native
     if isinstance(rows, np.ndarray):
         rows = rows.astype(object)

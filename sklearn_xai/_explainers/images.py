@@ -148,7 +148,7 @@ class ImageExplainer(TransformerMixin, ModelProxy, ABC):
     def _load_network(self, X: Any, sample: Array, y: Any) -> None:
         """Set `estimator_`, `_scale` and the fields of `_network`."""
         self.estimator_ = unwrap_frozen(self.estimator)
-        network = Network.tried(self.estimator_, X, sample, self.response_method)
+        network = Network.probed(self.estimator_, X, sample, self.response_method)
         if network.n_columns == 1 and self._has_two_classes(network, y, sample.ndim > 2):
             network = replace(network, is_binary=True, n_columns=2)
         self._scale = network.scale

@@ -75,7 +75,7 @@ class Averages:
     def dependences(self, rows: Table, workers: Workers) -> Iterator[Array]:
         """`dependence` for each group in turn."""
         groups, label = range(len(self.groups)), "Partial dependence"
-        if self._has_means:  # The first group sums up the background for all.
+        if self._has_means:  # The first group summarises the background, and the rest reuse that.
             by_member = self._by_member(rows)
             return workers.map_outer(
                 self._summed_dependence, by_member, groups, label=label, n_large=1

@@ -27,9 +27,10 @@ _LINK_SCALES = {
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Calling it gives a tensor (n, n_columns), and needs `in_evaluation_mode`.
+    """A PyTorch or TensorFlow model, with what is known about its inputs and outputs.
 
-    `predict` enters that mode itself. All fields but `framework` are plain data.
+    Calling it gives a tensor (n, n_columns), and needs `in_evaluation_mode`. `predict` enters that
+    mode itself. All fields but `framework` are plain data.
     """
 
     framework: Framework
@@ -49,13 +50,13 @@ class Network:
 
     @classmethod
     def of(cls, model: Any, library: str = "torch", like: Any = None, **fields: Any) -> Self:
-        """The model as it is, or with the `stored_fields` of a network that was tried."""
+        """Wrap a model without running it. `fields` may be the `stored_fields` of a probed one."""
         # torch.compile wraps a module in code that hides its layers and operations.
         return cls(_framework(library, uncompiled(model), like), **fields)
 
     @classmethod
-    def tried(cls, model: Any, X: Any, sample: Array, response_method: str) -> Self:
-        """Find out which tensors the model takes, and learn its scale and size."""
+    def probed(cls, model: Any, X: Any, sample: Array, response_method: str) -> Self:
+        """Run the model on two inputs, to learn which tensors it takes, and its scale and size."""
         check_option(
             "response_method", response_method, ["auto", "raw", "predict", "predict_proba"]
         )
@@ -71,7 +72,7 @@ class Network:
                     errors.append(error)
                 else:
                     return network._measured(pair, output, watcher, response_method)
-        # A model that got as far as its output was given the right kind of tensor.
+        # Prefer an error about the output, which has no note: that try had the right input type.
         raise next((error for error in errors if not hasattr(error, "__notes__")), errors[0])
 
     def _measured(self, pair: Array, output: Tensor, watcher: "_Watcher", method: str) -> Self:
@@ -137,7 +138,7 @@ class Network:
 
     @property
     def batch_size(self) -> int:
-        """Keeps a layer's output in the processor's cache, or an accelerator busy."""
+        """A size that keeps a layer's output in the processor's cache, or an accelerator busy."""
         if self.chosen_batch_size:
             return int(self.chosen_batch_size)
         if self.framework.is_on_cpu:
@@ -185,7 +186,7 @@ class Network:
         if not n_rows:
             raise ValueError("X has 0 sample(s), but a prediction needs at least one.")
         self.check_values(values)
-        # A model that was not tried is taken to have activations 8 times the size of its input.
+        # A model that was not probed is taken to have activations 8 times the size of its input.
         size = (self if self.n_columns else replace(self, largest=8 * prod(shape))).batch_size
         try:
             with self.in_evaluation_mode():
@@ -193,7 +194,7 @@ class Network:
         except RuntimeError:
             if self.n_columns or self.takes_integers or not _are_whole(values):
                 raise
-            with suppress(RuntimeError):  # Nor is it known whether it takes token ids.
+            with suppress(RuntimeError):  # A model that was not probed may take token ids.
                 return replace(self, takes_integers=True).predict(values)
             raise
         return self.framework.to_numpy(self.framework.concatenate(parts, 0))
@@ -213,9 +214,9 @@ class Network:
             )
 
     def _repeats(self, pair: Array, expected: Array) -> bool:
-        """Whether the model's own output for an input is the same in other company and place."""
+        """Whether an input gets the same output in another batch, and at another position."""
         are_twins = np.array_equal(*pair)
-        other = _made_up(pair[0], self.has_embedding) if are_twins else pair[0]
+        other = _other_input(pair[0], self.has_embedding) if are_twins else pair[0]
         with self.in_evaluation_mode():
             output = self.framework.to_numpy(self._forward(self.tensor(np.stack([pair[0], other]))))
         again = np.stack([output[0], expected[1]]) if are_twins else output
@@ -277,8 +278,8 @@ def _are_whole(values: Any) -> bool:
     return cells.dtype.kind in "biu" or (cells.dtype.kind == "f" and not (cells % 1).any())
 
 
-def _made_up(real: Array, may_hold_codes: bool) -> Array:
-    """Another input. Codes keep their whole parts, which the model may look up."""
+def _other_input(real: Array, may_hold_codes: bool) -> Array:
+    """An input that differs from `real`. Codes keep their whole parts, to stay valid indices."""
     return real + np.copysign(0.25, real) if real.ndim == 1 or may_hold_codes else (real + 0.5) / 2
 
 

@@ -38,7 +38,7 @@ from sklearn_xai._utils.types import Array, Rows
 from sklearn_xai.exceptions import UnsupportedModelError
 
 _MAX_SQUARED_NORM = 300
-"""In units of 1 / gamma. Up to this, expanding a squared distance keeps 13 digits of the kernel."""
+"""Up to this gamma (|x|² + |c|²), writing |x - c|² as |x|² - 2 x·c + |c|² keeps 13 digits."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,11 @@ class KernelExpansion(Component):
 
     @cached_property
     def _expanded(self) -> tuple[Array, Array]:
-        """The centres' mean, and a column (2 gamma c, -gamma |c|², -gamma) for each c from it."""
+        """The centres' mean, and a matrix that turns a row's (x, 1, |x|²) into its exponents.
+
+        Rows x and centres c are measured from that mean. Each c has the column
+        (2 gamma c, -gamma |c|², -gamma).
+        """
         mean = self.centres.sum(axis=0) / max(len(self.centres), 1)
         centred = (self.centres - mean).T
         terms = 2 * centred, -np.square(centred).sum(axis=0), -np.ones(len(self.centres))

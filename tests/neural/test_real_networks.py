@@ -98,9 +98,9 @@ def test_codes_with_another_use_and_fractions_are_refused(kind):
 def test_several_inputs_are_refused_by_name(kind):
     with pytest.raises(TypeError, match=r"several inputs, \['input1', 'input2'\].*lambda x"):
         kind(nn.Bilinear(2, 3, 1)).fit([noise(4, 2), noise(4, 3)])
-    with pytest.raises(TypeError, match="several inputs cannot be passed apart"):
+    with pytest.raises(TypeError, match="several inputs cannot be passed separately"):
         kind(nn.Flatten()).fit({"ids": IDS, "mask": IDS > 0})
-    with pytest.raises(ValueError, match="Several inputs cannot be passed apart"):
+    with pytest.raises(ValueError, match="Several inputs cannot be passed separately"):
         kind(nn.Flatten()).fit((noise(4, 2), noise(4, 3)))
 
 

@@ -49,7 +49,7 @@ class Call(ABC):
 
     @abstractmethod
     def jump(self, result: Any) -> str | None:
-        """What to call the operation, if its result may move in a way that no gradient shows."""
+        """The operation's name if it may jump where no gradient shows it, as rounding does."""
 
     @property
     @abstractmethod
@@ -73,7 +73,7 @@ class Recording(AbstractContextManager["Recording"]):
 
     @abstractmethod
     def watch(self, tensor: Tensor) -> Tensor:
-        """The tensor to go on with, as a point to differentiate at."""
+        """Start recording from a tensor. Later operations must use the one that is returned."""
 
     @abstractmethod
     def backward(self, output: Tensor, seed: Tensor, sources: Sequence[Tensor]) -> list[Tensor]:
@@ -164,7 +164,7 @@ class Framework(ABC):
         """The values as float64."""
 
     def to_numpy(self, tensor: Tensor) -> Array:
-        """What a model or its gradient gave, as float64 and checked to be finite."""
+        """Convert an output or a gradient to float64, and refuse it unless it is finite."""
         array = self.as_array(tensor)
         if not np.isfinite(array.sum()):
             raise ValueError(
@@ -179,7 +179,7 @@ class Framework(ABC):
 
     @abstractmethod
     def finite(self, tensor: Tensor, fill: float) -> Tensor:
-        """With `fill` in place of NaN and infinity. It may overwrite `tensor`."""
+        """Replace NaN and infinity by `fill`. This may overwrite `tensor`."""
 
     @abstractmethod
     def repeat(self, tensor: Tensor, axis: int, n_parts: int, like: Tensor) -> Tensor:
@@ -191,4 +191,4 @@ class Framework(ABC):
 
     @abstractmethod
     def scatter(self, values: Tensor, positions: Tensor | Array, size: int) -> Tensor:
-        """A last axis of `size` cells, with the sums of the values that `positions` sends there."""
+        """Add up the values at their `positions` in a new last axis of `size` cells."""

@@ -1,4 +1,4 @@
-"""Finding a network's framework and its layers, also where a function stands around it."""
+"""Finding a network's framework and its layers, also if it is wrapped in a function."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -70,14 +70,14 @@ def check_one_input(model: Any, X: Any) -> None:
     if isinstance(X, Mapping):
         raise TypeError(
             f"X is a {type(X).__name__} of the inputs {list(X)}, but several inputs cannot be "
-            f"passed apart. {_JOIN_THEM.format(example)}"
+            f"passed separately. {_JOIN_THEM.format(example)}"
         )
     if isinstance(X, list | tuple):
         shapes = [tuple(getattr(part, "shape", ())) for part in X]
         if len(set(shapes)) > 1 and len(X) <= 4 and len({shape[:1] for shape in shapes}) == 1:
             raise ValueError(
-                f"X holds arrays of the shapes {shapes}. Resize them to one if they are images. "
-                f"Several inputs cannot be passed apart. {_JOIN_THEM.format(example)}"
+                f"X holds arrays of the shapes {shapes}. If they are images, give them one size. "
+                f"Several inputs cannot be passed separately. {_JOIN_THEM.format(example)}"
             )
 
 
@@ -137,7 +137,7 @@ def _keras_layers(model: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _references(thing: Any) -> Iterator[tuple[str, Any]]:
-    """What a function, or an object that can be called, has at hand."""
+    """The variables and attributes that a function or a callable object refers to, by name."""
     if isinstance(thing, partial):
         yield from (("model", value) for value in (thing.func, *thing.args))
         yield from thing.keywords.items()

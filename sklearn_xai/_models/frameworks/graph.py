@@ -65,7 +65,7 @@ def as_varying(tensor: Tensor) -> Tensor:
 
 
 def with_backward(output: Tensor, inputs: Sequence[Tensor], backward: Backward) -> Tensor:
-    """`output`, as a function of `inputs` that goes backwards in the given way."""
+    """Return `output`, with `backward` as its custom gradient with respect to `inputs`."""
 
     def function(*_: Tensor) -> tuple[Tensor, Backward]:
         return output, lambda gradient: backward(tf.convert_to_tensor(gradient))
@@ -271,7 +271,7 @@ def _parameters(kind: str) -> tuple[str, ...]:
 def _convolution(
     kind: str, forward: Callable[..., Tensor], attributes: Mapping[str, Any], needs_xla: bool
 ) -> Callable[..., Tensor]:
-    """An eager convolution would also compute its kernel's gradient, which doubles the work."""
+    """A convolution that skips its kernel's gradient, which would double the work in eager mode."""
     transpose = _with_attributes(_INPUT_GRADIENTS[kind], attributes)
 
     def backward(shape: list[int], kernel: Tensor, gradient: Tensor) -> list[Tensor]:

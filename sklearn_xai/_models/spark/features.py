@@ -20,7 +20,7 @@ _MAX_DENSE_WIDTH = 256
 
 @dataclass(frozen=True)
 class Feature:
-    """The way from one input column to `width` neighbouring entries of the feature vector.
+    """How one input column becomes `width` neighbouring entries of the feature vector.
 
     `indexer`, `encoder` and `assembler` hold each stage's `handleInvalid`, or None without it.
     """
@@ -66,9 +66,10 @@ class Feature:
 
     @derived
     def _index_of(self) -> dict[Any, int]:
-        """Spark indexes a number by its text, which depends on a type that pandas may have lost.
+        """Each label's index, under its text and under any number or boolean that it spells.
 
-        So a number is looked up by value: 1 and 1.0 both find "1", "1.0" or "1.00".
+        Spark indexes a number by its text, which depends on a type that pandas may have lost. So a
+        number is looked up by value: 1 and 1.0 both find "1", "1.0" or "1.00".
         """
         exact: dict[Any, int] = {}
         single: dict[Any, int] = {}  # A column of float32 has the label "0.1" for 0.10000000149.

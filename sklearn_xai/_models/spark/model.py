@@ -83,7 +83,7 @@ class SparkModel(Storable, BaseEstimator):
         return f"<SparkModel: a copy of a {self.description['name']}>"
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """There are none to tune, and an explainer's `repr` would print every tree."""
+        """Report no parameters: none can be tuned, and `repr` would print every tree."""
         return {}
 
     @property

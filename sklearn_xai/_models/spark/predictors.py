@@ -27,7 +27,7 @@ _learnt: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 def learnt_by(stage: Any, read: Callable[[Any], Any]) -> Any:
     """`read(stage)`, which asks the JVM for what the stage learnt, only on the first call.
 
-    That never changes. A stage's parameters can, but Python holds those.
+    What a stage has learnt never changes. Its parameters can, so they are not cached here.
     """
     if stage not in _learnt:
         with parsing():

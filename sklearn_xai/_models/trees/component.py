@@ -1,4 +1,4 @@
-"""A tree ensemble as a component: the one door from the explainers to the tree kernels."""
+"""A tree ensemble as a component. The explainers reach the tree kernels only through it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -29,7 +29,7 @@ _FEW_GRID_STEPS = 12_000_000
 """Up to these sizes, predicting all perturbed rows takes milliseconds, and spares the seconds that
 it takes to compile the kernels. Both count the work for all features, which may come one by one."""
 _LEAST_GRID_POINTS = 20
-"""Calls for a few rows come again and again, so they count as this many."""
+"""A smaller grid counts as this many points, because such calls tend to be repeated."""
 
 
 class Trees(Component):
@@ -94,7 +94,7 @@ class Trees(Component):
         return np.add(changes, predictions, out=changes)
 
     def value_keys(self, rows: Rows, columns: Array) -> list[Array]:
-        """Numbers between the same two thresholds are alike."""
+        """Give numbers the same key if they lie between the same two thresholds."""
         ensemble, nodes, keys = self.ensemble, self.ensemble.nodes, []
         features = np.flatnonzero(np.isin(ensemble.used_columns, columns))
         if len(features) > MAX_COMPARED_COLUMNS:

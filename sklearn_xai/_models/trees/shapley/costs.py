@@ -21,24 +21,29 @@ from sklearn_xai._utils.simd import NARROW, WIDE
 from sklearn_xai._utils.types import Array
 
 _RESIDENT_ENTRIES = 24_000_000
+"""The most table entries that stay in memory between calls."""
 _RESIDENT_ROWS = 1000
 """Tables are kept if they pay off within this many rows."""
 _TASK_ENTRIES = 4_000_000
+"""About the most table entries that one task builds."""
 _BLOCK_ROWS = 4096
 _TASK_CYCLES = (5e7, 1e9)
+"""The least and the most work that a task should have."""
 _SECOND_KERNEL = 1.25
-"""The gain for which trees are shared between two kernels, both of which must be compiled."""
+"""A second kernel must be compiled too, so it is used only if it gives at least this speed-up."""
 
 
 class TreeBatch(NamedTuple):
     """Some trees, by the kernel that explains them."""
 
     resident: Array
-    """Their tables are kept."""
+    """The trees whose tables stay in memory between calls."""
     tabled: Array
-    """Their tables pay off within one block of rows, and are built for it."""
+    """The trees whose tables pay off within one block of rows, and are built for that block."""
     direct: Array
+    """The trees that `marginal` or `path_dependent` explains, without tables."""
     row_by_row: Array
+    """The trees that `one_row` explains."""
 
 
 @dataclass(frozen=True)
@@ -47,13 +52,13 @@ class Costs:
 
     layout: Layout
     build: Array
-    """To build the tables once; infinite where they would be too large."""
+    """The cost of building a tree's tables. It is infinite if they would be too large."""
     look_up: Array
-    """Per row."""
+    """The cost of explaining one row with those tables."""
     direct: Array
-    """Per row."""
+    """The cost of one row in `marginal` or `path_dependent`."""
     row_by_row: Array
-    """Per row; infinite where that kernel does not apply."""
+    """The cost of one row in `one_row`. It is infinite where that kernel does not apply."""
     steps: Array
     """How many nodes a lookup visits; each costs the same for one row as for a few."""
     is_resident: Array
@@ -64,13 +69,15 @@ class Costs:
         n_leaves = (np.diff(nodes.roots) + 1) / 2
         n_slots = np.add.reduceat(paths.n_slots * (nodes.feature == LEAF), nodes.roots[:-1])
         n_slots = n_slots / n_leaves
-        n_values = np.count_nonzero(nodes.value) / max(n_leaves.sum(), 1)  # Of a leaf.
+        n_values = np.count_nonzero(nodes.value) / max(n_leaves.sum(), 1)  # Nonzero, in one leaf.
+        # With interactions, each slot is credited once for every slot that it pairs with.
         width, n_lines = nodes.value.shape[1], n_slots / 2 if pairs else 1
         n_credits = (width > 1) * n_values * n_slots * n_lines / 4
         row_by_row = np.full(len(n_leaves), np.inf)
         if n_background:
-            meeting = n_background * (0.03 + 5 * 0.68**n_slots * n_lines)
-            direct = n_leaves * (3 + 2 * n_lines + meeting + n_credits)
+            # The more slots a leaf has, the fewer pairs of a row and a background row reach it.
+            pairing = n_background * (0.03 + 5 * 0.68**n_slots * n_lines)
+            direct = n_leaves * (3 + 2 * n_lines + pairing + n_credits)
         else:
             n_points = paths.tree_slots / 2
             n_integrals = pairs * n_slots if width == 1 else n_slots * n_lines
@@ -104,6 +111,7 @@ class Costs:
         looking_up = block * self.look_up + 120 * self.steps
         kept, built = np.where(self.is_resident, looking_up, np.inf), looking_up + self.build
         walking = np.array([(block + WIDE) * self.direct, block * self.row_by_row])
+        # The options, and so the numbers in `kind`, are in the order of the fields of `TreeBatch`.
         options = np.array([kept, built, *np.where(self.is_resident, np.inf, walking)])
         kind, bearable = options.argmin(axis=0), _SECOND_KERNEL * options.min(axis=0).sum()
         if walking.sum(axis=1).min() <= bearable:  # Prefer one kernel for all trees.
@@ -113,7 +121,8 @@ class Costs:
         is_tabled = kind == 1
         per_row = np.choose(kind, [self.look_up, self.look_up, self.direct, self.row_by_row])
         building = np.where(is_tabled, self.build, 0)
-        if building.sum() < 200 * per_row.sum():  # Else large blocks must spread the cost.
+        # Tables are built again for each block, so blocks stay large if that is costly.
+        if building.sum() < 200 * per_row.sum():
             block = min(block, _BLOCK_ROWS)
         task_cycles = np.clip(n_rows * per_row.sum() / 16, *_TASK_CYCLES)
         block = min(block, max(int(_TASK_CYCLES[1] / per_row.max()), WIDE))

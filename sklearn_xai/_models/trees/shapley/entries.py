@@ -32,12 +32,14 @@ _index = np.uint64  # Spares numba's test for negative indices in the innermost 
 
 
 class Scratch(NamedTuple):
+    """The working memory for adding one leaf to its table."""
+
     ancestors: Array
     """The path to the current node."""
     bits: Array
     """For those ancestors that are in the current table, their bit in its index."""
     groups: Array
-    """As in the walk of `tables`."""
+    """The groups of the slots above the table, and then the others that it splits on."""
     columns: Array
     """The table's column for each of a leaf's slots."""
     meanings: Array
@@ -55,7 +57,7 @@ class Scratch(NamedTuple):
 
 
 def new_scratch(n_depths: int, n_slots: int, length: int) -> Scratch:
-    """Room for tables whose leaves have at most `n_slots`, and whose entries `length` numbers."""
+    """Allocate for leaves of up to `n_slots` slots, and entries of up to `length` numbers."""
     return Scratch(
         np.zeros(n_depths + MAX_BITS, dtype=np.int64),
         np.zeros(n_depths + MAX_BITS, dtype=np.int64),
@@ -112,7 +114,8 @@ def fill(
             top, end = item(paths.depth, first), item(paths.end, first)
             n_above, n_seen, node = item(paths.n_slots, first), 0, first
             n_bits, room = n_above + n_splits, (length + NARROW - 1) & -NARROW
-            has_shared_bits = end - first > 2 * n_splits + 1  # A symmetric tree's levels do.
+            # In a symmetric tree, all splits of a level share one bit of the index.
+            has_shared_bits = end - first > 2 * n_splits + 1
             while node < end:
                 depth = item(paths.depth, node)
                 ancestors[depth] = node

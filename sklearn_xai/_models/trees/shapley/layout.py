@@ -14,25 +14,29 @@ from sklearn_xai._utils.types import Array
 
 @dataclass(frozen=True)
 class Layout:
-    """`n_splits` and `length` are as in `Tables`. The counts are sums over each tree."""
+    """The place and size of every table, which are known before any is built.
+
+    `n_splits` and `length` are as in `Tables`. The other arrays have one number for each tree.
+    """
 
     n_splits: Array
     length: Array
     longest: Array
     """The largest `length` in each tree."""
     n_tables: Array
-    """0 if an index would be too long."""
+    """It is 0 for a tree whose tables would need too many bits in an index."""
     n_indices: Array
     n_entries: Array
     n_vectors: Array
-    """Read for each row."""
+    """How many vectors are read to explain one row."""
     n_written: Array
-    """Numbers written while the tables are built."""
+    """How many numbers are written while the tables are built."""
 
     @classmethod
     def of(cls, nodes: Nodes, paths: Paths, pairs: bool, merge: bool) -> Self:
-        """With `merge`, a subtree gets one table if a vector can hold all of its groups.
+        """Decide which splits start a table, and count the tables' entries.
 
+        With `merge`, a subtree gets one table if a vector can hold all of its groups.
         That halves the lookups of a typical boosted tree, and takes about twice the memory.
         """
         fits = paths.tree_slots < MAX_BITS

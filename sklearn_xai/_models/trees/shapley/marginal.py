@@ -48,25 +48,31 @@ _index = np.uint64  # Spares numba's test for negative indices in the innermost 
 
 
 class Walk(NamedTuple):
-    """Where a walk stands. The background's rows follow the `ROWS` places of the explained ones."""
+    """The state of the walk along the current path, by depth.
+
+    In arrays over both kinds of rows, the background rows start at position `ROWS`.
+    """
 
     ancestors: Array
     right: Array
     """(depths * _WORDS,): the rows that go right."""
     failing: Array
-    """The same: the rows that fail a split on the parent's group on the way to a node."""
+    """(depths * _WORDS,): the rows that fail a split on the parent's group, down to a node."""
     failed: Array
-    """uint16 (depths, lines, _BOTH): how many slots each row fails, then which, 16 to a line."""
+    """uint16 (depths, lines, _BOTH). Line 0 counts the slots that each row fails. Each further line
+    has a bit for each of 16 slots."""
     alive: Array
     """uint64 (depths, background words, ROWS): the background rows that are left to each row."""
 
 
 class Sums(NamedTuple):
+    """The credits that have not yet been added to `out`, and the working memory for them."""
+
     groups: Array
     """The group of each slot."""
     queue: Array
-    """Masks and their origins, in turns. A mask is a word of `Walk.alive` that is not zero at a
-    leaf, and its origin is its row plus `ROWS` times its first background row."""
+    """The pairs of rows that reach a leaf. It alternates between a mask, which is a nonzero word of
+    `Walk.alive`, and its origin: its row plus `ROWS` times its first background row."""
     weights: Array
     """The background's weights times the leaf's value."""
     credits: Array
@@ -74,8 +80,8 @@ class Sums(NamedTuple):
     interactions of slot s with the slots before it."""
     row_starts: Array
     """The offsets of a vector of rows in `credits`."""
-    turned: Array
-    """(NARROW, ROWS): some slots' credits, on their way to `out`."""
+    transposed: Array
+    """(NARROW, ROWS): some slots' credits, transposed to the layout of `out`."""
 
 
 def new_walk(n_depths: int, n_slots: int) -> Walk:
@@ -159,6 +165,7 @@ def add_rows(
 
 @helper
 def _first_bits(count: int) -> int:
+    """A word whose lowest `count` bits are set."""
     return -1 if count >= WORD else (1 << count) - 1
 
 
@@ -200,7 +207,7 @@ def _arrive(paths: Paths, walk: Walk, depth: int, n_rows: int, n_others: int) ->
 
 @helper
 def _queue_masks(alive: Array, depth: int, n_rows: int, n_others: int, sums: Sums) -> int:
-    """Start the queue with a leaf's words, and return its length."""
+    """Put the pairs of rows that reach a leaf into `sums.queue`, and return its length."""
     count = 0
     for word in range((n_others + WORD - 1) >> 6):
         at = (depth * alive.shape[1] + word) * ROWS
@@ -221,7 +228,7 @@ def _weigh_pairs(
 ) -> None:
     """Add the credits of all pairs in the queue, of length `count`, to `sums.credits`.
 
-    A mask gives up its lowest bit and joins the queue again, so no branch depends on the data.
+    Each step takes one pair from a mask and queues the rest, so no branch depends on the data.
     """
     queue, size = sums.queue, chances.shape[1]
     for line in range(1 if pairs is None else 1 + n_slots):
@@ -270,11 +277,11 @@ def _move(
                 slot & 15
             )
             kept = (1 << max(low - slot, 0)) - 1
-            for row in range(0, n_rows, NARROW):  # Turn rows of slots into slots of rows.
+            for row in range(0, n_rows, NARROW):  # Transpose 8 rows by 8 slots.
                 at = first + row * _SLOTS
                 columns = load_columns(credits, at, sums.row_starts, 0)
                 for i in range(NARROW):
-                    store(sums.turned, i * ROWS + row, columns[i])
+                    store(sums.transposed, i * ROWS + row, columns[i])
                     store(credits, at, where(kept, load(credits, at, NARROW), 0.0))
                     at += _SLOTS
             for other in range(max(low, slot), min(high, slot + NARROW)):
@@ -283,5 +290,5 @@ def _move(
                     value = values[k] if len(values) > 1 else 1.0
                     at = (target * paths.n_outputs + k) * out.shape[1] + offset
                     for row in range(0, n_rows if value else 0, NARROW):
-                        credit = load(sums.turned, (other - slot) * ROWS + row, NARROW)
+                        credit = load(sums.transposed, (other - slot) * ROWS + row, NARROW)
                         add_to(out, at + row, credit * value)

@@ -29,9 +29,10 @@ _index = np.uint64  # Spares numba's test for negative indices.
 
 
 class Scratch(NamedTuple):
-    """Nodes are counted from a tree's root."""
+    """The working memory for one row and one tree. Nodes are counted from the tree's root."""
 
     splits: Array
+    """The nodes that are not leaves, in order."""
     of_nodes: Array
     """(nodes, 2): whether the row passes all of the parent's group's splits on the way to a node,
     and the share of the cover that does."""
@@ -40,6 +41,7 @@ class Scratch(NamedTuple):
     vectors: Array
     """For each node: P and later H, then f, and what H(left) − H(right) is multiplied by."""
     credits: Array
+    """(cells, NARROW): the row's values, before they are summed over the quadrature points."""
 
 
 def new_scratch(n_nodes: int, n_depths: int, n_cells: int) -> Scratch:
@@ -141,7 +143,7 @@ def _ascend(
 
 @helper
 def _mean(nodes: Nodes, vectors: Array, root: int, node: int, k: int) -> Array:
-    """H of a node. A leaf's is its value."""
+    """A node's mean output H, which for a leaf is its value."""
     stored = load(vectors, (node - root) * _NODE + _REACH_OR_MEAN, NARROW)
     is_split = np.int64(item(nodes.feature, node) != LEAF)
     return where(-is_split, stored, item(nodes.value, node * nodes.value.shape[1] + k))

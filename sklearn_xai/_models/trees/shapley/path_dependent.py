@@ -53,11 +53,11 @@ from sklearn_xai._utils.types import Array
 
 POINTS = 16
 _SIZE = POINTS * WORD
-"""Of a P or an H, which is laid out as (points, rows)."""
+"""How many numbers one node's P or H takes. They are laid out as (points, rows)."""
 
 
 class Walk(NamedTuple):
-    """Where a walk stands. The arrays are indexed by depth, and describe the current path."""
+    """The state of the walk along the current path. All arrays but `credit` are by depth."""
 
     ancestors: Array
     right: Array
@@ -70,15 +70,15 @@ class Walk(NamedTuple):
     """(depths, POINTS): 1 / m for that share."""
     left_shares: Array
     gaps: Array
-    """(depths, WORD)."""
+    """(depths, WORD): each row's gap at a split."""
     factors: Array
     """(depths, 2, POINTS): t / m and s / m²."""
     reach: Array
-    """P."""
+    """(depths, _SIZE): P, the chance of reaching a node."""
     means: Array
     """(depths, 2, _SIZE): H of a split's left and right child."""
     credit: Array
-    """(WORD,)."""
+    """(WORD,): each row's credit, before it is added to `out`."""
 
 
 class Slots(NamedTuple):
@@ -88,8 +88,9 @@ class Slots(NamedTuple):
     levels: Array
     """For each slot, the depth of the node below its last split."""
     outputs: Array
+    """The outputs for which the current leaf's value is not zero."""
     integrand: Array
-    """(POINTS, WORD)."""
+    """(POINTS, WORD): the factors that the integrals of all slots have in common."""
     scales: Array
     """(POINTS,): 1 / (1 − t)."""
 
@@ -135,7 +136,7 @@ def add_rows(
 ) -> None:
     """Add the values of a block of rows to `out`.
 
-    Only interactions and trees with several outputs need `slots`. Without, less is compiled.
+    Only interactions and trees with several outputs need `slots`. With None, less is compiled.
     """
     for tree in trees:
         all_points = (paths.tree_slots[tree] - paths.gate + 1) >> 1
@@ -219,7 +220,7 @@ def _leave(
     out: Array,
     offset: int,
 ) -> None:
-    """Compute H of the split at `depth` and credit its group; given `slots`, its pairs too.
+    """Compute H of the split at `depth` and credit its group, and with `slots` its interactions.
 
     `offset` is the place of the walk's rows and output in the first cell of `out`.
     """
@@ -284,7 +285,7 @@ def _credit_leaf(
         slots.outputs[n_outputs] = k
         n_outputs += item(nodes.value, leaf * width + k) != 0
     _list_slots(nodes, paths, walk, depth, slots)
-    # Each slot pairs with those before it. The round of the slot past the last is for the values.
+    # Each partner interacts with the slots before it. A last round, without one, gives the values.
     for partner in range(paths.gate + 1 if pairs else n_slots, n_slots + 1):
         for point in range(n_points):
             integrand = load(walk.reach, depth * _SIZE + point * WORD, WORD)

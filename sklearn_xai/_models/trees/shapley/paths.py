@@ -7,6 +7,9 @@ the other way at some split. The walk visits the nodes in order with a block of 
 of rows as bits, 64 to a word. Skipped features share slot 0, the *gate*: a row that fails it never
 reaches the leaf, whichever groups are present.
 
+A node's *cover* is the training weight that reached it. A vector's *lanes* are the numbers that one
+SIMD instruction works on (see `_utils/simd.py`).
+
 Kernels add to `out[cell * n_outputs + output, row]`. For Shapley values a cell is a group. For
 interactions, cells fill a lower triangle with the values on its diagonal.
 """
@@ -34,7 +37,7 @@ class Paths(NamedTuple):
     n_slots: Array
     """How many slots the splits above a node take, with the gate."""
     previous: Array
-    """For a split, the depth of the node below the last split on its group; else 0."""
+    """For a split, the depth just below the nearest earlier split on its group, or 0 if none."""
     tree_slots: Array
     """(n_trees,): the most slots of any leaf."""
     group: Array
@@ -45,7 +48,7 @@ class Paths(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Rows by column, with room to load a whole word of values at any row."""
+    """Some rows, stored column by column. Padding lets a kernel load 64 values from any row on."""
 
     values: Array
     n_rows: int
@@ -59,7 +62,10 @@ class Block(NamedTuple):
 
 
 def row_stride(n_rows: int, lanes: int) -> int:
-    """Room for whole vectors. A large power of two would put a row's cells in one cache set."""
+    """The number of rows, padded to whole vectors.
+
+    It avoids large powers of two, which would put all cells of a row in one cache set.
+    """
     room = padded(n_rows, lanes)
     return room + NARROW * (room % 128 == 0)
 

@@ -91,7 +91,10 @@ class TreeShapley:
         return self._costs[pairs].get(lambda: Costs.of(nodes, self.paths, pairs, len(self.weights)))
 
     def _lay_out(self, matrix: Rows, blocks: list[slice]) -> Iterator[Array]:
-        """Each block of rows by column. A pipeline's calls are slow, so one encodes many blocks."""
+        """Encode the rows, and yield each block transposed, with only the columns that trees use.
+
+        A call to a pipeline is slow, so each one encodes many blocks.
+        """
         size = batch_size(matrix.shape[1] * blocks[0].stop, 2 * BATCH_CELLS)
         for some in (blocks[batch] for batch in batches(len(blocks), size)):
             first = some[0].start

@@ -53,9 +53,10 @@ class Tables(NamedTuple):
 
 
 class Walk(NamedTuple):
-    """Where a walk stands. A table's splits follow the ancestors of its first one."""
+    """The state of the walk at the current table."""
 
     splits: Array
+    """The splits on the path to the table, and then the table's own."""
     groups: Array
     """The groups of the slots above a table, and then the others that it splits on."""
     right: Array
@@ -63,7 +64,7 @@ class Walk(NamedTuple):
     terms: Array
     """(splits, 2): all ones if the rows that go left get a bit in their index, and that bit."""
     indices: Array
-    """uint32 (_ROWS,)."""
+    """uint32 (_ROWS,): each row's index in the table."""
     targets: Array
     """For each column of a table, the offset of its row of `out`."""
 
@@ -84,9 +85,9 @@ def new_walk(n_depths: int, width: int) -> Walk:
 def list_splits(
     feature: Array, paths: Paths, node: int, n_splits: int, splits: Array, groups: Array
 ) -> int:
-    """Put a table's splits, or the one split that has none, into a walk's lists.
+    """Append the splits of the table at `node` to `splits`, and any new groups to `groups`.
 
-    Returns the count of groups.
+    If no table starts there, append only that node's split. Returns the number of groups.
     """
     depth, n_groups = item(paths.depth, node), item(paths.n_slots, node) + 0
     for place in range(depth, depth + n_splits + (n_splits == 0)):
@@ -113,7 +114,10 @@ def look_up(
     walk: Walk,
     out: Array,
 ) -> None:
-    """Add the rows' entries to `out`; or, given their `weights`, add those to `tables.mass`."""
+    """Find each row's entry in every table, and add it to `out`.
+
+    For background rows, pass their `weights`, which are then added to `tables.mass` instead.
+    """
     for tree in trees:
         for start in range(0, block.n_rows, _ROWS):
             n_rows, node = min(_ROWS, block.n_rows - start), nodes.roots[tree] + 0
