@@ -129,8 +129,9 @@ class _Powers:
 def _of_branches(step: Any, place: Place, weights: Array) -> Expansion:
     """Expand each branch of a `ColumnTransformer` or a `FeatureUnion`, and join them."""
     encoders, sources, polynomials, start = [], [], [], 0
-    found = zip(branches(step, len(place.origins)), _names_and_selections(step), strict=True)
-    for (transformer, columns, width), (name, selection) in found:
+    found = zip(branches(step, len(place.origins)), _names_and_keys(step), strict=True)
+    for (transformer, columns, width), (name, key) in found:
+        selection = [] if key is None else [SelectColumns(columns if name == "remainder" else key)]
         inner, last = unwrap(transformer)
         steps = [each for each in (*inner, last) if not isinstance(each, str)]
         branch = place.after(selection, columns)
@@ -157,12 +158,12 @@ def _of_branches(step: Any, place: Place, weights: Array) -> Expansion:
     return Expansion([_SideBySide(encoders)], np.concatenate(sources), polynomial)
 
 
-def _names_and_selections(step: Any) -> list[tuple[str, list[Any]]]:
-    """For each of `branches`, its name and the step that selects its columns, if it needs one."""
+def _names_and_keys(step: Any) -> list[tuple[str, Any]]:
+    """For each of `branches`, its name and the key that selects its columns; None in a union."""
     if hasattr(step, "transformer_list"):
-        return [(name, []) for name, member in step.transformer_list if member != "drop"]
+        return [(name, None) for name, member in step.transformer_list if member != "drop"]
     used = {name for name, made in step.output_indices_.items() if made.stop > made.start}
-    return [(name, [SelectColumns(key)]) for name, _, key in step.transformers_ if name in used]
+    return [(name, key) for name, _, key in step.transformers_ if name in used]
 
 
 def _width(steps: list[Any], place: Place) -> int:

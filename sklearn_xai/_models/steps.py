@@ -91,20 +91,27 @@ def branches(step: Any, n_columns: int) -> list[tuple[Any, Array, int | None]]:
     compose = sys.modules.get("sklearn.compose")
     if compose is None or not is_trusted(step, compose.ColumnTransformer):
         return []
+    columns = input_columns(step, getattr(step, "feature_names_in_", range(n_columns)))
+    return [
+        (transformer, columns[name], width)
+        for name, transformer, _ in step.transformers_
+        if (width := step.output_indices_[name].stop - step.output_indices_[name].start)
+    ]
+
+
+def input_columns(step: Any, names: Any) -> dict[str, Array]:
+    """The positions, among `names`, of the columns that each part of a `ColumnTransformer` gets."""
     import pandas as pd
 
-    positions = pd.Series(np.arange(n_columns), index=getattr(step, "feature_names_in_", None))
-    found: list[tuple[Any, Array, int | None]] = []
-    for name, transformer, key in step.transformers_:
-        width = step.output_indices_[name].stop - step.output_indices_[name].start
-        if width == 0:
-            continue
-        key = key if isinstance(key, slice) else np.atleast_1d(key)
-        ends = (key.start, key.stop) if isinstance(key, slice) else key.tolist()
-        by_name = any(isinstance(end, str) for end in ends)
-        columns = (positions.loc[key] if by_name else positions.iloc[key]).to_numpy()
-        found.append((transformer, columns, width))
-    return found
+    positions, found = pd.Series(np.arange(len(names)), index=names), {}
+    for name, _, key in step.transformers_:
+        if name != "remainder":
+            key = key if isinstance(key, slice) else np.atleast_1d(key).tolist()
+            ends = (key.start, key.stop) if isinstance(key, slice) else key
+            by_name = any(isinstance(end, str) for end in ends)
+            found[name] = (positions.loc[key] if by_name else positions.iloc[key]).to_numpy()
+    taken = [position for columns in found.values() for position in columns]
+    return found | {"remainder": np.setdiff1d(positions, taken)}
 
 
 def _of_branches(step: Any, n_columns: int) -> Array | None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion
@@ -17,6 +16,7 @@ from sklearn_xai._models.parsed import ParsedModel
 from sklearn_xai._models.reader import dense
 from sklearn_xai._models.registry import is_trusted, unwrap
 from sklearn_xai._models.response import Response
+from sklearn_xai._models.steps import input_columns
 from sklearn_xai._models.wrappers import Chain
 from sklearn_xai._utils.lazy import derived
 from sklearn_xai._utils.types import Array
@@ -153,13 +153,9 @@ def _table_branches(step: Any, sample: Texts) -> list[Branch]:
     """The vectorisers in the parts of a `ColumnTransformer` that read the texts."""
     if not is_trusted(step, ColumnTransformer):
         raise UnsupportedModelError("it does not start with a ColumnTransformer")
-    positions = pd.Series(range(sample.rows.n_columns), index=sample.rows.names)
-    branches = []
-    for name, part, columns in step.transformers_:
-        keys = [columns.start, columns.stop] if isinstance(columns, slice) else np.ravel(columns)
-        by_name = any(isinstance(key, str) for key in keys)
-        chosen = (positions.loc if by_name else positions.iloc)[columns]
-        if part != "drop" and sample.position in np.ravel(chosen):
+    columns, branches = input_columns(step, sample.rows.names), []
+    for name, part, _ in step.transformers_:
+        if part != "drop" and sample.position in columns[name]:
             weight = (step.transformer_weights or {}).get(name, 1)
             branches += _branches(part, step.output_indices_[name].start, weight)
     if not branches:

@@ -205,3 +205,13 @@ def test_mixed_rows_of_a_linear_model(container):
     assert_allclose(mixed.predict(first, second, from_first), linear.predict(rows))
     assert linear.offers("mixed_rows")
     assert not Linear(np.ones((5000, 1)), np.ones(1)).offers("mixed_rows")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("nothing", [[], pd.Index([]), [False] * 5])
+def test_the_remainder_is_what_no_other_part_takes(nothing):
+    columns = make_column_transformer(
+        (OneHotEncoder(), ["d"]), ("drop", ["b"]), (PCA(), nothing), remainder=PCA(2)
+    )
+    model = make_pipeline(columns, Ridge()).fit(frame, y)
+    assert_exact_shap(model, model.predict, frame[:20], frame[-1:])
