@@ -145,13 +145,13 @@ def measure(bench, name, value_function, n_rows, pairs):
 
     others = peers(name, bench.threads, is_marginal, pairs, X) if bench.with_peers else {}
     budget = BUDGET if n_rows > 100 else BUDGET / 4
-    return bench.measure(ours, others, agree, partial(explainer.transform, X[:1000]), budget)
+    return bench.measure(ours, others, agree, budget=budget)
 
 
 def race(bench, family, value_function, n_rows, target, pairs=False):
     """A row for each of the family's models, and one with the range of their ratios."""
-    work = f"{family}, {value_function}, {n_rows:,} rows" + ", interactions" * pairs
-    work += ", already fitted" * (n_rows <= 100)
+    work = f"{family}, {value_function}, {n_rows:,} row{'s' * (n_rows > 1)}"
+    work += ", interactions" * pairs + ", already fitted" * (n_rows <= 100)
     speedups = []
     for name, (its_family, *_) in MODELS.items():
         if its_family == family and bench.wants(label := f"{work}: {name}"):
