@@ -46,10 +46,13 @@ def fit_on(
     return explainer._fit(data, groups)
 
 
-def rough_shap(model: Any, **options: Any) -> SHAPExplainer:
-    """An unfitted SHAP explainer that gives up precision to start sooner (`Problem.is_rough`)."""
+def rough_shap(model: Any, n_matched: int, **options: Any) -> SHAPExplainer:
+    """An unfitted SHAP explainer that gives up precision to start sooner (`Problem.is_rough`).
+
+    An algorithm whose cost grows with the background takes `n_matched` of its rows.
+    """
     explainer = SHAPExplainer(model, **options)
-    explainer._is_rough = True
+    explainer._is_rough, explainer._n_matched = True, n_matched
     return explainer
 
 

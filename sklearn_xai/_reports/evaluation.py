@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.utils import resample
 
-from sklearn_xai._data.background import Background
+from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, Background
 from sklearn_xai._explainers.folds import TrainingSet
 from sklearn_xai._explainers.gini import GiniImportance
 from sklearn_xai._explainers.interface import (
@@ -41,15 +41,16 @@ from sklearn_xai.exceptions import UnsupportedModelError
 MAX_CLASSES = 30
 """Up to this many classes, the report has importances and curves for each."""
 _SHUFFLED_ROWS = 10_000
-_TRAINING_ROWS = 2000
+_TRAINING_ROWS = 1000
 _USUAL_KURTOSIS = 10
-_SHAP_EVALUATIONS, _ENSEMBLE_EVALUATIONS = 2400, 1500
-"""Predictions for each explained row. Calibrated and stacked models run several for each."""
+_SHAP_EVALUATIONS = 2400
+"""The most predictions for each explained row."""
 _SAGE_EVALUATIONS, _SAGE_CELLS, _MAX_SAGE_FEATURES = 120_000, 500_000, 500
 _FEW_BACKGROUND_ROWS, _GINI_ROWS = 1000, 100
 _KEPT_ROWS = ("support_vectors_", "n_samples_fit_", "X_train_", "X_fit_")
-_INNER_MODELS = ("calibrated_classifiers_", "final_estimator_")
 _SLOWDOWN = 10
+_MATCHED_ROWS = 32
+"""The background of exact SHAP for the slowest models. Its error is about 5%."""
 
 Scores = dict[str, float]
 
@@ -210,11 +211,11 @@ class Evaluation:
     def _explainer(self, model: Any, size: int | None = None) -> SHAPExplainer:
         """A SHAP explainer, with fewer evaluations and background rows for a slow model."""
         least = least_budget(self.background.table.n_columns, len(self.background)) + 2
-        budget = _SHAP_EVALUATIONS // min(_slowdown(model), 6)
-        if any(hasattr(unwrap(model)[1], name) for name in _INNER_MODELS):
-            budget = min(budget, _ENSEMBLE_EVALUATIONS)
-        size = size or (_FEW_BACKGROUND_ROWS if _slowdown(model) > 1 else None)
-        return self.on_background(rough_shap, model, size, max_evals=max(budget, least))
+        slowdown = _slowdown(model)
+        budget = max(_SHAP_EVALUATIONS // min(slowdown, 6), least)
+        n_matched = min(_MATCHED_ROWS * _SLOWDOWN // slowdown, SAMPLED_BACKGROUND_ROWS)
+        size = size or (_FEW_BACKGROUND_ROWS if slowdown > 1 else None)
+        return self.on_background(rough_shap, model, size, n_matched=n_matched, max_evals=budget)
 
     def _predictions(self, explainer: SHAPExplainer, rows: Rows) -> Array:
         response = response_of(explainer)
@@ -247,7 +248,7 @@ class Evaluation:
         training_scores: Scores = {}
         training_skill, train = np.nan, fold.train[self.rows.row_weights[fold.train] > 0]
         if len(train):
-            train = self._sample(train, _TRAINING_ROWS // min(_slowdown(model), 5))
+            train = self._sample(train, _TRAINING_ROWS // min(_slowdown(model), 2))
             fitted = self._predictions(explainer, self.rows.table.take(train).native)
             with suppress(ValueError):  # A user's scorer may need more than a sample has.
                 training_scores, training_skill = scored(train, fitted)
@@ -352,10 +353,12 @@ def _rarity(predictions: Array, weights: Array) -> float:
 
 
 def _slowdown(model: Any) -> int:
-    """By what factor to ask a model less: those that keep training rows predict slowly."""
+    """By what factor to ask a model less, because it runs several others or keeps training rows."""
     predictor = unwrap(model)[1]
-    if calibrated := getattr(predictor, "calibrated_classifiers_", None):
-        return _slowdown(calibrated[0].estimator)
+    members = [each.estimator for each in getattr(predictor, "calibrated_classifiers_", ())]
+    members += getattr(predictor, "named_estimators_", {}).values()
+    if members := [member for member in members if not isinstance(member, str)]:
+        return max(min(len(members), 2), *map(_slowdown, members))
     sizes: list[Any] = [getattr(predictor, name, 0) for name in _KEPT_ROWS]
     n_kept = max(size.shape[0] if np.ndim(size) else size for size in sizes)
     return int(np.clip(n_kept // 200, 1, _SLOWDOWN))

@@ -9,12 +9,17 @@ from sklearn_xai._models.fitted import FittedModel
 
 
 def default_background(
-    model: FittedModel, data: TrainingSet, rng: np.random.Generator
+    model: FittedModel,
+    data: TrainingSet,
+    rng: np.random.Generator,
+    n_matched: int = SAMPLED_BACKGROUND_ROWS,
 ) -> Background:
     """A large sample where rows are cheap, and else a few rows that are matched to the table."""
     size = _default_size(model, len(data.table))
-    choose = Background.sample if size > SAMPLED_BACKGROUND_ROWS else matched_background
-    return choose(data.table, data.weights, size, rng, model.response.predict_columns)
+    predict = model.response.predict_columns
+    if size > SAMPLED_BACKGROUND_ROWS:
+        return Background.sample(data.table, data.weights, size, rng, predict)
+    return matched_background(data.table, data.weights, n_matched, rng, predict)
 
 
 def _default_size(model: FittedModel, n_given: int) -> int:

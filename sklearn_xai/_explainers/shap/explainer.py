@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_xai._data.background import Background, large_background_size
+from sklearn_xai._data.background import SAMPLED_BACKGROUND_ROWS, Background, large_background_size
 from sklearn_xai._data.table import Table
 from sklearn_xai._data.validation import check_count, check_option
 from sklearn_xai._explainers.base import TabularExplainer
@@ -117,6 +117,7 @@ class SHAPExplainer(TabularExplainer):
     _prefers_additive_scale = True
 
     _is_rough = False
+    _n_matched = SAMPLED_BACKGROUND_ROWS
 
     def __init__(
         self,
@@ -271,7 +272,7 @@ class SHAPExplainer(TabularExplainer):
         if callable(function):
             return function_algorithm(self._problem, function)
         algorithm = choose_algorithm(self._problem)
-        if self._is_forced_to_predict:
+        if self._is_forced_to_predict and not self._is_rough:  # The reason costs a second parse.
             algorithm.label = f"SHAP ({self._obstacle_and_remedy[0]})"
         return algorithm
 
@@ -297,7 +298,7 @@ class SHAPExplainer(TabularExplainer):
         """Sampling draws on the whole table, up to a size beyond which more rows hardly matter."""
         model = model_to_sample(self._model, self.algorithm)
         if model is None or self.algorithm == "exact" or is_too_wide(data.table, len(self._groups)):
-            return default_background(self._model, data, rng)
+            return default_background(self._model, data, rng, self._n_matched)
         n_cells = sum(leaf.cells_per_row for leaf in leaves(model))
         size = large_background_size(data.table, n_cells)
         predict = self._response.predict_columns
