@@ -44,12 +44,12 @@ class PairedDesign:
     factorised once, serves every game, and the errors of different games average out.
 
     With a `grade`, the prior expects interactions to fall off as exp(−grade · column / d), and
-    the players should come strongest first.
+    the players should come strongest first. That lowers the error, but leaves a small bias.
     """
 
     def __init__(self, n_players: int, n_pairs: int, grade: float = 0.0) -> None:
         half = _draw_coalitions(n_players, n_pairs)
-        self.coalitions = np.vstack([half, ~half])
+        self.coalitions, self.grade = np.vstack([half, ~half]), grade
         signs = np.vstack([2.0 * half - 1, np.ones(n_players)])
         kinds = [_moments(signs, order, grade * is_graded) for order, is_graded, _ in _KINDS]
         shares = [share for *_, share in _KINDS]

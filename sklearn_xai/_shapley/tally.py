@@ -3,6 +3,9 @@
 A row's Shapley values are the weighted mean of those against each reference. The references are
 sampled independently, so their variances add. Enumerations and paired designs know their own
 variance. Chains do not, so they are kept until the end, when their spread gives it.
+
+A design that favours the strongest players is slightly biased, in the same way for all references.
+That part of the error does not average out, so it enters as a correlation between them.
 """
 
 from typing import Any
@@ -15,6 +18,8 @@ from sklearn_xai._shapley.plan import Part, Plan
 from sklearn_xai._utils.types import Array
 
 _MIN_REPEATED_REFERENCES = 8
+_GRADED_CORRELATION = 0.01
+"""Measured against exact values of trees and RBF machines, where it is mostly from 0 to 0.02."""
 
 
 class Tally:
@@ -23,6 +28,7 @@ class Tally:
     def __init__(self, plan: Plan, weights: Array, values: Array, variances: Array) -> None:
         self.plan, self.weights, self.values, self.variances = plan, weights, values, variances
         self._chains: list[tuple[Array, Array, Array]] = []
+        self._summed_errors = np.zeros_like(variances)
 
     def add(self, part: Part, estimates: Array, variances: Array) -> None:
         """Add a part's weighted estimates, or keep them for `finish` if they are chains."""
@@ -38,9 +44,12 @@ class Tally:
         else:
             np.add.at(self.values, part.players, shares * estimates)
             np.add.at(self.variances, part.players, shares**2 * variances)
+            if getattr(part.design, "grade", 0):
+                np.add.at(self._summed_errors, part.players, shares * np.sqrt(variances))
 
     def finish(self, total: Array) -> None:
         """Add the chains, with variances from their spread. The values then sum to `total`."""
+        self.variances += _GRADED_CORRELATION * self._summed_errors**2
         if not self._chains:
             return
         references, estimates, bounds = map(np.concatenate, zip(*self._chains, strict=True))

@@ -92,6 +92,18 @@ def test_two_standard_errors_cover_the_truth_95_times_in_100(model, n_background
     assert 0.91 < np.mean(covered) < 0.99
 
 
+def test_standard_errors_cover_the_bias_that_many_background_rows_share():
+    X = table(900, 14)
+    model = HistGradientBoostingRegressor(max_iter=15).fit(X[:400], wavy(X[:400]))
+    background, rows = X[400:800], X[-8:]
+    exact = SHAPExplainer(model, max_background=None).fit(background).transform(rows)
+    sampled = SHAPExplainer(model.predict, max_background=None, max_evals=125_000)
+    found = sampled.fit(background).explain(rows)
+    errors = np.abs(found.values - exact)
+    assert np.mean(errors <= 2 * found.standard_errors) > 0.9
+    assert np.linalg.norm(found.standard_errors) < 2 * np.linalg.norm(errors)
+
+
 def test_a_boosters_probability_from_its_trees_equals_that_from_its_predictions():
     X = table(300, 13)
     model = HistGradientBoostingClassifier(max_iter=10).fit(X, np.digitize(wavy(X), [-0.5, 0.5]))
