@@ -121,7 +121,7 @@ def compare_exact_algorithms(bench):
         "SVR, 13 features, 1 row",
         partial(ours, svr, background, row, threads),
         {"shap": partial(kernel_shap, svr.predict, background, row)},
-        200,
+        400,
         ROUGHLY,
     )
     X, y = correlated(100_000)

@@ -68,7 +68,7 @@ def run(bench):
             y > 0 if names in CLASSIFIERS else y,
             comparison(names, models, bench.threads),
         )
-        clone(report).set_params(max_rows=10).fit(X[:600], target[:600])  # Loads the kernels.
+        clone(report).fit(X[:3000], target[:3000]).to_html()  # This loads the kernels.
         start = time.perf_counter()
         page = report.fit(X, target).to_html()
         total = time.perf_counter() - start
