@@ -1,4 +1,4 @@
-"""What a whole script takes, with its imports: after an install, and once the kernels are cached."""
+"""What a whole script takes, with its imports: after an install, and with cached kernels."""
 
 import os
 import subprocess
