@@ -358,7 +358,7 @@ def _slowdown(model: Any) -> int:
     members = [each.estimator for each in getattr(predictor, "calibrated_classifiers_", ())]
     members += getattr(predictor, "named_estimators_", {}).values()
     if members := [member for member in members if not isinstance(member, str)]:
-        return max(min(len(members), 2), *map(_slowdown, members))
+        return max(min(len(members), 3), *map(_slowdown, members))
     sizes: list[Any] = [getattr(predictor, name, 0) for name in _KEPT_ROWS]
     n_kept = max(size.shape[0] if np.ndim(size) else size for size in sizes)
     return int(np.clip(n_kept // 200, 1, _SLOWDOWN))
