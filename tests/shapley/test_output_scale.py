@@ -27,6 +27,14 @@ def model(rows):
     return np.sin(3 * rows[:, :3].prod(axis=1)) + rows[:, 3] * rows[:, 4:].max(axis=1)
 
 
+def assert_scaling_changes_nothing(explain, factors=FACTORS):
+    """`explain(factor)` gives sampled values and their errors, both divided by the factor."""
+    expected = explain(1)
+    assert expected[1].mean() > 1e-5  # The values are sampled.
+    for factor in factors:
+        np.testing.assert_allclose(explain(factor), expected, rtol=1e-6, atol=1e-9)
+
+
 @pytest.mark.parametrize("design", DESIGNS)
 def test_tiny_and_huge_outputs_of_a_table(design):
     def explain(factor):
@@ -34,10 +42,7 @@ def test_tiny_and_huge_outputs_of_a_table(design):
         found = explainer.fit(X).explain(X[:2])
         return np.array([found.values, found.standard_errors]) / factor
 
-    expected = explain(1)
-    assert expected[1].mean() > 1e-5  # The values are sampled.
-    for factor in FACTORS:
-        np.testing.assert_allclose(explain(factor), expected, rtol=1e-6, atol=1e-9)
+    assert_scaling_changes_nothing(explain)
 
 
 @pytest.mark.parametrize("max_features", [None, 3])
@@ -63,10 +68,7 @@ def test_shapley_flow_of_tiny_and_huge_outputs():
         found = flow.fit(X).explain(X[:2])
         return np.array([found.values, found.standard_errors]) / factor
 
-    expected = explain(1)
-    assert expected[1].mean() > 1e-5  # The values are sampled.
-    for factor in FACTORS:
-        np.testing.assert_allclose(explain(factor), expected, rtol=1e-6, atol=1e-9)
+    assert_scaling_changes_nothing(explain)
 
 
 @pytest.mark.parametrize("factor", FACTORS)
@@ -90,10 +92,7 @@ def test_tiny_and_huge_outputs_of_a_long_text(kind, n_words):
         found = kind(score).fit(texts).explain(texts)
         return np.array([found.values[0], found.standard_errors[0]]) / factor
 
-    expected = explain(1)
-    assert expected[1].mean() > 1e-5  # The values are sampled.
-    for factor in FACTORS[::2]:
-        np.testing.assert_allclose(explain(factor), expected, rtol=1e-6, atol=1e-9)
+    assert_scaling_changes_nothing(explain, FACTORS[::2])
 
 
 def test_outputs_that_are_tiny_only_in_the_row_and_the_background():
