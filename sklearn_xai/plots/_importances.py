@@ -157,8 +157,8 @@ def _score_drops(source: Any, scoring: str | None) -> _Scores:
 
 def _score_name(source: Any) -> str:
     """The name of a permutation importance's only score, or "score" if it has none."""
-    scoring = source.scoring
-    if scoring is None:
+    scoring = getattr(source, "scoring", None)
+    if scoring is None and hasattr(source, "estimator_"):
         with suppress(ValueError):  # A ranker has a default only together with its table.
             scoring = default_scoring(as_model(source.estimator_))
     return scoring if isinstance(scoring, str) else "score"
