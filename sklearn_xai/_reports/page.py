@@ -46,7 +46,7 @@ def render(found: Findings, title: str, labels: Mapping[str, str], include_rows:
         classes=classes,
         n_explained=len(sample),
         n_predictions=0 if held_out is None else len(held_out.rows),
-        background_size=sample.background_size,
+        background_sizes=[each.background_size for each in found.explanations.values()],
         sampled=[name for name, e in found.explanations.items() if e.standard_errors is not None],
         is_wide=len(labels) > MAX_CLUSTERED_COLUMNS,
         include_rows=include_rows,

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sklearn_xai import ModelComparison
@@ -52,6 +53,14 @@ def test_a_certain_but_trivial_advantage_is_not_named():
     found = compare(models, X.assign(b=X.a), X.a * 2.02, cv="prefit")
     gap, error = (found.loss_gaps_[name, "worse"]["b"] for name in ("gap", "standard_error"))
     assert gap > 2.5 * error and "all gets more out of a than" in text_of(found)
+
+
+def test_the_page_says_when_a_model_has_a_smaller_background():
+    found = compare({"linear": LinearRegression(), "machine": SVR()}, X, y)
+    sizes = [len(X), found.explanations_["machine"].background_size[0]]
+    assert sizes[1] < sizes[0]
+    expected = "against {0} of {0} background rows. Some models use fewer, down to {1}."
+    assert expected.format(*sizes) in text_of(found)
 
 
 def test_scores_that_differ_by_rounding_tie():
